@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.22)
+project(flare VERSION 0.1.0 DESCRIPTION "A C++20 RPC framework on fibers" LANGUAGES CXX)
+
+option(FLARE_BUILD_PROGRAMS "Build the examples and press" ${PROJECT_IS_TOP_LEVEL})
+option(FLARE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(FLARE_BUILD_BENCHMARKS "Build the microbenchmarks, along with the tests" ON)
+option(FLARE_WERROR "Treat warnings in flare's own code as errors" OFF)
+
+# A project that embeds flare chooses its own flags, linker and output folders.
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/toolchain.cmake)
+endif()
+include(thirdparty/dependencies.cmake)
+include(cmake/targets.cmake)
+include(cmake/flare_add_proto.cmake)
+
+add_subdirectory(flare)
+flare_add_subdirectory(tools/plugin)
+
+if(FLARE_BUILD_PROGRAMS)
+  flare_add_subdirectory(example)
+  flare_add_subdirectory(tools/press)
+endif()
+
+if(FLARE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,33 @@
+# One static library for each layer, each linking the one below it. Users link flare::flare.
+
+# Makes flare_<layer> from <layer>.cc and all sources below <layer>/.
+function(flare_add_layer layer)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
+  file(GLOB front_door CONFIGURE_DEPENDS ${layer}.cc)
+  if(NOT sources AND NOT front_door)
+    set(sources "${CMAKE_CURRENT_BINARY_DIR}/empty.cc")
+    file(CONFIGURE OUTPUT "${sources}" CONTENT "")
+  endif()
+  add_library(flare_${layer} STATIC ${front_door} ${sources})
+  flare_enable_warnings(flare_${layer})
+  target_link_libraries(flare_${layer} ${ARGN})
+endfunction()
+
+flare_add_layer(base PUBLIC fmt::fmt glog::glog protobuf::libprotobuf Threads::Threads)
+flare_add_layer(fiber PUBLIC flare_base PRIVATE Boost::context hwloc::hwloc)
+flare_add_layer(io PUBLIC flare_fiber)
+flare_add_layer(http PUBLIC flare_io PRIVATE Boost::headers)
+flare_add_layer(rpc PUBLIC flare_http)
+flare_add_layer(init PUBLIC flare_rpc gflags)
+add_library(flare::flare ALIAS flare_init)
+
+target_compile_features(flare_base PUBLIC cxx_std_20)
+target_include_directories(flare_base PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
+
+set(generated "${PROJECT_BINARY_DIR}/generated")
+file(GLOB_RECURSE protos CONFIGURE_DEPENDS rpc/*.proto)
+_flare_run_protoc(messages OUTPUT "${generated}" IMPORT_PATH "${PROJECT_SOURCE_DIR}"
+                  PROTOS ${protos})
+set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -w)
+target_sources(flare_rpc PRIVATE ${messages})
+target_include_directories(flare_rpc SYSTEM PUBLIC "$<BUILD_INTERFACE:${generated}>")

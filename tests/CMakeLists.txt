@@ -1,0 +1,60 @@
+# One test program for each folder. A new *_test.cc or *.proto file is picked up by itself.
+
+include(GoogleTest)
+
+# The slowest test takes a few seconds. The rest is room for a sanitizer on a loaded machine.
+set(test_timeout_s 120)
+
+# Code shared by tests. It links no layer, so each test program supplies the ones that it uses.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cc)
+if(NOT sources)
+  set(sources "${CMAKE_CURRENT_BINARY_DIR}/empty.cc")
+  file(CONFIGURE OUTPUT "${sources}" CONTENT "")
+endif()
+add_library(test_support STATIC ${sources})
+flare_enable_warnings(test_support)
+target_link_libraries(test_support PUBLIC flare_base GTest::gtest)
+target_include_directories(test_support SYSTEM PRIVATE "${PROJECT_BINARY_DIR}/generated")
+
+# flare_add_test(<name> <source>...)
+#
+# A GoogleTest program in build/bin. ctest runs each of its tests in a process of its own, from the
+# repository's root.
+function(flare_add_test name)
+  add_executable(${name} ${ARGN})
+  flare_enable_warnings(${name})
+  target_link_libraries(${name} PRIVATE test_support GTest::gtest_main)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT ${test_timeout_s}
+                       WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+                       PROPERTIES TIMEOUT ${test_timeout_s})
+endfunction()
+
+# Makes <layer>_test from tests/<layer>/. Its .proto files are named from the repository's root.
+function(flare_add_layer_test layer)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
+  file(GLOB_RECURSE protos CONFIGURE_DEPENDS ${layer}/*.proto)
+  if(NOT sources)
+    return()
+  endif()
+  flare_add_test(${layer}_test ${sources})
+  target_link_libraries(${layer}_test PRIVATE flare_${layer})
+  if(protos)
+    flare_add_proto(${layer}_test_proto ${protos} IMPORT_ROOT "${PROJECT_SOURCE_DIR}")
+    target_link_libraries(${layer}_test PRIVATE ${layer}_test_proto)
+  endif()
+endfunction()
+
+foreach(layer base fiber io http rpc init)
+  flare_add_layer_test(${layer})
+endforeach()
+
+flare_add_subdirectory(tools/plugin)
+if(FLARE_BUILD_PROGRAMS)
+  flare_add_subdirectory(tools/press)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS benchmark/*.cc)
+if(FLARE_BUILD_BENCHMARKS AND sources)
+  flare_add_program(flare_benchmark ${sources})
+  target_link_libraries(flare_benchmark PRIVATE test_support benchmark::benchmark_main)
+endif()
