@@ -1,0 +1,24 @@
+#include "flare/base/status.h"
+
+namespace flare {
+
+Status::Status(int code, std::string message)
+    : error_(code == 0 ? nullptr : new Error{code, std::move(message)}) {}
+
+const std::string& Status::message() const {
+  static const auto* const kEmpty = new std::string;
+  return ok() ? *kEmpty : error_->message;
+}
+
+std::string Status::ToString() const {
+  if (ok()) return "OK";
+  std::string text = "error " + std::to_string(error_->code);
+  if (!error_->message.empty()) text.append(": ").append(error_->message);
+  return text;
+}
+
+const Status::Error* Status::Clone(const Error& error) { return new Error(error); }
+
+void Status::Delete(const Error* error) { delete error; }
+
+}  // namespace flare
