@@ -46,12 +46,13 @@ struct Placement {
   std::string ToString() const;
 };
 
-// A pure function. `topology` must have a node, and no option may be negative.
+// A pure function. `topology` must have a node, and no option may be negative. With only one node,
+// nothing is bound.
 Placement PlanPlacement(const Topology& topology, const PlacementOptions& options);
 
 // Confines the calling thread to the group's CPUs, and has it prefer the memory of the group's
 // node. Where that is not permitted, or the CPUs do not exist, warns once for the process and
-// leaves the thread as it was.
+// carries on.
 void BindThisThread(const GroupPlan& group);
 
 }  // namespace flare::internal
