@@ -1,0 +1,52 @@
+// The small pieces of HTTP's grammar (RFC 9110, section 5) that several files need.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+namespace flare::internal {
+
+constexpr char ToLower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c | 0x20) : c; }
+
+// Whether `c` may be part of a method or of a field's name.
+constexpr bool IsTokenChar(char c) {
+  return (ToLower(c) >= 'a' && ToLower(c) <= 'z') || (c >= '0' && c <= '9') ||
+         std::string_view("-!#$%&'*+.^_`|~").find(c) != std::string_view::npos;
+}
+
+// Whether `c` may be part of a field's value: all but the control characters.
+constexpr bool IsValueChar(char c) {
+  return (static_cast<unsigned char>(c) >= ' ' && c != '\x7F') || c == '\t';
+}
+
+inline bool EqualsIgnoringCase(std::string_view a, std::string_view b) {
+  if (a.size() != b.size()) return false;
+  if (a == b) return true;  // Most peers spell names as we do.
+  for (size_t i = 0; i != a.size(); ++i) {
+    if (ToLower(a[i]) != ToLower(b[i])) return false;
+  }
+  return true;
+}
+
+constexpr std::string_view TrimBlanks(std::string_view text) {
+  while (!text.empty() && (text.front() == ' ' || text.front() == '\t')) text.remove_prefix(1);
+  while (!text.empty() && (text.back() == ' ' || text.back() == '\t')) text.remove_suffix(1);
+  return text;
+}
+
+// Removes from `text` all up to and including the first `separator`, and returns what preceded it.
+constexpr std::string_view TakeUntil(std::string_view* text, char separator) {
+  const std::string_view front = text->substr(0, text->find(separator));
+  text->remove_prefix(front.size() + (front.size() != text->size() ? 1 : 0));
+  return front;
+}
+
+// Whether a comma-separated list has `token`, in any case.
+inline bool ListHas(std::string_view list, std::string_view token) {
+  while (!list.empty()) {
+    if (EqualsIgnoringCase(TrimBlanks(TakeUntil(&list, ',')), token)) return true;
+  }
+  return false;
+}
+
+}  // namespace flare::internal
