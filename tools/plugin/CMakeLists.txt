@@ -1,0 +1,6 @@
+add_executable(protoc-gen-flare generator.cc main.cc names.cc)
+add_executable(flare::protoc-gen-flare ALIAS protoc-gen-flare)
+flare_enable_warnings(protoc-gen-flare)
+target_compile_features(protoc-gen-flare PRIVATE cxx_std_20)
+target_include_directories(protoc-gen-flare PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(protoc-gen-flare PRIVATE protobuf::libprotoc protobuf::libprotobuf)
