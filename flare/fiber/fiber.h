@@ -1,0 +1,73 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "flare/base/chrono.h"
+#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/deadline.h"
+#include "flare/fiber/internal/fiber_task.h"
+
+namespace flare {
+
+// Like std::thread, but a fiber is cheap to start, and gives up its thread whenever it waits. It
+// may wake on another thread. Fibers and plain threads alike may start and join one, while the
+// runtime is up.
+//
+// As with std::thread, it ends the process if an exception escapes the function, or if a Fiber that
+// is joinable is destroyed or assigned to.
+class Fiber {
+ public:
+  // Never reused. Id() stands for no fiber.
+  using Id = uint64_t;
+
+  Fiber() = default;
+
+  // Starts `function(args...)`, on copies of both. Never waits.
+  template <class F, class... Args>
+  requires std::is_invocable_v<std::decay_t<F>, std::decay_t<Args>...>
+  explicit Fiber(F&& function, Args&&... args)
+      : task_(new internal::FiberTaskFor<std::decay_t<F>, std::decay_t<Args>...>(
+            std::forward<F>(function), std::forward<Args>(args)...)) {
+    internal::Post(task_);
+  }
+
+  Fiber(Fiber&& other) noexcept : task_(std::exchange(other.task_, nullptr)) {}
+  Fiber& operator=(Fiber other) noexcept {
+    std::swap(task_, other.task_);
+    return *this;
+  }
+  ~Fiber() {
+    if (joinable()) DieUnjoined();
+  }
+
+  bool joinable() const { return task_ != nullptr; }
+  Id get_id() const { return joinable() ? task_->id() : Id(); }
+
+  // Waits until the function has returned, and it and the fiber's locals are destroyed.
+  void join() { JoinUntil(internal::kNever); }
+
+  // These return false, and leave the fiber joinable, if time runs out.
+  template <class Rep, class Period>
+  [[nodiscard]] bool try_join_for(std::chrono::duration<Rep, Period> timeout) {
+    return JoinUntil(internal::TimeAfter(timeout));
+  }
+  template <class Clock, class Unit>
+  [[nodiscard]] bool try_join_until(std::chrono::time_point<Clock, Unit> deadline) {
+    return JoinUntil(internal::ToDeadline(deadline));
+  }
+
+  // Lets the fiber run on by itself. It must end before the runtime does.
+  void detach();
+
+ private:
+  [[noreturn]] static void DieUnjoined();
+
+  bool JoinUntil(SteadyTime deadline);
+
+  internal::FiberTask* task_ = nullptr;
+};
+
+}  // namespace flare

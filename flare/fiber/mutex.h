@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+
+#include "flare/base/chrono.h"
+#include "flare/fiber/internal/deadline.h"
+#include "flare/fiber/internal/wait_list.h"
+
+namespace flare::fiber {
+
+// Like std::timed_mutex, but it suspends a fiber instead of blocking its thread. Plain threads may
+// share it with fibers. Nobody starves.
+//
+// Use it for any lock that is held across a wait, such as an RPC. A std::mutex will not do there:
+// the next fiber to want it blocks the thread that its holder needs, and the holder may wake on
+// another thread than the one that must unlock it.
+class Mutex {
+ public:
+  constexpr Mutex() = default;
+
+  void lock() {
+    if (!Change(0, kLocked, std::memory_order_acquire)) [[unlikely]]
+      LockUntil(internal::kNever);
+  }
+
+  bool try_lock() { return !(state_.fetch_or(kLocked, std::memory_order_acquire) & kLocked); }
+
+  template <class Rep, class Period>
+  bool try_lock_for(std::chrono::duration<Rep, Period> timeout) {
+    return try_lock() || LockUntil(internal::TimeAfter(timeout));
+  }
+  template <class Clock, class Unit>
+  bool try_lock_until(std::chrono::time_point<Clock, Unit> deadline) {
+    return try_lock() || LockUntil(internal::ToDeadline(deadline));
+  }
+
+  void unlock() {
+    if (!Change(kLocked, 0, std::memory_order_release)) [[unlikely]]
+      UnlockContended();
+  }
+
+ private:
+  static constexpr uint32_t kLocked = 1;
+  static constexpr uint32_t kQueued = 2;
+
+  bool Change(uint32_t from, uint32_t to, std::memory_order order) {
+    return state_.compare_exchange_strong(from, to, order, std::memory_order_relaxed);
+  }
+
+  bool LockUntil(SteadyTime deadline);
+  bool LockBySpinning();
+  bool LockOrMarkQueued();
+  void UnlockContended();
+
+  std::atomic<uint32_t> state_{0};
+  internal::WaitList waiters_;
+};
+
+}  // namespace flare::fiber
