@@ -9,7 +9,8 @@ namespace flare {
 //
 // The T is value-initialised on first use, and destroyed on the fiber when that ends, even if the
 // variable is gone by then. So make the variable static. Values are destroyed newest first, and a
-// destructor may wait, and use other locals: one that is already destroyed is made afresh.
+// destructor may wait, and use other locals. One that is already destroyed is made afresh, so such
+// uses must not form a cycle.
 template <class T>
 class FiberLocal {
  public:

@@ -98,10 +98,14 @@ class LogLimiter {
 
 template <class T>
 requires std::is_same_v<T, flare::Status> || std::is_same_v<T, flare::Endpoint>
-struct fmt::formatter<T> : fmt::formatter<fmt::string_view> {
+struct fmt::formatter<T> {
+  constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
+
   template <class Context>
   auto format(const T& value, Context& context) const {
-    return fmt::formatter<fmt::string_view>::format(value.ToString(), context);
+    auto out = context.out();
+    for (const char c : value.ToString()) *out++ = c;
+    return out;
   }
 };
 
