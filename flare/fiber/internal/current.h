@@ -43,6 +43,10 @@ void Post(Task* task, Group& group);
 // quick about that: it should then flush at once.
 bool PostAfterBatch(Task* task);
 
+// Promises that the calling fiber will end or wait within microseconds, however slow it has been.
+// What it posts until then wakes nobody, and its output may be corked.
+void WindDown();
+
 // Lets the tasks that are ready run first. On a plain thread, yields the thread.
 void Yield();
 

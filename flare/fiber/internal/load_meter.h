@@ -1,0 +1,32 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "flare/base/chrono.h"
+#include "flare/fiber/internal/spare_policy.h"
+
+namespace flare::internal {
+
+// Measures how much CPU a set of threads gets, and how much it waits for.
+class LoadMeter {
+ public:
+  // The load of `threads`, in ascending order, since the last reading. Empty if that was too long
+  // ago to say anything about now, which is also how a throttled cgroup shows.
+  std::optional<SparePolicy::Load> Read(std::span<const pid_t> threads, SteadyTime now);
+
+ private:
+  struct Sample {
+    pid_t thread;
+    Duration cpu;
+    std::optional<Duration> delay;
+  };
+
+  SteadyTime read_at_;
+  std::vector<Sample> samples_;
+};
+
+}  // namespace flare::internal

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+
+namespace flare::internal {
+
+struct SchedulerOptions {
+  size_t stack_bytes = size_t{128} * 1024;
+
+  // Threads that may be added for blocked workers, shared out among the groups. Negative: 16 for
+  // each worker, and at least 256.
+  int max_spare_workers = -1;
+
+  // A task that holds its worker for this long is logged. Zero: none is.
+  std::chrono::milliseconds stall_report_threshold{1000};
+
+  // Run on each worker thread, before its first task and after its last.
+  std::function<void()> on_worker_start;
+  std::function<void()> on_worker_exit;
+};
+
+}  // namespace flare::internal

@@ -1,0 +1,26 @@
+// What the kernel knows about another thread of this process. None of it disturbs the thread.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+
+#include "flare/base/chrono.h"
+
+namespace flare::internal {
+
+// CPU time used so far; zero if the thread has gone. Costs a tenth of each of the others, which
+// read /proc and are empty where that cannot be done.
+Duration CpuTimeOf(pid_t thread);
+
+// False for a thread that is running, or that was preempted or throttled.
+std::optional<bool> IsAsleep(pid_t thread);
+
+// Time spent waiting for a CPU so far. A wait is added only when it has ended.
+std::optional<Duration> RunDelayOf(pid_t thread);
+
+// The address of the std::mutex or pthread mutex that the thread sleeps on, if it does.
+std::optional<uintptr_t> MutexAwaitedBy(pid_t thread);
+
+}  // namespace flare::internal

@@ -1,0 +1,98 @@
+#include "flare/fiber/internal/timer_queue.h"
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+
+#include "flare/base/internal/system_calls.h"
+#include "flare/base/logging.h"
+
+namespace flare::internal {
+namespace {
+
+constexpr int kExpiredPerTurn = 64;  // Bounds the time under the lock, and between polls.
+
+}  // namespace
+
+TimerHeap::~TimerHeap() {
+  for (const Entry& entry : entries_) entry.timer->heap_ = nullptr;
+}
+
+void TimerHeap::Push(Timer* timer, SteadyTime deadline) {
+  timer->heap_ = this;
+  const SpinGuard guard(lock_);
+  entries_.emplace_back();
+  Settle(entries_.size() - 1, {deadline, timer});
+}
+
+bool TimerHeap::Remove(Timer* timer) {
+  timer->heap_ = nullptr;
+  const SpinGuard guard(lock_);
+  if (timer->index_ == Timer::kNotPending) return false;
+  RemoveAt(timer->index_);
+  return true;
+}
+
+SteadyTime TimerHeap::Expire(SteadyTime now) {
+  const SpinGuard guard(lock_);
+  for (int expired = 0; !entries_.empty(); ++expired) {
+    const Entry first = entries_.front();
+    if (first.deadline > now || expired == kExpiredPerTurn) return first.deadline;
+    RemoveAt(0);
+    first.timer->OnExpired();
+  }
+  return kNever;
+}
+
+void TimerHeap::RemoveAt(size_t index) {
+  entries_[index].timer->index_ = Timer::kNotPending;
+  const Entry last = entries_.back();
+  entries_.pop_back();
+  if (index < entries_.size()) Settle(index, last);
+}
+
+// Moves the hole up or down to where `entry` belongs.
+void TimerHeap::Settle(size_t hole, Entry entry) {
+  while (hole > 0 && entries_[(hole - 1) / 2].deadline > entry.deadline) {
+    Place(hole, entries_[(hole - 1) / 2]);
+    hole = (hole - 1) / 2;
+  }
+  for (size_t child; (child = 2 * hole + 1) < entries_.size(); hole = child) {
+    if (child + 1 < entries_.size() && entries_[child + 1].deadline < entries_[child].deadline) {
+      ++child;
+    }
+    if (entries_[child].deadline >= entry.deadline) break;
+    Place(hole, entries_[child]);
+  }
+  Place(hole, entry);
+}
+
+void TimerHeap::Place(size_t index, Entry entry) {
+  entries_[index] = entry;
+  entry.timer->index_ = static_cast<uint32_t>(index);
+}
+
+TimerQueue::TimerQueue(Poller& poller, size_t heaps)
+    : heaps_(heaps), registration_(poller.Add(this)) {
+  const int error = registration_.Watch(kernel_timer_.fd(), EPOLLIN);
+  FLARE_CHECK(error == 0, "cannot watch a timer: {}", ErrnoText(error));
+}
+
+void TimerQueue::WakeNoLaterThan(SteadyTime deadline) {
+  if (deadline >= kernel_deadline_.load(std::memory_order_relaxed)) return;
+  const SpinGuard guard(kernel_lock_);
+  if (deadline >= kernel_deadline_.load(std::memory_order_relaxed)) return;
+  kernel_deadline_.store(deadline, std::memory_order_relaxed);
+  kernel_timer_.Set(deadline);
+}
+
+void TimerQueue::OnEvents(uint32_t /*events*/) {
+  kernel_deadline_.store(kNever, std::memory_order_relaxed);
+  const SteadyTime now = ReadSteadyClock();
+  SteadyTime earliest = kNever;
+  for (TimerHeap& heap : heaps_) earliest = std::min(earliest, heap.Expire(now));
+  if (earliest <= now) return registration_.Raise(EPOLLIN);
+  WakeNoLaterThan(earliest);
+}
+
+}  // namespace flare::internal
