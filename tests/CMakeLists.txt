@@ -48,6 +48,10 @@ foreach(layer base fiber io http rpc init)
   flare_add_layer_test(${layer})
 endforeach()
 
+add_test(NAME RepositoryChecks
+         COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/tools/checks/checks_test.py")
+set_tests_properties(RepositoryChecks PROPERTIES TIMEOUT ${test_timeout_s})
+
 flare_add_subdirectory(tools/plugin)
 if(FLARE_BUILD_PROGRAMS)
   flare_add_subdirectory(tools/press)

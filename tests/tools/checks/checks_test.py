@@ -1,0 +1,96 @@
+"""The repository's own checks fail when they should. Each test gives them a small tree to judge."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[3]
+
+
+class InTemporaryTree(unittest.TestCase):
+    def setUp(self) -> None:
+        self.root = Path(tempfile.mkdtemp()).resolve()
+        self.addCleanup(shutil.rmtree, self.root)
+
+    def write(self, name: str, text: str) -> None:
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / name).write_text(text)
+
+    def findings(self, check: str, name: str, folder: str = ".") -> str:
+        """What `check` prints about a file. It must fail exactly when it prints something."""
+        result = subprocess.run(
+            [sys.executable, REPOSITORY / "tools/checks" / check, name],
+            cwd=self.root / folder,
+            env={**os.environ, "XDG_CACHE_HOME": str(self.root / "cache")},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        output = result.stdout + result.stderr
+        self.assertEqual(result.returncode != 0, bool(output), output)
+        return output
+
+
+class Layers(InTemporaryTree):
+    def judge(self, name: str, included: str) -> str:
+        self.write(name, f"#pragma once\n#include {included}\n")
+        return self.findings("layers.py", name)
+
+    def test_allows_includes_that_point_down_or_sideways(self) -> None:
+        self.assertEqual(self.judge("flare/io/a.h", '"flare/base/internal/b.h"'), "")
+        self.assertEqual(self.judge("flare/io/a.h", '"flare/io/b.h"'), "")
+        self.assertEqual(self.judge("flare/io/a.h", "<sys/socket.h>"), "")
+        self.assertEqual(self.judge("flare/init.cc", "<gflags/gflags.h>"), "")
+        self.assertEqual(self.judge("tests/base/a.cc", '"flare/init.h"'), "")
+
+    def test_names_the_line_that_points_up(self) -> None:
+        self.assertEqual(
+            self.judge("flare/fiber/internal/a.h", '"flare/io/b.h"'),
+            "flare/fiber/internal/a.h:2: includes flare/io/b.h, but io is above fiber\n",
+        )
+        self.assertIn("init is above rpc", self.judge("flare/rpc/a.h", "<flare/init.h>"))
+
+    def test_refuses_ways_around_the_layers(self) -> None:
+        for included in ('"../io/b.h"', '"flare/base/../io/b.h"', '"tests/support/b.h"'):
+            self.assertIn("only its own layers", self.judge("flare/base/a.h", included))
+        self.assertIn("none of the layers", self.judge("flare/misc/a.h", "<string>"))
+
+    def test_refuses_flags_in_lower_layers(self) -> None:
+        self.assertIn("reads no flags", self.judge("flare/rpc/a.cc", "<gflags/gflags.h>"))
+
+
+@unittest.skipUnless(shutil.which("clang-tidy"), "needs clang-tidy: run tools/setup lint")
+class Tidy(InTemporaryTree):
+    def make_checkout(self, folder: str) -> None:
+        source = self.root / folder / "flare/a.cc"
+        entry = {
+            "directory": str(self.root / folder / "build"),
+            "command": f"c++ -o a.o -c {source}",
+            "file": str(source),
+        }
+        self.write(f"{folder}/build/compile_commands.json", json.dumps([entry]))
+        self.write(f"{folder}/.clang-tidy", (REPOSITORY / ".clang-tidy").read_text())
+        self.write(f"{folder}/flare/a.cc", '#include "a.h"\n')
+        self.write(f"{folder}/flare/a.h", "inline int* Null() { return 0; }  // NOLINT\n")
+
+    def test_clones_share_a_stamp(self) -> None:
+        for folder in ("one", "two"):
+            self.make_checkout(folder)
+            self.assertEqual(self.findings("tidy.py", "flare/a.cc", folder), "")
+        self.assertEqual(len(list((self.root / "cache/flare/clang-tidy").iterdir())), 1)
+
+    def test_a_stamp_hides_no_finding_in_a_changed_header(self) -> None:
+        self.make_checkout(".")
+        self.assertEqual(self.findings("tidy.py", "flare/a.cc"), "")
+        self.write("flare/a.h", "inline int* Null() { return 0; }\n")
+        for _ in range(2):
+            self.assertIn("modernize-use-nullptr", self.findings("tidy.py", "flare/a.cc"))
+
+
+if __name__ == "__main__":
+    unittest.main()
