@@ -1,0 +1,14 @@
+flare_add_proto(echo_proto echo.proto)
+
+add_library(echo_workload STATIC workload.cc)
+target_link_libraries(echo_workload PUBLIC flare::flare)
+flare_enable_warnings(echo_workload)
+
+flare_add_program(server server.cc serve.cc)
+target_link_libraries(server PRIVATE echo_proto echo_workload)
+
+flare_add_program(relay relay.cc serve.cc)
+target_link_libraries(relay PRIVATE echo_proto)
+
+flare_add_program(client client.cc)
+target_link_libraries(client PRIVATE echo_proto)

@@ -1,0 +1,38 @@
+// An echo server, with flags that make its handler as slow, blocking or broken as a real one.
+#include "flare/rpc/server.h"
+
+#include <gflags/gflags.h>
+
+#include "echo.flare.pb.h"
+#include "example/echo/serve.h"
+#include "example/echo/workload.h"
+#include "flare/fiber/this_fiber.h"
+#include "flare/init.h"
+
+DEFINE_uint32(fiber_sleep_us, 0, "Wait on the fiber for this long.");
+DEFINE_int32(fail_with, 0, "Fail every call with this code.");
+
+namespace example {
+
+class Echoer : public protobuf_echo::SyncEchoService {
+  void Echo(const protobuf_echo::EchoRequest& request, protobuf_echo::EchoResponse* response,
+            flare::RpcServerController* controller) override {
+    OccupyThread();
+    if (FLAGS_fiber_sleep_us != 0) {
+      flare::this_fiber::SleepFor(std::chrono::microseconds(FLAGS_fiber_sleep_us));
+    }
+    if (FLAGS_fail_with != 0) return controller->SetFailed(FLAGS_fail_with, "--fail_with is set");
+    response->set_body(request.body());
+    controller->SetResponseAttachment(controller->GetRequestAttachment());
+  }
+};
+
+int Main(int /*argc*/, char** /*argv*/) {
+  flare::Server server;
+  server.AddService(std::make_unique<Echoer>());
+  return ServeUntilQuit(server);
+}
+
+}  // namespace example
+
+int main(int argc, char** argv) { return flare::Start(argc, argv, example::Main); }

@@ -1,0 +1,71 @@
+#include "flare/init.h"
+
+#include <gflags/gflags.h>
+#include <glog/logging.h>
+
+#include <csignal>
+
+#include "flare/base/logging.h"
+#include "flare/fiber/internal/scheduler.h"
+#include "flare/init/internal/flags.h"
+#include "flare/rpc/internal/channel.h"
+#include "flare/rpc/internal/defaults.h"
+
+namespace flare {
+namespace {
+
+constexpr size_t kMinStackBytes = size_t{16} * 1024;
+
+Status Validate(const Runtime::Options& options) {
+  if (options.concurrency_hint < 0) return Status(EINVAL, "concurrency_hint must not be negative");
+  if (options.scheduling_group_size < 0) {
+    return Status(EINVAL, "scheduling_group_size must not be negative");
+  }
+  if (options.fiber_stack_size < kMinStackBytes) {
+    return Status(EINVAL, "fiber_stack_size is in bytes, and must be at least 16384");
+  }
+  return {};
+}
+
+}  // namespace
+
+Runtime::Runtime(const Options& options) {
+  const Status valid = Validate(options);
+  FLARE_CHECK(valid.ok(), "Runtime::Options::{}", valid.message());
+  const internal::Placement placement = internal::PlanPlacement(
+      internal::Topology::OfThisProcess(), {.concurrency_hint = options.concurrency_hint,
+                                            .scheduling_group_size = options.scheduling_group_size,
+                                            .numa_aware = options.numa_aware});
+  FLARE_LOG_INFO("{}", placement.ToString());
+  scheduler_ = std::make_unique<internal::Scheduler>(
+      placement,
+      internal::SchedulerOptions{.stack_bytes = options.fiber_stack_size,
+                                 .max_spare_workers = options.max_spare_workers,
+                                 .stall_report_threshold = options.stall_report_threshold,
+                                 .on_worker_start = options.on_worker_start,
+                                 .on_worker_exit = options.on_worker_exit});
+}
+
+Runtime::~Runtime() { internal::Channel::DropShared(); }
+
+int Start(int argc, char** argv, const std::function<int(int, char**)>& entry) {
+  return Start(argc, argv, entry, Runtime::Options());
+}
+
+int Start(int argc, char** argv, const std::function<int(int, char**)>& entry,
+          Runtime::Options options) {
+  internal::ApplyFlagOverrides();
+  gflags::ParseCommandLineFlags(&argc, &argv, /*remove_flags=*/true);
+  if (!google::IsGoogleLoggingInitialized()) google::InitGoogleLogging(argv[0]);
+  signal(SIGPIPE, SIG_IGN);
+
+  internal::ReadFlags(&options, &internal::Defaults());
+  if (const Status valid = Validate(options); !valid.ok()) {
+    FLARE_LOG_ERROR("--flare_{}", valid.message());
+    return 2;
+  }
+  const Runtime runtime(options);
+  return entry(argc, argv);
+}
+
+}  // namespace flare

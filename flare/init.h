@@ -1,0 +1,60 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+
+namespace flare {
+
+namespace internal {
+class Scheduler;
+}  // namespace internal
+
+// The workers that run fibers, for as long as this object lives. It is for programs and tests that
+// have their own main and no flags; others use Start. A process has one at a time. Destroy it from
+// a plain thread, after the servers.
+class Runtime {
+ public:
+  // The first six are what the --flare_* flags of the same names set.
+  struct Options {
+    int concurrency_hint = 0;        // Workers. 0: one for each usable CPU.
+    int scheduling_group_size = 0;   // 0: chosen from the topology.
+    std::optional<bool> numa_aware;  // Unset: bind groups to nodes, but keep the number of workers.
+    int max_spare_workers = -1;      // Negative: 16 for each worker, and at least 256.
+    size_t fiber_stack_size = size_t{128} * 1024;
+    std::chrono::milliseconds stall_report_threshold{1000};  // 0: report none.
+
+    // Run on each worker thread, spare ones too, before its first fiber and after its last. They
+    // are the place for a library's per-thread set-up.
+    std::function<void()> on_worker_start;
+    std::function<void()> on_worker_exit;
+  };
+
+  Runtime() : Runtime(Options()) {}
+  explicit Runtime(const Options& options);
+  ~Runtime();
+
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+ private:
+  std::unique_ptr<internal::Scheduler> scheduler_;
+};
+
+// The whole of a program's main. Parses the flags, sets up logging, starts a Runtime, and returns
+// what `entry` does, which gets the arguments that are not flags. Flags that are given, or that
+// FLARE_OVERRIDE_FLAG sets, win over `options`.
+//
+// `entry` runs on the calling thread, so it has a full stack and may block as it likes.
+int Start(int argc, char** argv, const std::function<int(int argc, char** argv)>& entry);
+int Start(int argc, char** argv, const std::function<int(int argc, char** argv)>& entry,
+          Runtime::Options options);
+
+// Whether SIGINT or SIGTERM has come. These signals end the process as usual until one of the two
+// functions is first called; after that, only a second one does.
+bool CheckForQuitSignal();
+void WaitForQuitSignal();
+
+}  // namespace flare

@@ -1,0 +1,69 @@
+#include "flare/init/internal/flags.h"
+
+#include <gflags/gflags.h>
+
+#include <map>
+#include <string>
+
+#include "flare/base/logging.h"
+#include "flare/init/override_flag.h"
+
+DEFINE_int32(flare_concurrency_hint, 0, "Workers. 0: one for each usable CPU.");
+DEFINE_int32(flare_scheduling_group_size, 0, "Workers in a group. 0: chosen from the topology.");
+DEFINE_bool(flare_numa_aware, false,
+            "If given, round the workers up until the groups divide evenly among the NUMA nodes. "
+            "--noflare_numa_aware binds nothing. Without either, groups are bound to nodes.");
+DEFINE_int32(flare_max_spare_workers, -1,
+             "Threads that may be added for blocked workers. -1: 16 for each worker, and at least "
+             "256.");
+DEFINE_uint64(flare_fiber_stack_size, 131072, "The size of a fiber's stack, in bytes.");
+DEFINE_uint32(flare_stall_report_threshold_ms, 1000,
+              "Log a handler that holds its worker for this long. 0: log none.");
+DEFINE_uint32(flare_rpc_client_max_connections_per_server, 0,
+              "Connections from a channel to a server. 0: one for each group that calls it.");
+DEFINE_uint32(flare_rpc_client_default_rpc_timeout_ms, 2000, "For calls that set no timeout.");
+DEFINE_uint64(flare_server_max_packet_size, 67108864, "The largest request, in bytes.");
+
+namespace flare::internal {
+namespace {
+
+std::map<std::string, std::string>& Overrides() {
+  static std::map<std::string, std::string> overrides;
+  return overrides;
+}
+
+bool IsSet(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
+
+#define FLARE_READ_FLAG(flag, option) \
+  if (IsSet(#flag)) (option) = static_cast<std::decay_t<decltype(option)>>(FLAGS_##flag)
+
+void ReadServerFlags(Server::Options* server) {
+  FLARE_READ_FLAG(flare_server_max_packet_size, server->maximum_packet_size);
+}
+
+}  // namespace
+
+FlagOverride::FlagOverride(const char* name, std::string value) {
+  Overrides()[name] = std::move(value);
+}
+
+void ApplyFlagOverrides() {
+  for (const auto& [name, value] : Overrides()) {
+    const bool set = !gflags::SetCommandLineOption(name.c_str(), value.c_str()).empty();
+    FLARE_CHECK(set, "FLARE_OVERRIDE_FLAG: there is no flag {} that takes \"{}\"", name, value);
+  }
+}
+
+void ReadFlags(Runtime::Options* runtime, RpcDefaults* rpc) {
+  FLARE_READ_FLAG(flare_concurrency_hint, runtime->concurrency_hint);
+  FLARE_READ_FLAG(flare_scheduling_group_size, runtime->scheduling_group_size);
+  FLARE_READ_FLAG(flare_numa_aware, runtime->numa_aware);
+  FLARE_READ_FLAG(flare_max_spare_workers, runtime->max_spare_workers);
+  FLARE_READ_FLAG(flare_fiber_stack_size, runtime->fiber_stack_size);
+  FLARE_READ_FLAG(flare_stall_report_threshold_ms, runtime->stall_report_threshold);
+  FLARE_READ_FLAG(flare_rpc_client_max_connections_per_server, rpc->max_connections_per_server);
+  FLARE_READ_FLAG(flare_rpc_client_default_rpc_timeout_ms, rpc->timeout);
+  rpc->override_server_options = ReadServerFlags;
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,238 @@
+#include "flare/io/internal/connection.h"
+
+#include <sys/epoll.h>
+#include <sys/uio.h>
+
+#include <chrono>
+
+#include "flare/base/internal/system_calls.h"
+#include "flare/base/internal/thread_local.h"
+#include "flare/fiber/internal/group.h"
+#include "flare/io/internal/socket.h"
+
+namespace flare::internal {
+namespace {
+
+constexpr uint32_t kReadEvents = EPOLLIN | EPOLLRDHUP;
+constexpr size_t kMinReadBytes = 4096;
+constexpr int kSlicesPerWrite = 64;
+constexpr std::chrono::seconds kConnectTimeout{5};
+constexpr std::chrono::seconds kStalledWriteTimeout{10};  // While closing.
+constexpr std::chrono::seconds kLinger{1};
+
+Status ErrnoStatus(int error) { return Status(error, ErrnoText(error)); }
+
+}  // namespace
+
+Connection::Connection(UniqueFd fd, Endpoint peer, Origin origin)
+    : fd_(std::move(fd)),
+      peer_(std::move(peer)),
+      outbox_(/*blocked=*/origin == Origin::kConnecting),
+      watches_writable_(origin == Origin::kConnecting),
+      established_(origin == Origin::kAccepted) {}
+
+void Connection::Start(Group& group) {
+  Ref();
+  group_ = &group;
+  registration_ = group.poller().Add(this);
+  if (!established_) SetAlarm(TimeAfter(kConnectTimeout));
+  const uint32_t events = established_ ? kReadEvents : kReadEvents | EPOLLOUT;
+  if (const int error = registration_.Watch(fd_.get(), events)) Close(ErrnoStatus(error));
+}
+
+void Connection::Close(Status reason) {
+  {
+    const SpinGuard guard(reason_lock_);
+    if (std::exchange(closed_, true)) return;
+    reason_ = std::move(reason);
+  }
+  registration_.Raise(kClose);
+}
+
+void Connection::CloseAfterWriting() {
+  if (!closing_.exchange(true)) Raise(kCloseAfterWriting);
+}
+
+void Connection::Raise(uint32_t events) {
+  {
+    const SpinGuard guard(reason_lock_);
+    if (closed_) return;  // The scheduler may be gone too.
+  }
+  registration_.Raise(events);
+}
+
+void Connection::SetAlarm(SteadyTime time) {
+  if (time == kNever) {
+    Cancel();
+  } else {
+    Arm(time, *group_);
+  }
+}
+
+void Connection::OnExpired() { registration_.Raise(kAlarm); }
+
+void Connection::OnEvents(uint32_t events) {
+  if (events & kShutdown) Close(Status(ESHUTDOWN, "the runtime is stopping"));
+  if (events & (kClose | kShutdown)) return TearDown();
+  if (established_ || FinishConnecting(events)) HandleEvents(events);
+}
+
+bool Connection::FinishConnecting(uint32_t events) {
+  if (events & kCloseAfterWriting) Close({});
+  if (!(events & (EPOLLOUT | EPOLLERR | EPOLLHUP))) {
+    if (events & kAlarm) Close(ErrnoStatus(ETIMEDOUT));
+    return false;
+  }
+  if (const int error = TakeSocketError(fd_.get())) {
+    Close(ErrnoStatus(error));
+    return false;
+  }
+  SetAlarm(kNever);
+  return established_ = true;
+}
+
+void Connection::HandleEvents(uint32_t events) {
+  constexpr uint32_t kBroken = EPOLLERR | EPOLLHUP;
+  if (events & EPOLLOUT) Perform(outbox_.OnWritable());
+  // Data and the end of the stream can come as one event, and no other follows.
+  peer_closed_ |= (events & (EPOLLRDHUP | kBroken)) != 0;
+  broken_ |= (events & kBroken) != 0;
+  readable_ |= (events & (kReadEvents | kBroken)) != 0;
+
+  if (events & kPoke) OnPoke();
+  if ((events & kResume) && !input_.Empty() && !closing_ && MayRead()) OnInput(input_);
+  if (readable_ && !input_ended_ && (closing_ || MayRead())) Read();
+  if (broken_ && (!readable_ || input_ended_ || paused_)) {
+    Close(phase_ == Phase::kLingering ? Status() : ErrnoStatus(ECONNRESET));
+  }
+
+  if (closing_) {
+    AdvanceClosing(events & kAlarm);
+  } else if (events & kAlarm) {
+    OnAlarm();
+  }
+}
+
+// This sets the flag and then asks again; ResumeReading's caller changes the answer and then reads
+// the flag. So one of the two sees the other.
+bool Connection::MayRead() {
+  if (WantsInput()) return true;
+  paused_ = true;
+  return WantsInput();
+}
+
+// One read for each turn, so that a flooding peer waits behind the calls that it has sent.
+void Connection::Read() {
+  const std::span<char> space = input_.Reserve(kMinReadBytes, input_.ByteSize());
+  const ssize_t got = System().recv(fd_.get(), space.data(), space.size(), 0);
+  const int error = got < 0 ? LastErrno() : 0;
+  input_.Commit(got < 0 ? 0 : got);
+
+  // A short read has emptied the socket, and more data will raise an event.
+  readable_ =
+      error == EINTR || (got > 0 && (peer_closed_ || static_cast<size_t>(got) == space.size()));
+  if (got == 0) {
+    input_ended_ = true;
+    if (!closing_) OnEndOfInput(input_);
+  } else if (got < 0) {
+    if (error != EAGAIN && error != EINTR) Close(ErrnoStatus(error));
+  } else if (closing_) {
+    input_.Clear();
+  } else {
+    // A few bytes move out of the read block, which is then neither pinned nor cold next time.
+    if (input_.ByteSize() <= BufferBlock::kSmallBytes) {
+      NoncontiguousBuffer copy;
+      for (const std::string_view slice : input_) copy.Append(slice);
+      input_ = std::move(copy);
+    }
+    OnInput(input_);
+  }
+  if (readable_) registration_.Raise(EPOLLIN);
+}
+
+void Connection::AdvanceClosing(bool alarm) {
+  if (phase_ == Phase::kLingering) {
+    if (alarm || input_ended_) Close({});
+    return;
+  }
+  Flush();
+  const size_t backlog = outbox_.backlog();
+  if (backlog == 0) {
+    phase_ = Phase::kLingering;
+    shutdown(fd_.get(), SHUT_WR);
+    input_ended_ ? Close({}) : SetAlarm(TimeAfter(kLinger));
+  } else if (phase_ == Phase::kOpen || (alarm && backlog < backlog_at_alarm_)) {
+    phase_ = Phase::kFinishingWrites;
+    backlog_at_alarm_ = backlog;
+    SetAlarm(TimeAfter(kStalledWriteTimeout));
+  } else if (alarm) {
+    Close(Status(ETIMEDOUT, "the peer stopped reading"));
+  }
+}
+
+void Connection::TearDown() {
+  Cancel();
+  registration_.Remove(fd_.get());
+  if (outbox_.Close()) fd_ = {};
+  input_.Clear();
+  OnClosed(reason_);
+  Unref();
+}
+
+bool Connection::Perform(Outbox::Duty duty) {
+  if (duty == Outbox::Duty::kCork) {
+    Ref();
+    if (!PostAfterBatch(this)) Run();
+  } else if (duty == Outbox::Duty::kWrite) {
+    WriteAll();
+  }
+  return duty != Outbox::Duty::kRefused;
+}
+
+void Connection::Run() {
+  if (outbox_.Uncork() == Outbox::Duty::kWrite) WriteAll();
+  Unref();
+}
+
+void Connection::WriteAll() {
+  NoncontiguousBuffer batch;
+  int error = 0;
+  Outbox::Next next;
+  while ((next = outbox_.Take(batch, error != 0)) == Outbox::Next::kWrite) {
+    error = WriteSome(batch);
+    // Asked for only now, since a Unix socket reports it whenever the peer reads.
+    if (error == EAGAIN && !std::exchange(watches_writable_, true)) {
+      registration_.Rewatch(fd_.get(), kReadEvents | EPOLLOUT);
+    } else if (error != 0 && error != EAGAIN) {
+      Raise(EPOLLERR);  // The strand first reads what the peer sent before it went.
+    }
+  }
+  if (next == Outbox::Next::kClosed) {
+    fd_ = {};
+  } else {
+    if (next == Outbox::Next::kDrained && closing_) Raise(kDrained);
+    ResumeReading();
+  }
+}
+
+// Returns 0 if it is worth calling again, or else an errno.
+int Connection::WriteSome(NoncontiguousBuffer& batch) {
+  ssize_t sent = 0;
+  if (const std::string_view first = batch.FirstContiguous(); first.size() == batch.ByteSize()) {
+    sent = System().send(fd_.get(), first.data(), first.size(), MSG_NOSIGNAL);
+  } else {
+    iovec slices[kSlicesPerWrite];
+    msghdr message{};
+    message.msg_iov = slices;
+    for (const BufferSlice& slice : batch) {
+      slices[message.msg_iovlen] = {const_cast<char*>(slice.data()), slice.size()};
+      if (++message.msg_iovlen == kSlicesPerWrite) break;
+    }
+    sent = System().sendmsg(fd_.get(), &message, MSG_NOSIGNAL);
+  }
+  if (sent < 0) return LastErrno() == EINTR ? 0 : LastErrno();
+  batch.Skip(sent);
+  return 0;
+}
+
+}  // namespace flare::internal

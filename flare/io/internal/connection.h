@@ -1,0 +1,134 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+#include "flare/base/buffer.h"
+#include "flare/base/endpoint.h"
+#include "flare/base/internal/ref_ptr.h"
+#include "flare/base/internal/unique_fd.h"
+#include "flare/base/status.h"
+#include "flare/fiber/internal/poller.h"
+#include "flare/fiber/internal/task.h"
+#include "flare/fiber/internal/timer.h"
+#include "flare/io/internal/outbox.h"
+
+namespace flare::internal {
+
+// A stream socket that belongs to one scheduling group. A subclass says what its bytes mean.
+//
+// Any thread may call the public functions, and none of them waits. The hooks run on the
+// connection's *strand*: as inline tasks, one at a time, on whichever worker comes by. They must
+// not wait or run user code. From Start until OnClosed, the connection holds a reference to itself.
+class Connection : public RefCounted<Connection>, private Pollable, private Task, private Timer {
+ public:
+  enum class Origin : uint8_t { kAccepted, kConnecting };
+
+  Connection(UniqueFd fd, Endpoint peer, Origin origin);
+  virtual ~Connection() = default;
+
+  // Once, before anything else.
+  void Start(Group& group);
+
+  // Queues `bytes` behind earlier writes, in one piece. They leave when the calling worker ends its
+  // batch, if that is soon, and otherwise now. Fails, and queues nothing, if the connection is
+  // closed. The caller keeps backlog() in bounds.
+  bool Write(std::string_view bytes) { return Perform(outbox_.Add(bytes)); }
+  bool Write(NoncontiguousBuffer bytes) { return Perform(outbox_.Add(std::move(bytes))); }
+
+  // Sends what is corked, now.
+  void Flush() { Perform(outbox_.Hurry()); }
+
+  size_t backlog() { return outbox_.backlog(); }
+
+  // Closes it now, and drops what is not yet written. The first reason given is the one reported.
+  void Close(Status reason);
+
+  // Sends all that was written and then an end of stream. It discards input until the peer closes
+  // too, for a short while, as closing with unread input sends a reset, which destroys replies.
+  void CloseAfterWriting();
+
+  // Call it after any change, made with a seq_cst operation, that may turn WantsInput true.
+  void ResumeReading() {
+    if (paused_.load() && paused_.exchange(false)) Raise(kResume);
+  }
+
+  // Has OnPoke called on the strand. Pokes that come before that count as one.
+  void Poke() { Raise(kPoke); }
+
+  const Endpoint& peer() const { return peer_; }
+
+ protected:
+  // Takes what it can use from the front of `input`; the rest is offered again with what follows.
+  // Also called, maybe with nothing new, when reading resumes.
+  virtual void OnInput(NoncontiguousBuffer& input) = 0;
+  // The peer has finished sending. It may still be reading.
+  virtual void OnEndOfInput(NoncontiguousBuffer& input) = 0;
+  // The last hook. The code of `reason` is an errno, unless it came from Close; it is ok after
+  // CloseAfterWriting.
+  virtual void OnClosed(const Status& reason) = 0;
+  // Asked before each read. While it is false, TCP holds the peer back.
+  virtual bool WantsInput() { return true; }
+  virtual void OnPoke() {}
+  virtual void OnAlarm() {}
+
+  // These are for the strand.
+
+  // Has OnAlarm called at `time`, instead of when it was last set for.
+  void SetAlarm(SteadyTime time);
+  // Whether it has ever been connected. If not, the peer has seen none of its bytes.
+  bool established() const { return established_; }
+
+ private:
+  enum Event : uint32_t {
+    kClose = kFirstOwnEvent,
+    kCloseAfterWriting = kFirstOwnEvent << 1,
+    kDrained = kFirstOwnEvent << 2,
+    kResume = kFirstOwnEvent << 3,
+    kPoke = kFirstOwnEvent << 4,
+    kAlarm = kFirstOwnEvent << 5,
+  };
+  enum class Phase : uint8_t { kOpen, kFinishingWrites, kLingering };
+
+  void Raise(uint32_t events);
+  void OnEvents(uint32_t events) override;
+  void OnExpired() override;
+  void HandleEvents(uint32_t events);
+  bool FinishConnecting(uint32_t events);
+  bool MayRead();
+  void Read();
+  void AdvanceClosing(bool alarm);
+  void TearDown();
+
+  bool Perform(Outbox::Duty duty);
+  void Run() override;  // Uncorks.
+  void WriteAll();
+  int WriteSome(NoncontiguousBuffer& batch);
+
+  // The descriptor stays open while the strand runs, and while anybody has the right to write.
+  UniqueFd fd_;
+  const Endpoint peer_;
+  Group* group_ = nullptr;
+  Registration registration_;
+  Outbox outbox_;
+  bool watches_writable_;  // The writer's.
+  std::atomic<bool> paused_{false};
+  std::atomic<bool> closing_{false};  // CloseAfterWriting was called.
+
+  SpinLock reason_lock_;
+  bool closed_ = false;
+  Status reason_;
+
+  // The strand's.
+  NoncontiguousBuffer input_;
+  Phase phase_ = Phase::kOpen;
+  bool established_;
+  bool readable_ = false;  // The socket may hold input.
+  bool peer_closed_ = false;
+  bool input_ended_ = false;
+  bool broken_ = false;  // Nothing more can be sent. It closes once its input is read.
+  size_t backlog_at_alarm_ = 0;
+};
+
+}  // namespace flare::internal

@@ -1,0 +1,75 @@
+#include "flare/io/internal/listener.h"
+
+#include <fmt/core.h>
+#include <sys/epoll.h>
+
+#include <chrono>
+#include <climits>
+
+#include "flare/base/internal/system_calls.h"
+#include "flare/base/internal/thread_local.h"
+#include "flare/base/logging.h"
+#include "flare/fiber/internal/group.h"
+#include "flare/io/internal/socket.h"
+
+namespace flare::internal {
+namespace {
+
+constexpr int kAcceptsPerTurn = 16;  // About 10 us each, and calls wait behind them.
+constexpr std::chrono::milliseconds kRetryAfter{50};
+
+}  // namespace
+
+Listener::Listener(UniqueFd bound) : fd_(std::move(bound)), address_(LocalAddressOf(fd_.get())) {}
+
+Listener::~Listener() {
+  UnlinkSocketFile(address_);
+  if (!registered_ || removed_.WaitUntil({})) return;
+  registration_.Raise(kShutdown);
+  removed_.Wait();
+}
+
+Status Listener::Start(Acceptor acceptor) {
+  acceptor_ = std::move(acceptor);
+  int error = listen(fd_.get(), INT_MAX) == 0 ? 0 : LastErrno();  // Capped at net.core.somaxconn.
+  if (error == 0) {
+    registration_ = CurrentGroup().poller().Add(this);
+    registered_ = true;
+    error = registration_.Watch(fd_.get(), EPOLLIN);
+  }
+  if (error == 0) return {};
+  return Status(error,
+                fmt::format("cannot listen on {}: {}", address_.ToString(), ErrnoText(error)));
+}
+
+void Listener::OnEvents(uint32_t events) {
+  if (!(events & kShutdown)) return AcceptSome();
+  Cancel();
+  registration_.Remove(fd_.get());
+  fd_ = {};
+  removed_.Wake();
+}
+
+void Listener::OnExpired() { registration_.Raise(EPOLLIN); }
+
+void Listener::AcceptSome() {
+  for (int i = 0; i < kAcceptsPerTurn; ++i) {
+    sockaddr_storage storage{};
+    auto* peer = reinterpret_cast<sockaddr*>(&storage);
+    socklen_t length = sizeof storage;
+    UniqueFd fd(System().accept4(fd_.get(), peer, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (fd) {
+      acceptor_(std::move(fd), Endpoint(peer, length));
+      continue;
+    }
+    const int error = LastErrno();
+    if (error == EAGAIN) return;
+    if (error == EINTR || error == ECONNABORTED) continue;
+    FLARE_LOG_WARNING_EVERY_SECOND("Cannot accept connections on {}: {}.{}", address_,
+                                   ErrnoText(error), error == EMFILE ? " Raise ulimit -n." : "");
+    return Arm(TimeAfter(kRetryAfter));
+  }
+  registration_.Raise(EPOLLIN);
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "flare/base/endpoint.h"
+#include "flare/base/function.h"
+#include "flare/base/internal/unique_fd.h"
+#include "flare/base/status.h"
+#include "flare/fiber/internal/poller.h"
+#include "flare/fiber/internal/timer.h"
+#include "flare/fiber/internal/waiter.h"
+
+namespace flare::internal {
+
+// Accepts connections on one socket. When the process is out of descriptors it leaves them in the
+// kernel's queue, and tries again shortly.
+class Listener final : private Pollable, private Timer {
+ public:
+  // Runs as an inline task, so it must not wait.
+  using Acceptor = Function<void(UniqueFd fd, const Endpoint& peer)>;
+
+  // `bound` comes from BindSocket.
+  explicit Listener(UniqueFd bound);
+
+  // Closes the socket, and waits until the acceptor is not running.
+  ~Listener();
+
+  Status Start(Acceptor acceptor);
+
+  const Endpoint& address() const { return address_; }
+
+ private:
+  void OnEvents(uint32_t events) override;
+  void OnExpired() override;
+  void AcceptSome();
+
+  UniqueFd fd_;
+  const Endpoint address_;
+  Acceptor acceptor_;
+  Registration registration_;
+  bool registered_ = false;
+  Waiter removed_;
+};
+
+}  // namespace flare::internal

@@ -1,0 +1,87 @@
+#include "flare/io/internal/socket.h"
+
+#include <fmt/core.h>
+#include <netinet/tcp.h>
+#include <sys/stat.h>
+
+#include <cstring>
+#include <string>
+
+#include "flare/base/internal/system_calls.h"
+#include "flare/base/internal/thread_local.h"
+
+namespace flare::internal {
+namespace {
+
+Status Failure(const char* action, const Endpoint& address) {
+  const int error = LastErrno();
+  return Status(error,
+                fmt::format("cannot {} {}: {}", action, address.ToString(), ErrnoText(error)));
+}
+
+void TurnOn(int fd, int level, int option) {
+  const int on = 1;
+  setsockopt(fd, level, option, &on, sizeof on);
+}
+
+// Accepted sockets inherit the options of their listener.
+UniqueFd NewSocket(const Endpoint& address) {
+  UniqueFd fd(System().socket(address.Family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (fd && address.Family() != AF_UNIX) TurnOn(fd.get(), IPPROTO_TCP, TCP_NODELAY);
+  return fd;
+}
+
+// Empty unless it is a Unix address outside the abstract namespace.
+std::string FileOf(const Endpoint& address) {
+  constexpr size_t kPathAt = offsetof(sockaddr_un, sun_path);
+  if (address.Family() != AF_UNIX || address.Length() <= kPathAt) return {};
+  const char* path = reinterpret_cast<const sockaddr_un*>(address.Get())->sun_path;
+  return {path, strnlen(path, address.Length() - kPathAt)};
+}
+
+bool IsStaleSocketFile(const Endpoint& address) {
+  struct stat file {};
+  if (lstat(FileOf(address).c_str(), &file) != 0 || !S_ISSOCK(file.st_mode)) return false;
+  const auto probe = ConnectSocket(address);
+  return !probe && probe.error().code() == ECONNREFUSED;
+}
+
+}  // namespace
+
+Expected<UniqueFd, Status> BindSocket(const Endpoint& address) {
+  if (IsStaleSocketFile(address)) UnlinkSocketFile(address);
+  UniqueFd fd = NewSocket(address);
+  if (!fd) return Failure("listen on", address);
+  TurnOn(fd.get(), SOL_SOCKET, SO_REUSEADDR);
+  if (bind(fd.get(), address.Get(), address.Length()) != 0) return Failure("listen on", address);
+  return fd;
+}
+
+Expected<UniqueFd, Status> ConnectSocket(const Endpoint& peer) {
+  UniqueFd fd = NewSocket(peer);
+  if (!fd) return Failure("connect to", peer);
+  if (System().connect(fd.get(), peer.Get(), peer.Length()) != 0 && LastErrno() != EINPROGRESS &&
+      LastErrno() != EINTR) {
+    return Failure("connect to", peer);
+  }
+  return fd;
+}
+
+Endpoint LocalAddressOf(int fd) {
+  sockaddr_storage address{};
+  socklen_t length = sizeof address;
+  getsockname(fd, reinterpret_cast<sockaddr*>(&address), &length);
+  return {reinterpret_cast<sockaddr*>(&address), length};
+}
+
+int TakeSocketError(int fd) {
+  int error = 0;
+  socklen_t length = sizeof error;
+  return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length) == 0 ? error : LastErrno();
+}
+
+void UnlinkSocketFile(const Endpoint& address) {
+  if (const std::string file = FileOf(address); !file.empty()) unlink(file.c_str());
+}
+
+}  // namespace flare::internal

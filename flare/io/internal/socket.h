@@ -1,0 +1,26 @@
+// Making sockets. All are non-blocking, closed on exec, and send without delay. A failure's code
+// is the errno, and its message names the address.
+#pragma once
+
+#include "flare/base/endpoint.h"
+#include "flare/base/expected.h"
+#include "flare/base/internal/unique_fd.h"
+#include "flare/base/status.h"
+
+namespace flare::internal {
+
+// Bound, and not yet listening. Replaces the file of a Unix socket on which nobody listens.
+Expected<UniqueFd, Status> BindSocket(const Endpoint& address);
+
+// Its connection is under way: it turns writable when that has succeeded or failed.
+Expected<UniqueFd, Status> ConnectSocket(const Endpoint& peer);
+
+Endpoint LocalAddressOf(int fd);
+
+// Takes the socket's pending error, or 0.
+int TakeSocketError(int fd);
+
+// Removes the file of a Unix address. Does nothing for any other.
+void UnlinkSocketFile(const Endpoint& address);
+
+}  // namespace flare::internal

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+
+#include "flare/base/buffer.h"
+#include "flare/base/chrono.h"
+#include "flare/base/status.h"
+#include "flare/fiber/internal/waiter.h"
+#include "flare/rpc/internal/message_encoding.h"
+
+namespace google::protobuf {
+class MethodDescriptor;
+}  // namespace google::protobuf
+
+namespace flare {
+class HttpRequest;
+class HttpResponse;
+}  // namespace flare
+
+namespace flare::internal {
+
+// What a caller asks for. It is the same for every attempt.
+struct ClientRequest {
+  // Either a protobuf call,
+  const google::protobuf::MethodDescriptor* method = nullptr;
+  Payload body;
+  const NoncontiguousBuffer* attachment = nullptr;  // Never null once it reaches a codec.
+  // or a plain HTTP one, whose codec fills in the response.
+  const HttpRequest* http_request = nullptr;
+  HttpResponse* http_response = nullptr;
+
+  SteadyTime deadline;
+};
+
+// One attempt, on the stack of the fiber or thread that waits for it.
+struct ClientCall {
+  ClientCall(const ClientRequest& asked, SteadyTime now) : request(asked), started(now) {}
+
+  // What is left of the timeout, for the wire: rounded up, and 0 for none.
+  uint32_t TimeoutMs() const {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(request.deadline - started);
+    return left.count() > INT32_MAX ? 0 : static_cast<uint32_t>(left.count());
+  }
+
+  const ClientRequest& request;
+  const SteadyTime started;
+  uint64_t id = 0;  // Unique on its connection, and never 0.
+
+  // Whoever claims the call from its connection fills these in, and then wakes `done`.
+  Status status;
+  bool never_ran = false;  // It failed, and the server provably did not start it.
+  NoncontiguousBuffer response;
+  NoncontiguousBuffer attachment;
+  Waiter done;
+};
+
+}  // namespace flare::internal

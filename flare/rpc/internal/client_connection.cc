@@ -1,0 +1,133 @@
+#include "flare/rpc/internal/client_connection.h"
+
+#include <fmt/core.h>
+
+#include "flare/fiber/internal/current.h"
+#include "flare/io/internal/socket.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+namespace {
+
+// Requests that the server has not yet taken. Beyond this, new calls fail at once.
+constexpr size_t kMaxUnsentBytes = size_t{256} << 20;
+
+}  // namespace
+
+Expected<RefPtr<ClientConnection>, Status> ClientConnection::Open(const Protocol& protocol,
+                                                                  const Endpoint& server) {
+  auto fd = ConnectSocket(server);
+  if (!fd) return Status(rpc::STATUS_FAIL_TO_CONNECT, fd.error().message());
+  auto connection = MakeRef<ClientConnection>(protocol, std::move(*fd), server);
+  connection->Start(CurrentGroup());
+  return connection;
+}
+
+ClientConnection::ClientConnection(const Protocol& protocol, UniqueFd fd, Endpoint server)
+    : Connection(std::move(fd), std::move(server), Origin::kConnecting),
+      protocol_(protocol),
+      codec_(protocol.new_client_codec(*this)) {}
+
+void ClientConnection::Call(ClientCall& call) {
+  if (Status refusal = Register(call); !refusal.ok()) {
+    call.status = std::move(refusal);
+    call.never_ran = true;
+    return;
+  }
+  WindDown();
+  if (Status sent = codec_->Send(call); !sent.ok()) return Abandon(call, std::move(sent));
+  if (call.done.WaitUntil(call.request.deadline)) return;
+  const auto waited =
+      std::chrono::round<std::chrono::milliseconds>(call.request.deadline - call.started);
+  Abandon(call, Status(rpc::STATUS_TIMEOUT, fmt::format("no reply from {} within {} ms",
+                                                        peer().ToString(), waited.count())));
+  // Without ids, a late reply would be taken for the next call's.
+  if (!protocol_.multiplexed && !call.status.ok()) Retire();
+}
+
+Status ClientConnection::Register(ClientCall& call) {
+  if (backlog() > kMaxUnsentBytes) {
+    return Status(rpc::STATUS_OVERLOADED, fmt::format("{} has left over {} MiB of requests unread",
+                                                      peer().ToString(), kMaxUnsentBytes >> 20));
+  }
+  const SpinGuard guard(lock_);
+  if (refusal_.ok()) calls_.Add(&call);
+  return refusal_;
+}
+
+void ClientConnection::Abandon(ClientCall& call, Status why) {
+  if (Claim(call.id)) {
+    call.status = std::move(why);
+  } else {
+    call.done.Wait();  // The strand got there first, and is about to say so.
+  }
+}
+
+ClientCall* ClientConnection::Claim(uint64_t id) {
+  lock_.lock();
+  ClientCall* call = calls_.Remove(id);
+  const bool finished = !refusal_.ok() && calls_.size() == 0;
+  lock_.unlock();
+  if (finished) Poke();
+  return call;
+}
+
+ClientCall* ClientConnection::ClaimOnly() {
+  lock_.lock();
+  const uint64_t id = calls_.last_id();
+  lock_.unlock();
+  return Claim(id);
+}
+
+void ClientConnection::Retire() {
+  if (!usable_.exchange(false)) return;
+  Status refusal(rpc::STATUS_IO_ERROR,
+                 fmt::format("the connection to {} is closing", peer().ToString()));
+  {
+    const SpinGuard guard(lock_);
+    if (refusal_.ok()) refusal_ = std::move(refusal);
+  }
+  Poke();
+}
+
+void ClientConnection::OnPoke() {
+  lock_.lock();
+  const bool finished = calls_.size() == 0;
+  lock_.unlock();
+  if (finished) Close({});
+}
+
+void ClientConnection::OnInput(NoncontiguousBuffer& input) {
+  Status status = codec_->Decode(input);
+  if (status.ok()) return;
+  usable_ = false;
+  input.Clear();
+  Close(std::move(status));
+}
+
+void ClientConnection::OnEndOfInput(NoncontiguousBuffer& /*input*/) {
+  usable_ = false;
+  codec_->OnEndOfInput();
+  Close(Status(ECONNRESET, "the server closed it"));
+}
+
+void ClientConnection::OnClosed(const Status& reason) {
+  const std::string server = peer().ToString();
+  const Status status =
+      established() ? Status(rpc::STATUS_IO_ERROR,
+                             fmt::format("lost the connection to {}: {}", server, reason.message()))
+                    : Status(rpc::STATUS_FAIL_TO_CONNECT,
+                             fmt::format("cannot connect to {}: {}", server, reason.message()));
+  usable_ = false;
+  lock_.lock();
+  refusal_ = status;
+  const std::vector<ClientCall*> calls = calls_.RemoveAll();
+  lock_.unlock();
+  for (ClientCall* call : calls) {
+    call->status = status;
+    call->never_ran = !established();
+    call->done.Wake();
+  }
+}
+
+}  // namespace flare::internal

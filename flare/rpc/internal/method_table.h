@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <unordered_map>
+
+#include "flare/base/status.h"
+#include "flare/rpc/internal/method.h"
+
+namespace google::protobuf {
+class Service;
+}  // namespace google::protobuf
+
+namespace flare {
+class Service;
+}  // namespace flare
+
+namespace flare::internal {
+
+// A server's protobuf methods, by full name. It does not change once the server has started.
+class MethodTable {
+ public:
+  // The service must outlive the table. Fails if it is there already.
+  Status Add(Service* service);
+  Status Add(google::protobuf::Service* service);
+
+  // `name` is like "pkg.Service.Method". Null if there is none.
+  const Method* Find(std::string_view name) const {
+    const auto found = methods_.find(name);
+    return found == methods_.end() ? nullptr : found->second.get();
+  }
+
+  // The status for a name that Find does not know.
+  static Status NotFound(std::string_view name);
+
+ private:
+  template <class Adapter, class AnyService>
+  Status AddMethods(AnyService* service);
+
+  std::unordered_map<std::string_view, std::unique_ptr<Method>> methods_;
+};
+
+}  // namespace flare::internal

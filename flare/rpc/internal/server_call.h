@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "flare/base/buffer.h"
+#include "flare/base/status.h"
+#include "flare/fiber/internal/task.h"
+#include "flare/rpc/internal/message_encoding.h"
+#include "flare/rpc/internal/method.h"
+#include "flare/rpc/rpc_server_controller.h"
+
+namespace flare::internal {
+
+class ServerConnection;
+
+// One call on the server, from its last byte in to its reply. A codec derives from it, fills it in
+// and hands it to ServerConnection::Dispatch. From there on it is the same for every protocol: it
+// waits in a run queue, runs on a fiber, replies exactly once, and deletes itself.
+class ServerCall : public Task {
+ public:
+  explicit ServerCall(ServerConnection& connection);
+  virtual ~ServerCall() = default;
+
+  // Calls are pooled.
+  static void* operator new(size_t bytes);
+  static void operator delete(void* memory, size_t bytes);
+
+  // For the codec, before Dispatch. It sets a method, or fails the call.
+
+  void SetMethod(const Method* method) {
+    method_ = method;
+    set_profile(method->profile());
+  }
+  // Looks the protobuf method up, and fails the call if there is none.
+  void SetMethod(std::string_view full_name);
+  void SetTimeout(uint64_t milliseconds);  // 0: none.
+  NoncontiguousBuffer& request() { return request_; }
+  NoncontiguousBuffer& request_attachment() { return controller_.request_attachment_; }
+  void set_encoding(Encoding encoding) { encoding_ = encoding; }
+
+  // For the method.
+
+  // Parses the request, and notes where the response will be. Fails the call if it returns false.
+  bool Begin(google::protobuf::Message* request, const google::protobuf::Message* response);
+  // The user's code has returned: replies, if that has not been done.
+  void End();
+  // Replies, if that has not been done, while the user's code goes on.
+  void ReplyEarly();
+  void Reply();
+
+  void Fail(Status status) { controller_.status_ = std::move(status); }
+  const Status& status() const { return controller_.status_; }
+  Encoding encoding() const { return encoding_; }
+  const Method* method() const { return method_; }
+  RpcServerController& controller() { return controller_; }
+  ServerConnection& connection() const { return connection_; }
+
+ protected:
+  // Sends status() and, if that is ok, `response` and the controller's attachment. Called once, on
+  // the call's fiber, or on the strand for a call that never starts. Other calls of the connection
+  // may be replying at the same time.
+  virtual void WriteReply(const Payload& response) = 0;
+
+ private:
+  friend class ServerConnection;
+
+  void Run() override;
+  bool GiveUp() override;
+  void FailWithException();
+  void Finish();
+
+  ServerConnection& connection_;
+  const Method* method_ = nullptr;
+  const google::protobuf::Message* response_ = nullptr;
+  size_t request_bytes_ = 0;  // As charged to the connection.
+  Encoding encoding_ = Encoding::kBinary;
+  bool replied_ = false;
+  NoncontiguousBuffer request_;
+  RpcServerController controller_;
+};
+
+}  // namespace flare::internal

@@ -1,0 +1,156 @@
+#include "flare/rpc/protocol/internal/flare_frame.h"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <cstring>
+
+#include "flare/rpc/protocol/internal/proto_wire.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "the header is copied as it lies");
+
+enum MetaField {
+  kId = 1,
+  kRequest = 5,
+  kResponse = 6,
+  kMethodType = 7,
+  kFlags = 8,
+  kCompression = 9
+};
+enum RequestField { kMethod = 2, kTimeout = 4 };
+enum ResponseField { kStatus = 1, kDescription = 2 };
+constexpr size_t kMaxFields = 10;
+
+bool ParseRequest(std::string_view bytes, FlareMeta* meta) {
+  meta->kind = FlareMeta::Kind::kRequest;
+  FieldReader reader(bytes);
+  while (reader.Next()) {
+    if (reader.field() == kMethod) meta->method = reader.bytes();
+    if (reader.field() == kTimeout) meta->timeout_ms = reader.number();
+  }
+  return reader.ok();
+}
+
+bool ParseResponse(std::string_view bytes, FlareMeta* meta) {
+  meta->kind = FlareMeta::Kind::kResponse;
+  FieldReader reader(bytes);
+  while (reader.Next()) {
+    if (reader.field() == kStatus) meta->status = static_cast<int32_t>(reader.number());
+    if (reader.field() == kDescription) meta->description = reader.bytes();
+  }
+  return reader.ok();
+}
+
+bool ParseMeta(std::string_view bytes, FlareMeta* meta) {
+  *meta = {};
+  bool has_id = false;
+  FieldReader reader(bytes);
+  while (reader.Next()) {
+    switch (reader.field()) {
+      case kId:
+        meta->id = reader.number();
+        has_id = true;
+        break;
+      case kRequest:
+        if (!ParseRequest(reader.bytes(), meta)) return false;
+        break;
+      case kResponse:
+        if (!ParseResponse(reader.bytes(), meta)) return false;
+        break;
+      case kMethodType:
+        meta->method_type = reader.number();
+        break;
+      case kFlags:
+        meta->flags = reader.number();
+        break;
+      case kCompression:
+        meta->compression = reader.number();
+        break;
+      default:
+        break;
+    }
+  }
+  return reader.ok() && has_id;
+}
+
+char* WriteMeta(const FlareMeta& meta, char* out) {
+  FieldWriter writer(out);
+  writer.Number(kId, meta.id);
+  if (meta.kind == FlareMeta::Kind::kRequest) {
+    writer.Nested(kRequest, [&] {
+      writer.Bytes(kMethod, meta.method);
+      if (meta.timeout_ms != 0) writer.Number(kTimeout, meta.timeout_ms);
+    });
+  } else if (meta.kind == FlareMeta::Kind::kResponse) {
+    writer.Nested(kResponse, [&] {
+      writer.Number(kStatus, int64_t{meta.status});
+      if (!meta.description.empty()) writer.Bytes(kDescription, meta.description);
+    });
+  }
+  writer.Number(kMethodType, meta.method_type);
+  if (meta.flags != 0) writer.Number(kFlags, meta.flags);
+  if (meta.compression != 0) writer.Number(kCompression, meta.compression);
+  return writer.end();
+}
+
+}  // namespace
+
+FlareHead::FlareHead(const FlareMeta& meta, size_t message_bytes, size_t attachment_bytes) {
+  FlareFrameReader::Header header{};
+  char* out = small_;
+  const size_t most = sizeof header + kMaxFields * FieldWriter::kMaxOverhead + meta.method.size() +
+                      meta.description.size();
+  if (most > sizeof small_) {
+    large_.resize(most);
+    out = large_.data();
+  }
+  bytes_ = {out, WriteMeta(meta, out + sizeof header)};
+  kFlareMagic.copy(header.magic, sizeof header.magic);
+  header.meta_bytes = static_cast<uint32_t>(bytes_.size() - sizeof header);
+  header.message_bytes = static_cast<uint32_t>(message_bytes);
+  header.attachment_bytes = static_cast<uint32_t>(attachment_bytes);
+  memcpy(out, &header, sizeof header);
+}
+
+bool FlareFrameReader::Next() {
+  if (input_.ByteSize() < sizeof header_) return false;
+  memcpy(&header_, Peek(sizeof header_).data(), sizeof header_);
+  if (std::string_view(header_.magic, sizeof header_.magic) != kFlareMagic) {
+    return Fail("a frame does not begin with the magic number of flare://");
+  }
+  const uint64_t size =
+      uint64_t{header_.meta_bytes} + header_.message_bytes + header_.attachment_bytes;
+  if (size > max_frame_bytes_) {
+    return Fail(fmt::format("a frame of {} bytes exceeds the limit of {} (maximum_packet_size)",
+                            size, max_frame_bytes_));
+  }
+  if (input_.ByteSize() < sizeof header_ + size) return false;
+  return ParseMeta(Peek(sizeof header_ + header_.meta_bytes).substr(sizeof header_), &meta_) ||
+         Fail("a frame's meta is malformed");
+}
+
+void FlareFrameReader::Take(NoncontiguousBuffer* message, NoncontiguousBuffer* attachment) {
+  const auto take = [this](size_t bytes, NoncontiguousBuffer* part) {
+    if (bytes != 0) part ? void(*part = input_.Cut(bytes)) : input_.Skip(bytes);
+  };
+  input_.Skip(sizeof header_ + header_.meta_bytes);
+  take(header_.message_bytes, message);
+  take(header_.attachment_bytes, attachment);
+}
+
+std::string_view FlareFrameReader::Peek(size_t bytes) {
+  const std::string_view first = input_.FirstContiguous();
+  if (first.size() >= bytes) return {first.data(), bytes};
+  return straddling_ = FlattenSlow(input_, bytes);
+}
+
+bool FlareFrameReader::Fail(std::string why) {
+  error_ = Status(rpc::STATUS_MALFORMED_DATA, std::move(why));
+  return false;
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,111 @@
+// Protobuf's wire format, by hand, for the small metas of binary protocols. Generated code would
+// allocate a string and two messages for each.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+namespace flare::internal {
+
+// Walks the fields of a message. It trusts nothing.
+class FieldReader {
+ public:
+  explicit FieldReader(std::string_view message)
+      : next_(message.data()), end_(message.data() + message.size()) {}
+
+  // Moves to the next field. False at the end, and if the message is malformed.
+  bool Next() {
+    if (next_ == end_) return false;
+    uint64_t tag = 0;
+    number_ = 0;
+    bytes_ = {};
+    ok_ = ReadVarint(&tag) && ReadValue(tag & 7);
+    field_ = tag >> 3;
+    return ok_;
+  }
+
+  bool ok() const { return ok_; }
+  uint64_t field() const { return field_; }
+  // Zero or empty if the field is of another type.
+  uint64_t number() const { return number_; }
+  std::string_view bytes() const { return bytes_; }
+
+ private:
+  enum WireType { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
+
+  bool ReadVarint(uint64_t* value) {
+    for (int shift = 0; next_ != end_ && shift < 64; shift += 7) {
+      const auto byte = static_cast<uint8_t>(*next_++);
+      *value |= uint64_t{byte & 0x7FU} << shift;
+      if (byte < 0x80) return true;
+    }
+    return false;
+  }
+
+  bool ReadValue(uint64_t type) {
+    if (type == kVarint) return ReadVarint(&number_);
+    uint64_t size = type == kFixed64 ? 8 : type == kFixed32 ? 4 : 0;
+    if (size == 0 && (type != kBytes || !ReadVarint(&size))) return false;
+    if (size > static_cast<size_t>(end_ - next_)) return false;
+    if (type == kBytes) bytes_ = {next_, size};
+    next_ += size;
+    return true;
+  }
+
+  const char* next_;
+  const char* const end_;
+  bool ok_ = true;
+  uint64_t field_ = 0;
+  uint64_t number_ = 0;
+  std::string_view bytes_;
+};
+
+// Writes fields to memory that the caller has made large enough.
+class FieldWriter {
+ public:
+  // The most that a field takes beyond its bytes: a tag, and a number or a size.
+  static constexpr size_t kMaxOverhead = 15;
+
+  explicit FieldWriter(char* out) : next_(out) {}
+
+  void Number(uint32_t field, uint64_t value) {
+    Varint(uint64_t{field} << 3);
+    Varint(value);
+  }
+
+  void Bytes(uint32_t field, std::string_view bytes) {
+    Varint(uint64_t{field} << 3 | 2);
+    Varint(bytes.size());
+    if (!bytes.empty()) memcpy(next_, bytes.data(), bytes.size());
+    next_ += bytes.size();
+  }
+
+  // A nested message, whose fields `write` gives to this writer.
+  template <class F>
+  void Nested(uint32_t field, F write) {
+    Varint(uint64_t{field} << 3 | 2);
+    char* const start = ++next_;  // Most sizes take one byte.
+    write();
+    const size_t size = next_ - start;
+    size_t extra = 0;
+    for (size_t rest = size >> 7; rest != 0; rest >>= 7) ++extra;
+    if (extra != 0) memmove(start + extra, start, size);
+    next_ = start - 1;
+    Varint(size);
+    next_ += size;
+  }
+
+  char* end() const { return next_; }
+
+ private:
+  void Varint(uint64_t value) {
+    for (; value >= 0x80; value >>= 7) *next_++ = static_cast<char>(value | 0x80);
+    *next_++ = static_cast<char>(value);
+  }
+
+  char* next_;
+};
+
+}  // namespace flare::internal

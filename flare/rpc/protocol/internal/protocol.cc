@@ -1,0 +1,48 @@
+#include "flare/rpc/protocol/internal/protocol.h"
+
+#include <fmt/core.h>
+
+#include <string>
+
+#include "flare/rpc/protocol/internal/flare_codec.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+namespace {
+
+constexpr Protocol kProtocols[] = {
+    {"flare", Encoding::kBinary, true, DetectFlare, NewFlareServerCodec, NewFlareClientCodec},
+};
+
+}  // namespace
+
+std::span<const Protocol> AllProtocols() { return kProtocols; }
+
+Expected<const Protocol*, Status> FindProtocol(std::string_view name) {
+  std::string names;
+  for (const Protocol& protocol : kProtocols) {
+    if (protocol.name == name) return &protocol;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", protocol.name);
+  }
+  return Status(rpc::STATUS_NOT_SUPPORTED,
+                fmt::format("no protocol is named \"{}\"; there are {}", name, names));
+}
+
+Expected<const Protocol*, Status> DetectProtocol(const NoncontiguousBuffer& input,
+                                                 std::span<const Protocol* const> spoken) {
+  const std::string prefix = FlattenSlow(input, Protocol::kDetectionBytes);
+  for (const Protocol* protocol : spoken) {
+    const Protocol::Match match = protocol->detect(prefix);
+    if (match == Protocol::Match::kYes) return protocol;
+    if (match == Protocol::Match::kNeedMore) return static_cast<const Protocol*>(nullptr);
+  }
+  return Status(rpc::STATUS_NOT_SUPPORTED,
+                fmt::format("no protocol of this server begins with \"{}\"", prefix));
+}
+
+Protocol::Match MatchMagic(std::string_view prefix, std::string_view magic) {
+  if (prefix.starts_with(magic)) return Protocol::Match::kYes;
+  return magic.starts_with(prefix) ? Protocol::Match::kNeedMore : Protocol::Match::kNo;
+}
+
+}  // namespace flare::internal

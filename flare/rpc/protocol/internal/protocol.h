@@ -1,0 +1,84 @@
+// The seam between a protocol and everything else. A protocol is a pair of codecs: bytes to calls
+// and replies to bytes on the server, and the reverse on the client. Admission, deadlines and
+// dispatch are on the other side of the seam, and are the same for all.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "flare/base/buffer.h"
+#include "flare/base/expected.h"
+#include "flare/base/status.h"
+#include "flare/rpc/internal/message_encoding.h"
+
+namespace flare::internal {
+
+struct ClientCall;
+class ClientConnection;
+class ServerConnection;
+
+// One for each connection. It runs on the connection's strand, so it must not wait. Replies are
+// written by the codec's subclass of ServerCall.
+class ServerCodec {
+ public:
+  virtual ~ServerCodec() = default;
+
+  // Cuts the complete requests from `input`, and hands each to ServerConnection::Dispatch. A
+  // failure says that the stream cannot go on: calls in flight are answered, and the connection
+  // closes.
+  virtual Status Decode(NoncontiguousBuffer& input) = 0;
+
+  // See Connection::WantsInput.
+  virtual bool WantsInput() { return true; }
+};
+
+// One for each connection. Decoding runs on the connection's strand.
+class ClientCodec {
+ public:
+  virtual ~ClientCodec() = default;
+
+  // Writes the request, on the caller's fiber; others may be sending too. A failure says that this
+  // protocol cannot carry it. A closed connection is no failure: that ends the call by itself.
+  virtual Status Send(const ClientCall& call) = 0;
+
+  // Cuts the complete replies from `input`. For each it claims the call from the connection, fills
+  // it in and wakes it. A failure closes the connection.
+  virtual Status Decode(NoncontiguousBuffer& input) = 0;
+
+  // The server has finished sending, and the connection is about to close.
+  virtual void OnEndOfInput() {}
+};
+
+struct Protocol {
+  enum class Match : uint8_t { kNo, kYes, kNeedMore };
+  static constexpr size_t kDetectionBytes = 24;
+
+  // The scheme of its URIs.
+  std::string_view name;
+  // How the client encodes messages.
+  Encoding encoding;
+  // Whether a client's connection carries many calls at once.
+  bool multiplexed;
+
+  // Judges the first bytes of a connection. It must decide once it has kDetectionBytes.
+  Match (*detect)(std::string_view prefix);
+  std::unique_ptr<ServerCodec> (*new_server_codec)(ServerConnection& connection);
+  std::unique_ptr<ClientCodec> (*new_client_codec)(ClientConnection& connection);
+};
+
+// In the order in which they are tried.
+std::span<const Protocol> AllProtocols();
+
+// A failure lists the names that there are.
+Expected<const Protocol*, Status> FindProtocol(std::string_view name);
+
+// The first of `spoken` that `input` begins like. Null if it is too short to tell.
+Expected<const Protocol*, Status> DetectProtocol(const NoncontiguousBuffer& input,
+                                                 std::span<const Protocol* const> spoken);
+
+// For a protocol whose connections begin with `magic`.
+Protocol::Match MatchMagic(std::string_view prefix, std::string_view magic);
+
+}  // namespace flare::internal

@@ -1,0 +1,48 @@
+#include "flare/rpc/rpc_channel.h"
+
+#include <google/protobuf/message.h>
+
+#include "flare/base/logging.h"
+#include "flare/fiber/fiber.h"
+#include "flare/rpc/internal/channel.h"
+
+namespace flare {
+namespace {
+
+// `given` may be ours, of another kind, or null.
+void Call(internal::Channel& channel, const google::protobuf::MethodDescriptor* method,
+          google::protobuf::RpcController* given, const google::protobuf::Message& request,
+          google::protobuf::Message* response) {
+  auto* ours = dynamic_cast<RpcClientController*>(given);
+  const Status status = channel.CallMethod(method, request, response, ours);
+  if (given && !ours && !status.ok()) given->SetFailed(status.ToString());
+}
+
+}  // namespace
+
+RpcChannel::RpcChannel() : channel_(std::make_shared<internal::Channel>()) {}
+
+RpcChannel::~RpcChannel() = default;
+
+bool RpcChannel::Open(std::string_view uri, const Options& options) {
+  channel_ = std::make_shared<internal::Channel>(uri, options);
+  if (!GetOpenStatus().ok()) FLARE_LOG_WARNING("{}", GetOpenStatus().message());
+  return GetOpenStatus().ok();
+}
+
+const Status& RpcChannel::GetOpenStatus() const { return channel_->open_status(); }
+
+void RpcChannel::CallMethod(const google::protobuf::MethodDescriptor* method,
+                            google::protobuf::RpcController* controller,
+                            const google::protobuf::Message* request,
+                            google::protobuf::Message* response, google::protobuf::Closure* done) {
+  if (!done) return Call(*channel_, method, controller, *request, response);
+  std::unique_ptr<google::protobuf::Message> copy(request->New());
+  copy->CopyFrom(*request);
+  Fiber([=, channel = channel_, copy = std::move(copy)] {
+    Call(*channel, method, controller, *copy, response);
+    done->Run();
+  }).detach();
+}
+
+}  // namespace flare

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <google/protobuf/service.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "flare/base/status.h"
+#include "flare/rpc/rpc_client_controller.h"
+
+namespace flare {
+
+namespace internal {
+class Channel;
+class Stub;
+}  // namespace internal
+
+// The way to a service: a protocol, its servers, and the connections to them. Connections are made
+// when they are first needed, and again after they break. Once it is open, any number of fibers and
+// threads may call through it. It must outlive the stubs that point to it, and their calls.
+class RpcChannel final : public google::protobuf::RpcChannel {
+ public:
+  struct Options {
+    // How servers are found and picked. "list+rr", the default, takes them from the URI, in turn.
+    std::string override_nslb;
+
+    // 0: what --flare_rpc_client_max_connections_per_server says; by default one for each
+    // scheduling group that calls.
+    int max_connections_per_server = 0;
+  };
+
+  RpcChannel();
+  ~RpcChannel() override;
+
+  // `uri` is like "flare://10.0.0.1:80,[::1]:80" or "http+pb://unix:/run/echo.sock". The runtime
+  // must be running. On failure it logs why, and calls fail with that reason.
+  bool Open(std::string_view uri) { return Open(uri, Options()); }
+  bool Open(std::string_view uri, const Options& options);
+
+  // Why it is not open; ok if it is.
+  const Status& GetOpenStatus() const;
+
+  // For cc_generic_services stubs and dynamic messages. Without `done` it returns when the call has
+  // ended. With it, it returns at once and runs `done` on a fiber; `request` may go by then.
+  void CallMethod(const google::protobuf::MethodDescriptor* method,
+                  google::protobuf::RpcController* controller,
+                  const google::protobuf::Message* request, google::protobuf::Message* response,
+                  google::protobuf::Closure* done) override;
+
+ private:
+  friend class internal::Stub;
+
+  std::shared_ptr<internal::Channel> channel_;
+};
+
+}  // namespace flare

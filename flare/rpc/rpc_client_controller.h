@@ -1,0 +1,88 @@
+#pragma once
+
+#include <google/protobuf/service.h>
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "flare/base/buffer.h"
+#include "flare/base/chrono.h"
+#include "flare/base/endpoint.h"
+#include "flare/base/status.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare {
+
+namespace internal {
+class Channel;
+}  // namespace internal
+
+// The settings and the outcome of a call. It must outlive the call, and serves one at a time; the
+// settings stay for the next, until Reset.
+class RpcClientController final : public google::protobuf::RpcController {
+ public:
+  RpcClientController() = default;
+
+  // A duration counts from the start of each call. The default is 2 s, or what
+  // --flare_rpc_client_default_rpc_timeout_ms says.
+  template <class Rep, class Period>
+  void SetTimeout(std::chrono::duration<Rep, Period> timeout) {
+    settings_.timeout = internal::TimeAfter(timeout, SteadyTime()).time_since_epoch();
+    settings_.deadline.reset();
+  }
+  void SetTimeout(SteadyTime deadline) { settings_.deadline = deadline; }
+  void SetTimeout(std::chrono::system_clock::time_point deadline) {
+    SetTimeout(internal::TimeAfter(deadline - std::chrono::system_clock::now()));
+  }
+
+  // How many more attempts may follow one that provably did not run. The default is 2.
+  void SetMaxRetries(int retries) { settings_.max_retries = retries; }
+
+  // Bytes that travel beside a message, and are never copied. Only flare:// carries them.
+  void SetRequestAttachment(NoncontiguousBuffer bytes) { settings_.attachment = std::move(bytes); }
+  const NoncontiguousBuffer& GetRequestAttachment() const { return settings_.attachment; }
+
+  void Reset() override {
+    settings_ = {};
+    outcome_ = {};
+  }
+
+  bool Failed() const override { return !outcome_.status.ok(); }
+  int ErrorCode() const { return outcome_.status.code(); }
+  std::string ErrorText() const override { return outcome_.status.message(); }
+  const NoncontiguousBuffer& GetResponseAttachment() const { return outcome_.attachment; }
+  SteadyTime GetTimestampSent() const { return outcome_.sent; }
+  SteadyTime GetTimestampReceived() const { return outcome_.received; }
+
+ private:
+  friend class internal::Channel;
+
+  struct Settings {
+    std::optional<internal::Duration> timeout;
+    std::optional<SteadyTime> deadline;
+    int max_retries = 2;
+    NoncontiguousBuffer attachment;
+  };
+
+  struct Outcome {
+    Status status;
+    SteadyTime sent;
+    SteadyTime received;
+    NoncontiguousBuffer attachment;
+  };
+
+  // The rest of protobuf's interface, most of which is the server's.
+  void StartCancel() override {}
+  void SetFailed(const std::string& text) override {
+    outcome_.status = Status(rpc::STATUS_FAILED, text);
+  }
+  bool IsCanceled() const override { return false; }
+  void NotifyOnCancel(google::protobuf::Closure* /*callback*/) override {}
+
+  Settings settings_;
+  Outcome outcome_;
+};
+
+}  // namespace flare

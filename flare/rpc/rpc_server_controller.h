@@ -1,0 +1,73 @@
+#pragma once
+
+#include <google/protobuf/service.h>
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "flare/base/buffer.h"
+#include "flare/base/chrono.h"
+#include "flare/base/endpoint.h"
+#include "flare/base/status.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare {
+
+namespace internal {
+class ServerCall;
+}  // namespace internal
+
+// A handler's view of its call. It lives until the handler returns, and is not thread-safe. A unit
+// test may make one of its own, and call a handler with it.
+class RpcServerController final : public google::protobuf::RpcController {
+ public:
+  RpcServerController() = default;
+
+  // Fails the call: the client gets the code and the text, and no response.
+  void SetFailed(const std::string& text) override { SetFailed(rpc::STATUS_FAILED, text); }
+  void SetFailed(int code, std::string text = "");
+  bool Failed() const override { return !status_.ok(); }
+  int ErrorCode() const { return status_.code(); }
+  std::string ErrorText() const override { return status_.message(); }
+
+  const Endpoint& GetRemotePeer() const;
+
+  // When the client stops waiting, if it said.
+  std::optional<SteadyTime> GetTimeout() const {
+    return deadline_ == internal::kNever ? std::nullopt : std::optional(deadline_);
+  }
+  SteadyTime GetTimestampReceived() const { return received_; }
+  std::chrono::nanoseconds GetElapsedTime() const { return ReadSteadyClock() - received_; }
+
+  // Bytes that travel beside a message, and are never copied. Only flare:// carries them.
+  const NoncontiguousBuffer& GetRequestAttachment() const { return request_attachment_; }
+  const NoncontiguousBuffer& GetResponseAttachment() const { return response_attachment_; }
+  void SetResponseAttachment(NoncontiguousBuffer bytes) { response_attachment_ = std::move(bytes); }
+
+  // Replies now, with the response as it stands. The handler may go on, but changes nothing that
+  // the client sees.
+  void WriteResponseImmediately();
+
+  bool IsCanceled() const override { return false; }
+  // Runs `callback` when the call has ended. At most once for a call.
+  void NotifyOnCancel(google::protobuf::Closure* callback) override { on_end_ = callback; }
+
+ private:
+  friend class internal::ServerCall;
+
+  // Protobuf's interface mixes the two sides. These are the client's.
+  void Reset() override {}
+  void StartCancel() override {}
+
+  internal::ServerCall* call_ = nullptr;
+  Status status_;
+  SteadyTime received_;
+  SteadyTime deadline_ = internal::kNever;
+  google::protobuf::Closure* on_end_ = nullptr;
+  NoncontiguousBuffer request_attachment_;
+  NoncontiguousBuffer response_attachment_;
+};
+
+}  // namespace flare

@@ -1,0 +1,56 @@
+#include "flare/rpc/server.h"
+
+#include "flare/base/logging.h"
+#include "flare/rpc/internal/defaults.h"
+#include "flare/rpc/internal/server_core.h"
+
+namespace flare {
+
+Server::Server() : Server(Options()) {}
+
+Server::Server(Options options) {
+  if (const auto& apply_flags = internal::Defaults().override_server_options) apply_flags(&options);
+  core_ = std::make_shared<internal::ServerCore>(std::move(options));
+}
+
+Server::~Server() {
+  Stop();
+  Join();
+  core_->ReleaseOwned();
+}
+
+void Server::AddProtocol(std::string_view name) { core_->AddProtocol(name); }
+
+void Server::AddProtocols(const std::vector<std::string>& names) {
+  for (const std::string& name : names) AddProtocol(name);
+}
+
+void Server::AddService(std::unique_ptr<Service> service) {
+  AddService(service.get());
+  core_->Own(std::move(service));
+}
+
+void Server::AddService(Service* service) { core_->NoteSetUp(core_->methods().Add(service)); }
+
+void Server::AddService(std::unique_ptr<google::protobuf::Service> service) {
+  AddService(service.get());
+  core_->Own(std::move(service));
+}
+
+void Server::AddService(google::protobuf::Service* service) {
+  core_->NoteSetUp(core_->methods().Add(service));
+}
+
+Endpoint Server::ListenOn(const Endpoint& address) { return core_->Bind(address); }
+
+bool Server::Start() {
+  const Status status = core_->Start();
+  if (!status.ok()) FLARE_LOG_ERROR("The server cannot start: {}", status.message());
+  return status.ok();
+}
+
+void Server::Stop() { core_->Stop(); }
+
+void Server::Join() { core_->Join(); }
+
+}  // namespace flare
