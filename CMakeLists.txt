@@ -15,7 +15,7 @@ include(cmake/targets.cmake)
 include(cmake/flare_add_proto.cmake)
 
 add_subdirectory(flare)
-flare_add_subdirectory(tools/plugin)
+add_subdirectory(tools/plugin)
 
 if(FLARE_BUILD_PROGRAMS)
   flare_add_subdirectory(example)

@@ -52,7 +52,7 @@ add_test(NAME RepositoryChecks
          COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/tools/checks/checks_test.py")
 set_tests_properties(RepositoryChecks PROPERTIES TIMEOUT ${test_timeout_s})
 
-flare_add_subdirectory(tools/plugin)
+add_subdirectory(tools/plugin)
 if(FLARE_BUILD_PROGRAMS)
   flare_add_subdirectory(tools/press)
 endif()
