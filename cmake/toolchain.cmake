@@ -9,9 +9,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 # -g1 keeps the line tables that profilers and stack traces need, and compiles much faster than -g.
-set(CMAKE_CXX_FLAGS_OPTIMIZED "-O2 -g1 -DNDEBUG" CACHE STRING "Flags of the default build type")
-set(CMAKE_CXX_FLAGS_SANITIZED "-O1 -g1 -fno-omit-frame-pointer" CACHE STRING
-    "Flags of the build type for sanitizers")
+# These are not cache entries, because project() has made an empty one for the chosen build type.
+set(CMAKE_CXX_FLAGS_OPTIMIZED "-O2 -g1 -DNDEBUG")
+set(CMAKE_CXX_FLAGS_SANITIZED "-O1 -g1 -fno-omit-frame-pointer")
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Optimized CACHE STRING "Optimized, Sanitized, or one of CMake's own" FORCE)
 endif()
