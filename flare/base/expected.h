@@ -16,15 +16,19 @@ template <class T, class E = Status>
 class [[nodiscard]] Expected {
   static_assert(!std::is_same_v<T, E>, "a value could not be told from an error");
 
+  template <class U>
+  static constexpr bool kMakesValue =
+      std::conjunction_v<std::negation<std::is_same<std::decay_t<U>, Expected>>,
+                         std::negation<std::is_same<std::decay_t<U>, E>>,
+                         std::is_convertible<U, T>>;
+
  public:
   using value_type = T;
   using error_type = E;
 
   Expected() = default;
-  template <class U = T>
-  requires(!std::is_same_v<std::decay_t<U>, Expected> && !std::is_same_v<std::decay_t<U>, E> &&
-           std::is_convertible_v<U, T>) Expected(U&& value)
-      : held_(std::in_place_index<kValue>, std::forward<U>(value)) {}
+  template <class U = T, class = std::enable_if_t<kMakesValue<U>>>
+  Expected(U&& value) : held_(std::in_place_index<kValue>, std::forward<U>(value)) {}
   Expected(E error) : held_(std::in_place_index<kError>, std::move(error)) {}
 
   bool has_value() const { return held_.index() == kValue; }

@@ -16,13 +16,18 @@ class Function;
 // called.
 template <class R, class... Args>
 class Function<R(Args...)> {
+  template <class F>
+  static constexpr bool kCanHold = std::conjunction_v<std::negation<std::is_same<F, Function>>,
+                                                      std::negation<std::is_member_pointer<F>>,
+                                                      std::is_invocable_r<R, F&, Args...>>;
+
  public:
   Function() = default;
   Function(std::nullptr_t) {}
 
-  template <class F, class Stored = std::decay_t<F>>
-  requires(!std::is_same_v<Stored, Function> && !std::is_member_pointer_v<Stored> &&
-           std::is_invocable_r_v<R, Stored&, Args...>) Function(F&& callable) {
+  template <class F, class = std::enable_if_t<kCanHold<std::decay_t<F>>>>
+  Function(F&& callable) {
+    using Stored = std::decay_t<F>;
     if constexpr (std::is_pointer_v<std::remove_reference_t<F>>) {
       if (!callable) return;
     }
@@ -53,9 +58,8 @@ class Function<R(Args...)> {
   static constexpr size_t kInlineBytes = 3 * sizeof(void*);
 
   template <class F>
-  static constexpr bool kFitsInline =
-      sizeof(F) <= kInlineBytes &&
-      alignof(F) <= alignof(void*) && std::is_nothrow_move_constructible_v<F>;
+  static constexpr bool kFitsInline = std::is_nothrow_move_constructible_v<F> &&
+                                      (sizeof(F) <= kInlineBytes) && (alignof(F) <= alignof(void*));
 
   struct Operations {
     R (*invoke)(void* storage, Args&&... args);

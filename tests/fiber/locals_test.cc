@@ -42,7 +42,7 @@ void InNewExecution(Function<void()> body) {
 using FiberLocalTest = OnTwoWorkers;
 
 TEST_F(FiberLocalTest, GivesEachFiberAndThreadItsOwnAcrossWaits) {
-  static constinit FiberLocal<int> local;
+  FiberLocal<int> local;
   Latch all_set(8);
   OnFibersAndThreads(8, [&](int index) {
     EXPECT_EQ(*local, 0);
