@@ -1,7 +1,7 @@
 #include "flare/fiber/internal/fiber_state.h"
 
 #include <cxxabi.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 #include "flare/fiber/internal/thread_probe.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 
