@@ -60,7 +60,8 @@ function(_flare_run_protoc result)
     set(plugin flare::protoc-gen-flare)
     list(APPEND flags "--plugin=protoc-gen-flare=$<TARGET_FILE:${plugin}>"
                       "--flare_out=${arg_OUTPUT}")
-    list(APPEND suffixes .flare.pb.cc .flare.pb.h)
+    # Ninja reruns a rule whose first output is not first in its depfile, and protoc sorts that.
+    list(PREPEND suffixes .flare.pb.cc .flare.pb.h)
   endif()
 
   set(generated "")
