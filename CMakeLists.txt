@@ -18,7 +18,7 @@ add_subdirectory(flare)
 add_subdirectory(tools/plugin)
 
 if(FLARE_BUILD_PROGRAMS)
-  flare_add_subdirectory(example)
+  add_subdirectory(example)
   flare_add_subdirectory(tools/press)
 endif()
 
