@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tools/press/refusal.h"
+
+namespace flare::press {
+
+// The bytes of a file of up to 1 GiB.
+Expected<std::string> ReadFile(const std::string& path);
+
+// A file that a person saved, as UTF-8 without a byte order mark.
+Expected<std::string> ReadTextFile(const std::string& path);
+
+Status WriteFile(const std::string& path, std::string_view bytes);
+
+// Whether WriteFile can be expected to work, so that a long run is not lost to a typo.
+Status CheckWritable(const std::string& path);
+
+}  // namespace flare::press

@@ -1,0 +1,188 @@
+// press: a load generator and capacity tool. docs/press.md is its manual.
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "flare/init.h"
+#include "tools/press/echo_workload.h"
+#include "tools/press/file.h"
+#include "tools/press/host.h"
+#include "tools/press/html_report.h"
+#include "tools/press/merge.h"
+#include "tools/press/options.h"
+#include "tools/press/reachability.h"
+#include "tools/press/result.h"
+#include "tools/press/run.h"
+#include "tools/press/search.h"
+#include "tools/press/sweep.h"
+#include "tools/press/text.h"
+#include "tools/press/text_report.h"
+
+namespace flare::press {
+namespace {
+
+enum ExitStatus { kPassed = 0, kFailed = 1, kRefused = 2 };
+
+// A reader that has gone, as `head` does, must not cost the run its saved results.
+void Print(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+}
+
+ExitStatus Refuse(const Status& refusal) {
+  std::fprintf(stderr, "press: %s\n", Printable(refusal.message()).c_str());
+  return kRefused;
+}
+
+ExitStatus Publish(const Result& result, const Outputs& outputs) {
+  Print(TextReport(result));
+  ExitStatus exit_status = Passed(result) ? kPassed : kFailed;
+  const auto save = [&](const std::string& path, const std::string& content) {
+    if (Status status = WriteFile(path, content); !status.ok()) exit_status = Refuse(status);
+  };
+  if (!outputs.json.empty()) save(outputs.json, ToJson(result));
+  if (!outputs.html.empty()) save(outputs.html, HtmlReport(result));
+  if (!outputs.hgrm.empty()) save(outputs.hgrm, Restore(result.latency_histogram()).ToHgrm());
+  return exit_status;
+}
+
+ExitStatus WorkOnSavedResults(std::string_view command, const std::vector<std::string>& paths,
+                              const Outputs& outputs) {
+  if (!(command == "report" && paths.size() == 1) && !(command == "compare" && paths.size() == 2) &&
+      !(command == "merge" && !paths.empty())) {
+    return Refuse(
+        Refusal("\"{}\" is not a flag, nor one of: report FILE, merge FILE..., "
+                "compare BEFORE AFTER. See press --help",
+                command));
+  }
+  std::vector<Result> results;
+  for (const std::string& path : paths) {
+    auto result = LoadResult(path);
+    if (!result) return Refuse(result.error());
+    results.push_back(std::move(*result));
+  }
+  if (command == "compare") {
+    if (!(outputs.json + outputs.html + outputs.hgrm).empty() || !outputs.limits.empty()) {
+      return Refuse(Refusal("compare only prints: it takes no --json, --html, --hgrm or --limits"));
+    }
+    Print(TablesAsText(Compare(results[0], results[1])));
+    return kPassed;
+  }
+  auto result = command == "merge" ? Merge(results) : results[0];
+  if (!result) return Refuse(result.error());
+  if (!outputs.limits.empty()) {
+    if (result->has_search() || !result->sweeps().empty()) {
+      return Refuse(Refusal("new --limits apply only to a plain run, not a search or a sweep"));
+    }
+    ApplyLimits(outputs.limits, *result);
+  }
+  return Publish(*result, outputs);
+}
+
+Expected<std::unique_ptr<Workload>> NewWorkload(const Options& options) {
+  if (options.http) return Refusal("the library has no plain HTTP client");
+  if (options.methods) return NewMethodWorkload(*options.methods);
+  return NewEchoWorkload(options.body);
+}
+
+Expected<Rig> SetUp(const Options& options, const std::vector<Limit>& limits) {
+  if (options.server_pids.empty() && std::ranges::any_of(limits, &Limit::NeedsServer)) {
+    return Refusal("a limit on cpu or memory needs --server_pid");
+  }
+  auto workload = NewWorkload(options);
+  if (!workload) return workload.error();
+  const Host host = DescribeHost();
+  const auto press = ProcessMeter::Watch({getpid()}, host.workers());
+  if (!press) return press.error();
+  const auto server = ProcessMeter::Watch(options.server_pids);
+  if (!server) return server.error();
+  if (Status status = CheckReachable(options.channel_uri, options.override_nslb); !status.ok()) {
+    return status;
+  }
+  return Rig{.workload = std::move(*workload),
+             .channel_uri = options.channel_uri,
+             .override_nslb = options.override_nslb,
+             .host = host,
+             .press = *press,
+             .server = *server,
+             .interrupted = CheckForQuitSignal,
+             .on_second = nullptr};
+}
+
+// The usual soft limit of 1024 is too low for a thousand connections.
+void RaiseDescriptorLimit() {
+  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+}
+
+void AwaitStart(double unix_s) {
+  using Seconds = std::chrono::duration<double>;
+  constexpr Seconds kInterruptCheck(0.05);
+  while (!CheckForQuitSignal()) {
+    const Seconds left = Seconds(unix_s) - std::chrono::system_clock::now().time_since_epoch();
+    if (left <= Seconds::zero()) return;
+    std::this_thread::sleep_for(std::min(left, kInterruptCheck));
+  }
+}
+
+// Leaves the last run in `run`.
+Result Ask(const Options& options, const std::vector<Limit>& limits, Rig& rig,
+           std::optional<Run>& run) {
+  Settings settings = options.settings;
+  settings.set_calls(rig.workload->Describe());
+  const Trial measure = [&](const Settings& chosen) {
+    Result result = run.emplace(rig, chosen).Measure();
+    ApplyLimits(limits, result);
+    return result;
+  };
+  const Trial step = [&](const Settings& chosen) {
+    Result result = measure(chosen);
+    Print(StepLine(result));
+    return result;
+  };
+  if (options.search) return FindCapacity(settings, limits, step);
+  if (!options.sweeps.empty()) return RunSweeps(settings, options.sweeps, step);
+  rig.on_second = [](const Second& second) { Print(LiveLine(second)); };
+  return measure(settings);
+}
+
+ExitStatus Press(const std::vector<std::string>& headers, const Outputs& outputs) {
+  const auto options = ReadOptions(headers);
+  if (!options) return Refuse(options.error());
+  auto rig = SetUp(*options, outputs.limits);
+  if (!rig) return Refuse(rig.error());
+  RaiseDescriptorLimit();
+  AwaitStart(options->start_at_unix_s);
+
+  std::optional<Run> run;
+  const Result result = Ask(*options, outputs.limits, *rig, run);
+  const ExitStatus exit_status = Publish(result, outputs);
+  // A call cannot be taken back, and nobody wants to wait for its timeout.
+  if (run && run->HasCallsInFlight()) std::_Exit(exit_status);
+  return exit_status;
+}
+
+}  // namespace
+}  // namespace flare::press
+
+int main(int argc, char** argv) {
+  namespace press = flare::press;
+  if (press::AsksForHelp(argc, argv)) {
+    press::Print(press::kHelp);
+    return 0;
+  }
+  const std::vector<std::string> headers = press::TakeHeaders(argc, argv);
+  return flare::Start(argc, argv, [&](int count, char** words) {
+    const auto outputs = press::ReadOutputs();
+    if (!outputs) return press::Refuse(outputs.error());
+    if (count == 1) return press::Press(headers, *outputs);
+    return press::WorkOnSavedResults(words[1], {words + 2, words + count}, *outputs);
+  });
+}

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "tools/press/limits.h"
+#include "tools/press/trial.h"
+
+namespace flare::press {
+
+// A search goes no higher, and --rate neither: calls a second.
+inline constexpr double kMaxRate = 1e8;
+
+// Finds the highest rate that keeps within `limits`. Starting at `first.rate()`, it doubles or
+// halves the rate until one step passes and one does not, bisects to 2%, and confirms the answer
+// with a run three times as long, backing off if that fails.
+//
+// A server that falls behind, or fails its calls, has not taken the load. So unless `limits` say
+// otherwise, kept_up >= 95% and errors <= 0.1% apply too.
+//
+// Returns the last run, with `search` filled in. An interrupted run ends the search unconfirmed.
+Result FindCapacity(const Settings& first, std::vector<Limit> limits, const Trial& trial);
+
+}  // namespace flare::press
