@@ -100,8 +100,9 @@ void Connection::HandleEvents(uint32_t events) {
   readable_ |= (events & (kReadEvents | kBroken)) != 0;
 
   if (events & kPoke) OnPoke();
-  if ((events & kResume) && !input_.Empty() && !closing_ && MayRead()) OnInput(input_);
-  if (readable_ && !input_ended_ && (closing_ || MayRead())) Read();
+  OfferDeferredInput();
+  if (readable_ && !input_ended_ && (closing_ || (!input_deferred_ && MayRead()))) Read();
+  OfferDeferredInput();
   if (broken_ && (!readable_ || input_ended_ || paused_)) {
     Close(phase_ == Phase::kLingering ? Status() : ErrnoStatus(ECONNRESET));
   }
@@ -119,6 +120,13 @@ bool Connection::MayRead() {
   if (WantsInput()) return true;
   paused_ = true;
   return WantsInput();
+}
+
+void Connection::OfferDeferredInput() {
+  while (input_deferred_ && !closing_ && MayRead()) {
+    input_deferred_ = false;
+    OnInput(input_);
+  }
 }
 
 // One read for each turn, so that a flooding peer waits behind the calls that it has sent.

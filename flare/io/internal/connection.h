@@ -54,6 +54,10 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
     if (paused_.load() && paused_.exchange(false)) Raise(kResume);
   }
 
+  // For OnInput, when it stops short of what it could use. It is called again as soon as WantsInput
+  // is true, and nothing is read until then.
+  void DeferInput() { input_deferred_ = true; }
+
   // Has OnPoke called on the strand. Pokes that come before that count as one.
   void Poke() { Raise(kPoke); }
 
@@ -61,7 +65,6 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
 
  protected:
   // Takes what it can use from the front of `input`; the rest is offered again with what follows.
-  // Also called, maybe with nothing new, when reading resumes.
   virtual void OnInput(NoncontiguousBuffer& input) = 0;
   // The peer has finished sending. It may still be reading.
   virtual void OnEndOfInput(NoncontiguousBuffer& input) = 0;
@@ -98,6 +101,7 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   bool FinishConnecting(uint32_t events);
   bool MayRead();
   void Read();
+  void OfferDeferredInput();
   void AdvanceClosing(bool alarm);
   void TearDown();
 
@@ -126,6 +130,7 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   bool established_;
   bool readable_ = false;  // The socket may hold input.
   bool peer_closed_ = false;
+  bool input_deferred_ = false;
   bool input_ended_ = false;
   bool broken_ = false;  // Nothing more can be sent. It closes once its input is read.
   size_t backlog_at_alarm_ = 0;
