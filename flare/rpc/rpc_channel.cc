@@ -45,4 +45,19 @@ void RpcChannel::CallMethod(const google::protobuf::MethodDescriptor* method,
   }).detach();
 }
 
+Expected<HttpResponse, Status> RpcChannel::CallHttp(const HttpRequest& request,
+                                                    RpcClientController* controller) {
+  if (!controller) {
+    RpcClientController defaults;
+    return CallHttp(request, &defaults);
+  }
+  HttpResponse response;
+  internal::ClientRequest outgoing;
+  outgoing.http_request = &request;
+  outgoing.http_response = &response;
+  NoncontiguousBuffer unused;
+  if (Status status = channel_->Call(outgoing, &unused, *controller); !status.ok()) return status;
+  return response;
+}
+
 }  // namespace flare

@@ -6,7 +6,10 @@
 #include <string>
 #include <string_view>
 
+#include "flare/base/expected.h"
 #include "flare/base/status.h"
+#include "flare/http/request.h"
+#include "flare/http/response.h"
 #include "flare/rpc/rpc_client_controller.h"
 
 namespace flare {
@@ -47,6 +50,12 @@ class RpcChannel final : public google::protobuf::RpcChannel {
                   google::protobuf::RpcController* controller,
                   const google::protobuf::Message* request, google::protobuf::Message* response,
                   google::protobuf::Closure* done) override;
+
+  // Plain HTTP, on a channel to "http://host:port". It waits for the response. Any response is a
+  // success, whatever its HTTP status, and redirects are not followed. A connection carries one
+  // call at a time, and is kept for later ones.
+  Expected<HttpResponse, Status> CallHttp(const HttpRequest& request,
+                                          RpcClientController* controller = nullptr);
 
  private:
   friend class internal::Stub;

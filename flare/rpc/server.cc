@@ -41,6 +41,21 @@ void Server::AddService(google::protobuf::Service* service) {
   core_->NoteSetUp(core_->methods().Add(service));
 }
 
+void Server::AddHttpHandler(std::string_view path, std::unique_ptr<HttpHandler> handler) {
+  core_->NoteSetUp(core_->http_routes().AddHandler(path, handler.get()));
+  core_->Own(std::move(handler));
+}
+
+void Server::AddHttpPrefixHandler(std::string_view prefix, std::unique_ptr<HttpHandler> handler) {
+  core_->NoteSetUp(core_->http_routes().AddPrefixHandler(prefix, handler.get()));
+  core_->Own(std::move(handler));
+}
+
+void Server::AddHttpFilter(std::unique_ptr<HttpFilter> filter) {
+  core_->NoteSetUp(core_->http_routes().AddFilter(filter.get()));
+  core_->Own(std::move(filter));
+}
+
 Endpoint Server::ListenOn(const Endpoint& address) { return core_->Bind(address); }
 
 bool Server::Start() {

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "flare/base/endpoint.h"
+#include "flare/rpc/http_filter.h"
+#include "flare/rpc/http_handler.h"
 #include "flare/rpc/rpc_server_controller.h"
 #include "flare/rpc/service.h"
 
@@ -55,6 +57,13 @@ class Server {
   void AddService(Service* service);
   void AddService(std::unique_ptr<google::protobuf::Service> service);
   void AddService(google::protobuf::Service* service);
+
+  // Plain HTTP; any of these adds the protocol "http". A request goes to the handlers of exactly
+  // its path, or else of its longest prefix: "/a" covers "/a" and "/a/b", but not "/ab". A path may
+  // have a handler for each method. Paths below /rpc/ belong to the services.
+  void AddHttpHandler(std::string_view path, std::unique_ptr<HttpHandler> handler);
+  void AddHttpPrefixHandler(std::string_view prefix, std::unique_ptr<HttpHandler> handler);
+  void AddHttpFilter(std::unique_ptr<HttpFilter> filter);
 
   // Binds an address; there may be several. Returns the address that it got, which tells the port
   // if that was 0, or else no address.

@@ -32,9 +32,8 @@ void HttpWriteResponse(benchmark::State& state) {
   response.headers().Append("Content-Type", "text/plain");
   response.set_body("hello");
   while (state.KeepRunning()) {
-    NoncontiguousBuffer out;
-    WriteHttpResponse(response, /*answers_head=*/false, HttpPersistence::kImplied, &out);
-    benchmark::DoNotOptimize(out);
+    HttpHeadWriter writer;
+    benchmark::DoNotOptimize(WriteResponseHead(response, HttpPersistence::kImplied, writer));
   }
 }
 BENCHMARK(HttpWriteResponse);

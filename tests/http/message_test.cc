@@ -12,17 +12,15 @@ namespace flare::internal {
 namespace {
 
 std::string Written(const HttpRequest& request) {
-  NoncontiguousBuffer out;
-  WriteHttpRequest(request, "example", &out);
-  return FlattenSlow(out);
+  HttpHeadWriter writer;
+  return std::string(WriteRequestHead(request, "example", writer));
 }
 
-std::string Written(HttpResponse response, bool answers_head = false,
+std::string Written(HttpResponse response,
                     HttpPersistence persistence = HttpPersistence::kImplied) {
   response.headers().Set("Date", "today");
-  NoncontiguousBuffer out;
-  WriteHttpResponse(response, answers_head, persistence, &out);
-  return FlattenSlow(out);
+  HttpHeadWriter writer;
+  return std::string(WriteResponseHead(response, persistence, writer));
 }
 
 TEST(HttpHeaders, MatchNamesInAnyCaseAndKeepTheirOrder) {
@@ -77,8 +75,8 @@ TEST(HttpWriter, FramesMessagesItself) {
   response.headers().Append("content-length", "99");
   response.headers().Append("Transfer-Encoding", "chunked");
   response.set_body("hi");
-  EXPECT_EQ(Written(response), "HTTP/1.1 200 OK\r\nDate: today\r\nContent-Length: 2\r\n\r\nhi");
-  EXPECT_EQ(Written(response, true, HttpPersistence::kClose),
+  EXPECT_EQ(Written(response), "HTTP/1.1 200 OK\r\nDate: today\r\nContent-Length: 2\r\n\r\n");
+  EXPECT_EQ(Written(response, HttpPersistence::kClose),
             "HTTP/1.1 200 OK\r\nDate: today\r\nConnection: close\r\nContent-Length: 2\r\n\r\n");
   response.set_status(HttpStatus::NoContent);
   EXPECT_EQ(Written(response), "HTTP/1.1 204 No Content\r\nDate: today\r\n\r\n");
@@ -89,7 +87,7 @@ TEST(HttpWriter, FramesMessagesItself) {
   EXPECT_EQ(Written(request), "POST / HTTP/1.1\r\nhost: other\r\nContent-Length: 0\r\n\r\n");
 }
 
-TEST(HttpWriter, WritesHeadsLargerThanABlock) {
+TEST(HttpWriter, WritesHeadsOfAnySize) {
   const std::string value(300'000, 'v');
   HttpRequest request;
   request.headers().Append("A", value);

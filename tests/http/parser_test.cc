@@ -216,9 +216,8 @@ class HttpStreams : public testing::Test {
     const std::string body = Bytes("0a\r\n :", Below(Below(8) == 0 ? 20'000 : 50));
     if (Below(2) == 0) {
       request.set_body(body);
-      NoncontiguousBuffer bytes;
-      WriteHttpRequest(request, "host", &bytes);
-      *stream += FlattenSlow(bytes);
+      HttpHeadWriter writer;
+      stream->append(WriteRequestHead(request, "host", writer)).append(body);
     } else {
       *stream += fmt::format("PUT {} HTTP/1.1\r\nTransfer-Encoding: chunked\r\nX-A: {}\r\n\r\n",
                              request.uri(), value);

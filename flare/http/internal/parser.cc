@@ -67,6 +67,7 @@ HttpParser::Result HttpParser::Finish() {
 void HttpParser::Reset() {
   state_ = State::kHead;
   blank_bytes_ = 0;
+  ForgetHead();
   head_bytes_.Clear();
   body_.Clear();
   Free(split_head_);
@@ -91,11 +92,10 @@ void HttpParser::OnField(std::string_view name, std::string_view value) {
   }
 }
 
-HttpHeadResult HttpParser::TryHead(std::string_view bytes) {
+void HttpParser::ForgetHead() {
   head_ = {};
   coding_ = Coding::kNone;
-  OnHeadStart();
-  return ParseHttpHead(kind_, bytes, &head_, this);
+  ForgetHeaders();
 }
 
 // Nearly every head lies whole in the first slice, and is parsed where it is.
@@ -108,9 +108,12 @@ bool HttpParser::ReadHead(NoncontiguousBuffer& input) {
     input.Skip(1);
     return true;
   }
-  HttpHeadResult result = TryHead(bytes.substr(0, kMaxHttpHeadBytes));
-  if (!result.error.empty()) return Fail(HttpStatus::BadRequest, std::move(result.error));
-  if (result.size == 0) return ReadSplitHead(input);
+  HttpHeadResult result = ParseHttpHead(kind_, bytes.substr(0, kMaxHttpHeadBytes), &head_, this);
+  if (result.size == 0) {
+    ForgetHead();
+    return result.error.empty() ? ReadSplitHead(input)
+                                : Fail(HttpStatus::BadRequest, std::move(result.error));
+  }
   head_bytes_ = input.Cut(result.size);
   return ChooseFraming();
 }
@@ -129,8 +132,9 @@ bool HttpParser::ReadSplitHead(NoncontiguousBuffer& input) {
     split_head_ += piece;
     input.Skip(piece.size());
   }
-  HttpHeadResult result = TryHead(split_head_);
+  HttpHeadResult result = ParseHttpHead(kind_, split_head_, &head_, this);
   if (result.size != 0) return ChooseFraming();
+  ForgetHead();
   return Fail(HttpStatus::BadRequest,
               result.error.empty() ? "the head is malformed" : std::move(result.error));
 }

@@ -50,10 +50,8 @@ class HttpParser : private HttpFieldVisitor {
   bool idle() const { return state_ == State::kHead && split_head_.empty(); }
   // Whether the head is there and acceptable, and the body is awaited.
   bool awaits_body() const { return state_ != State::kHead && state_ < State::kDone; }
-  // The size that the input must reach for the message to be complete, or 0 if that is unknown.
-  size_t bytes_wanted() const { return state_ == State::kSizedBody ? remaining_ : 0; }
 
-  // These are valid from when the head is there until Reset.
+  // These are empty until the head is there.
   const HttpHead& head() const { return head_; }
   HttpHeaders CopyHeaders() const;
   NoncontiguousBuffer& body() { return body_; }
@@ -64,10 +62,10 @@ class HttpParser : private HttpFieldVisitor {
   const std::string& error() const { return line_; }
 
  protected:
-  // Called before the fields of a head, and again if a head that was incomplete is parsed anew.
-  virtual void OnHeadStart() {}
-  // The views last until Reset.
+  // The views last until ForgetHeaders, which comes with Reset, and also when the head turns out to
+  // be incomplete or malformed.
   virtual void OnHeader(std::string_view /*name*/, std::string_view /*value*/) {}
+  virtual void ForgetHeaders() {}
 
  private:
   enum class State : uint8_t {
@@ -95,7 +93,7 @@ class HttpParser : private HttpFieldVisitor {
   bool ReadChunkEnd(NoncontiguousBuffer& input);
   bool ReadTrailer(NoncontiguousBuffer& input);
 
-  HttpHeadResult TryHead(std::string_view bytes);
+  void ForgetHead();
   bool ChooseFraming();
   bool ReadLine(NoncontiguousBuffer& input, size_t max_bytes);
   void TakeBody(NoncontiguousBuffer& input, size_t bytes);

@@ -19,6 +19,8 @@ class HttpRouter {
   Route& AddPath(std::string_view path) { return paths_[std::string(path)]; }
   Route& AddPrefix(std::string_view prefix) { return prefixes_[std::string(prefix)]; }
 
+  bool empty() const { return paths_.empty() && prefixes_.empty(); }
+
   const Route* Find(std::string_view path) const {
     if (const auto exact = paths_.find(path); exact != paths_.end()) return &exact->second;
     // Of the prefixes of one path, the longer sorts later.

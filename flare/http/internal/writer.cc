@@ -12,9 +12,6 @@
 namespace flare::internal {
 namespace {
 
-// Below this, copying a body costs less than carrying a second slice to the socket.
-constexpr size_t kMaxCopiedBodyBytes = 512;
-
 using DateText = std::array<char, 29>;
 
 FLARE_INTERNAL_OPAQUE DateText CurrentDate() {
@@ -60,13 +57,6 @@ void HttpHeadWriter::StatusLine(HttpStatus status) {
   Put("\r\n");
 }
 
-void HttpHeadWriter::TextField(std::string_view name, std::string_view text) {
-  std::string value(text);
-  std::ranges::replace_if(
-      value, [](char c) { return !IsValueChar(c); }, ' ');
-  Field(name, value);
-}
-
 void HttpHeadWriter::DateField() {
   const DateText date = CurrentDate();
   Field("Date", {date.data(), date.size()});
@@ -77,16 +67,14 @@ void HttpHeadWriter::PutNumber(uint64_t number) {
   Put({digits.data(), digits.size()});
 }
 
-void HttpHeadWriter::PutAcrossBlocks(std::string_view bytes) {
-  out_->Commit(next_ - start_);
-  out_->Append(bytes);
-  Reserve();
-}
-
-void HttpHeadWriter::Reserve() {
-  const std::span<char> space = out_->Reserve();
-  start_ = next_ = space.data();
-  end_ = start_ + space.size();
+void HttpHeadWriter::Grow(size_t more) {
+  const size_t used = next_ - start_;
+  std::string larger(start_, used);
+  larger.resize(2 * (used + more));
+  spilled_.swap(larger);
+  start_ = spilled_.data();
+  next_ = start_ + used;
+  end_ = start_ + spilled_.size();
 }
 
 void WriteConnectionField(HttpPersistence persistence, HttpHeadWriter& writer) {
@@ -100,10 +88,10 @@ bool AsksToClose(const HttpHeaders& headers) {
   });
 }
 
-void WriteHttpRequest(const HttpRequest& request, std::string_view host, NoncontiguousBuffer* out) {
+std::string_view WriteRequestHead(const HttpRequest& request, std::string_view host,
+                                  HttpHeadWriter& writer) {
   const HttpMethod method = request.method();
   const bool rooted = request.uri().starts_with('/') || request.uri() == "*";
-  HttpHeadWriter writer(out);
   writer.RequestLine(method, rooted ? "" : "/", request.uri());
   if (!request.headers().contains("Host")) writer.Field("Host", host);
   for (const auto& [name, value] : request.headers()) {
@@ -113,16 +101,12 @@ void WriteHttpRequest(const HttpRequest& request, std::string_view host, Noncont
       method == HttpMethod::Patch) {
     writer.Field("Content-Length", request.body_size());
   }
-  writer.End();
-  WriteHttpBody(request.noncontiguous_body(), out);
+  return writer.End();
 }
 
-void WriteHttpResponse(const HttpResponse& response, bool answers_head, HttpPersistence persistence,
-                       NoncontiguousBuffer* out) {
-  const bool has_content =
-      response.status() != HttpStatus::NoContent && response.status() != HttpStatus::NotModified;
+std::string_view WriteResponseHead(const HttpResponse& response, HttpPersistence persistence,
+                                   HttpHeadWriter& writer) {
   bool has_date = false;
-  HttpHeadWriter writer(out);
   writer.StatusLine(response.status());
   for (const auto& [name, value] : response.headers()) {
     if (IsFramingField(name) || EqualsIgnoringCase(name, "Connection")) continue;
@@ -131,14 +115,8 @@ void WriteHttpResponse(const HttpResponse& response, bool answers_head, HttpPers
   }
   if (!has_date) writer.DateField();
   WriteConnectionField(persistence, writer);
-  if (has_content) writer.Field("Content-Length", response.body_size());
-  writer.End();
-  if (has_content && !answers_head) WriteHttpBody(response.noncontiguous_body(), out);
-}
-
-void WriteHttpBody(const NoncontiguousBuffer& body, NoncontiguousBuffer* out) {
-  if (body.ByteSize() > kMaxCopiedBodyBytes) return out->Append(body);
-  for (const std::string_view slice : body) out->Append(slice);
+  if (HasContent(response.status())) writer.Field("Content-Length", response.body_size());
+  return writer.End();
 }
 
 // The calendar comes from <chrono> because gmtime_r takes a process-wide lock.

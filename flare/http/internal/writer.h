@@ -1,23 +1,22 @@
-// Turns HTTP/1.1 messages into bytes.
+// Turns the heads of HTTP/1.1 messages into bytes.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <ctime>
 #include <string>
 #include <string_view>
 
-#include "flare/base/buffer.h"
 #include "flare/http/request.h"
 #include "flare/http/response.h"
 
 namespace flare::internal {
 
-// Writes a head straight into the blocks of a buffer: one start line, any fields, then End. Nobody
-// else may touch the buffer until then.
+// Builds a head: one start line, any fields, then End. One of ordinary size needs no allocation.
 class HttpHeadWriter {
  public:
-  explicit HttpHeadWriter(NoncontiguousBuffer* out) : out_(out) { Reserve(); }
+  HttpHeadWriter() = default;
   HttpHeadWriter(const HttpHeadWriter&) = delete;
   HttpHeadWriter& operator=(const HttpHeadWriter&) = delete;
 
@@ -38,29 +37,28 @@ class HttpHeadWriter {
     PutNumber(value);
     Put("\r\n");
   }
-  // For any text at all. Control characters become spaces.
-  void TextField(std::string_view name, std::string_view text);
   void DateField();
 
-  void End() {
+  // Returns the head, which lasts as long as this object.
+  std::string_view End() {
     Put("\r\n");
-    out_->Commit(next_ - start_);
+    return {start_, next_};
   }
 
  private:
   void Put(std::string_view bytes) {
-    if (bytes.size() > static_cast<size_t>(end_ - next_)) return PutAcrossBlocks(bytes);
+    if (bytes.size() > static_cast<size_t>(end_ - next_)) Grow(bytes.size());
     memcpy(next_, bytes.data(), bytes.size());
     next_ += bytes.size();
   }
   void PutNumber(uint64_t number);
-  void PutAcrossBlocks(std::string_view bytes);
-  void Reserve();
+  void Grow(size_t more);
 
-  NoncontiguousBuffer* const out_;
-  char* start_ = nullptr;  // Of the reserved space.
-  char* next_ = nullptr;
-  char* end_ = nullptr;
+  std::array<char, 512> local_;
+  std::string spilled_;
+  char* start_ = local_.data();
+  char* next_ = start_;
+  char* end_ = start_ + local_.size();
 };
 
 // What a response says about its connection.
@@ -75,14 +73,17 @@ void WriteConnectionField(HttpPersistence persistence, HttpHeadWriter& writer);
 // Whether the headers have "Connection: close".
 bool AsksToClose(const HttpHeaders& headers);
 
-// Appends the message to `out`, sharing the blocks of a large body. Both write the framing fields
-// themselves, and add Host or Date unless the message has one. The status must be a final one.
-void WriteHttpRequest(const HttpRequest& request, std::string_view host, NoncontiguousBuffer* out);
-void WriteHttpResponse(const HttpResponse& response, bool answers_head, HttpPersistence persistence,
-                       NoncontiguousBuffer* out);
+// Whether a response with this status has a body, if only an empty one.
+inline bool HasContent(HttpStatus status) {
+  return status != HttpStatus::NoContent && status != HttpStatus::NotModified;
+}
 
-// Appends a body behind its head. A small one is copied, so that the message is a single slice.
-void WriteHttpBody(const NoncontiguousBuffer& body, NoncontiguousBuffer* out);
+// These write a whole head, and return it. They frame the body themselves, and add Host or Date
+// unless the message has one. The status must be a final one.
+std::string_view WriteRequestHead(const HttpRequest& request, std::string_view host,
+                                  HttpHeadWriter& writer);
+std::string_view WriteResponseHead(const HttpResponse& response, HttpPersistence persistence,
+                                   HttpHeadWriter& writer);
 
 // "Sun, 06 Nov 1994 08:49:37 GMT", whatever the locale.
 std::string FormatHttpDate(time_t time);

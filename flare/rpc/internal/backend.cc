@@ -17,7 +17,7 @@ size_t CountShards(int max_connections) {
 
 }  // namespace
 
-Backend::Backend(const Protocol& protocol, Endpoint address, int max_connections)
+Backend::Backend(const Protocol& protocol, ServerAddress address, int max_connections)
     : protocol_(protocol), address_(std::move(address)), shards_(CountShards(max_connections)) {
   if (!protocol.multiplexed) return;
   const size_t total = std::max<size_t>(max_connections, shards_.size());
@@ -40,6 +40,7 @@ void Backend::Call(ClientCall& call) {
     call.never_ran = true;
     return;
   }
+  call.host = address_.host;
   (*connection)->Call(call);
   if (!protocol_.multiplexed) Return(shard, std::move(*connection));
 }
@@ -50,7 +51,7 @@ Expected<Backend::ConnectionPtr, Status> Backend::Share(Shard& shard) {
   ConnectionPtr& connection = shard.connections[shard.turn];
   if (!connection || !connection->usable()) {
     // Under the lock, as those who wait for it need this same connection. It does not block.
-    auto opened = ClientConnection::Open(protocol_, address_);
+    auto opened = ClientConnection::Open(protocol_, address());
     if (!opened) return opened;
     connection = std::move(*opened);
   }
@@ -66,7 +67,7 @@ Expected<Backend::ConnectionPtr, Status> Backend::Borrow(Shard& shard) {
       if (connection->usable()) return connection;
     }
   }
-  return ClientConnection::Open(protocol_, address_);
+  return ClientConnection::Open(protocol_, address());
 }
 
 void Backend::Return(Shard& shard, ConnectionPtr connection) {

@@ -6,6 +6,7 @@
 #include "flare/base/endpoint.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/rpc/internal/client_connection.h"
+#include "flare/rpc/internal/uri.h"
 
 namespace flare::internal {
 
@@ -15,13 +16,13 @@ class Backend {
  public:
   // `max_connections` is 0 for one in each group. It does not bind a protocol that is not
   // multiplexed, which needs one for each call in flight.
-  Backend(const Protocol& protocol, Endpoint address, int max_connections);
+  Backend(const Protocol& protocol, ServerAddress address, int max_connections);
   ~Backend();
 
   // Makes one attempt, connecting first if need be.
   void Call(ClientCall& call);
 
-  const Endpoint& address() const { return address_; }
+  const Endpoint& address() const { return address_.endpoint; }
 
  private:
   using ConnectionPtr = RefPtr<ClientConnection>;
@@ -38,7 +39,7 @@ class Backend {
   void Return(Shard& shard, ConnectionPtr connection);
 
   const Protocol& protocol_;
-  const Endpoint address_;
+  const ServerAddress address_;
   std::vector<Shard> shards_;
 };
 

@@ -78,7 +78,7 @@ Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
   const int connections = options.max_connections_per_server > 0
                               ? options.max_connections_per_server
                               : Defaults().max_connections_per_server;
-  for (const Endpoint& address : *addresses) {
+  for (const ServerAddress& address : *addresses) {
     backends_.push_back(std::make_unique<Backend>(*protocol_, address, connections));
   }
   return {};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "flare/base/buffer.h"
 #include "flare/base/chrono.h"
@@ -44,7 +45,8 @@ struct ClientCall {
 
   const ClientRequest& request;
   const SteadyTime started;
-  uint64_t id = 0;  // Unique on its connection, and never 0.
+  uint64_t id = 0;        // Unique on its connection, and never 0.
+  std::string_view host;  // The server as the URI names it, for protocols that say so.
 
   // Whoever claims the call from its connection fills these in, and then wakes `done`.
   Status status;

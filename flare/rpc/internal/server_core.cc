@@ -42,6 +42,7 @@ Status ServerCore::Start() {
   if (protocols_.empty()) {
     for (const Protocol& protocol : AllProtocols()) protocols_.push_back(&protocol);
   }
+  if (!http_routes_.empty() && !Speaks("http")) AddProtocol("http");
   connections_in_group_.resize(Scheduler::Get().group_count());
   for (const auto& listener : listeners_) {
     Status status =

@@ -9,6 +9,7 @@
 
 #include "flare/fiber/latch.h"
 #include "flare/io/internal/listener.h"
+#include "flare/rpc/internal/http_routes.h"
 #include "flare/rpc/internal/method_table.h"
 #include "flare/rpc/protocol/internal/protocol.h"
 #include "flare/rpc/server.h"
@@ -37,6 +38,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
 
   const Server::Options& options() const { return options_; }
   MethodTable& methods() { return methods_; }
+  HttpRoutes& http_routes() { return http_routes_; }
   std::span<const Protocol* const> protocols() const { return protocols_; }
   bool Speaks(std::string_view protocol) const;
 
@@ -53,6 +55,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   Status set_up_;
   std::vector<std::shared_ptr<void>> owned_;
   MethodTable methods_;
+  HttpRoutes http_routes_;
   std::vector<const Protocol*> protocols_;
 
   std::mutex mutex_;

@@ -51,13 +51,14 @@ Expected<Uri, Status> ParseUri(std::string_view text) {
   return uri;
 }
 
-Expected<std::vector<Endpoint>, Status> ResolveAddressList(std::string_view list) {
-  std::vector<Endpoint> addresses;
+Expected<std::vector<ServerAddress>, Status> ResolveAddressList(std::string_view list) {
+  std::vector<ServerAddress> addresses;
   for (size_t start = 0; start <= list.size();) {
     const size_t end = std::min(list.find(',', start), list.size());
-    auto address = Resolve(list.substr(start, end - start));
+    const std::string_view text = list.substr(start, end - start);
+    auto address = Resolve(text);
     if (!address) return address.error();
-    addresses.push_back(std::move(*address));
+    addresses.push_back({*address, std::string(address->Family() == AF_UNIX ? "localhost" : text)});
     start = end + 1;
   }
   return addresses;

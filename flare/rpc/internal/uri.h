@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,8 +18,13 @@ struct Uri {
 
 Expected<Uri, Status> ParseUri(std::string_view text);
 
+struct ServerAddress {
+  Endpoint endpoint;
+  std::string host;  // As it was written, with its port. "localhost" for a Unix socket.
+};
+
 // Reads addresses that are separated by commas. A host name is looked up, once, and stands for its
 // first address.
-Expected<std::vector<Endpoint>, Status> ResolveAddressList(std::string_view list);
+Expected<std::vector<ServerAddress>, Status> ResolveAddressList(std::string_view list);
 
 }  // namespace flare::internal

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "flare/rpc/protocol/internal/flare_codec.h"
+#include "flare/rpc/protocol/internal/http_codec.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -12,6 +13,12 @@ namespace {
 
 constexpr Protocol kProtocols[] = {
     {"flare", Encoding::kBinary, true, DetectFlare, NewFlareServerCodec, NewFlareClientCodec},
+    {"http+pb", Encoding::kBinary, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
+    {"http+pb-text", Encoding::kText, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
+    {"http+json", Encoding::kJson, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
+    {"http+proto3-json", Encoding::kJson, true, DetectHttp, NewHttpServerCodec,
+     NewHttpRpcClientCodec},
+    {"http", Encoding::kBinary, false, DetectHttp, NewHttpServerCodec, NewPlainHttpClientCodec},
 };
 
 }  // namespace

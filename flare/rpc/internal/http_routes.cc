@@ -1,0 +1,172 @@
+#include "flare/rpc/internal/http_routes.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <string>
+#include <utility>
+
+#include "flare/base/logging.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+namespace {
+
+// All but CONNECT, which names no path.
+constexpr std::array kMethods = {HttpMethod::Get,   HttpMethod::Head,   HttpMethod::Post,
+                                 HttpMethod::Put,   HttpMethod::Delete, HttpMethod::Options,
+                                 HttpMethod::Patch, HttpMethod::Trace};
+
+bool IsFinal(HttpStatus status) { return status >= HttpStatus::OK && status < HttpStatus{1000}; }
+
+}  // namespace
+
+void HttpCall::WriteReply(const Payload& /*unused*/) {
+  if (status().ok() && IsFinal(http_response_.status())) return WriteResponse(http_response_);
+  if (status().ok()) {
+    FLARE_LOG_ERROR_EVERY_SECOND("{} set the status {}, which is not from 200 to 999",
+                                 method()->name(), static_cast<int>(http_response_.status()));
+  }
+  // What a handler threw is in the log, and is not for whoever is on the web.
+  const HttpStatus code = HttpStatusOfFailure(status().code());
+  HttpResponse error;
+  SetHttpError(code,
+               code == HttpStatus::InternalServerError
+                   ? "the handler failed; the server's log has the cause"
+                   : std::string_view(status().message()),
+               &error);
+  WriteResponse(error);
+}
+
+class HttpRoutes::Route final : public Method {
+ public:
+  Route(std::string_view name, const HttpRoutes& routes) : Method(name), routes_(routes) {}
+
+  Status Add(HttpHandler* handler) {
+    for (const HttpMethod method : kMethods) {
+      if (handler->Accepts(method) && FindAccepting(method)) {
+        return Status(rpc::STATUS_FAILED,
+                      fmt::format("{} has two handlers for {}", name(), ToStringView(method)));
+      }
+    }
+    handlers_.push_back(handler);
+    return {};
+  }
+
+  void Invoke(ServerCall& any_call) const override {
+    auto& call = static_cast<HttpCall&>(any_call);
+    HttpRequest& request = call.http_request();
+    request.set_body(std::move(call.request()));
+    HttpServerContext context{call.controller().GetRemotePeer(),
+                              call.controller().GetTimestampReceived()};
+    for (HttpFilter* filter : routes_.filters_) {
+      const auto action = filter->OnFilter(&request, &call.http_response(), &context);
+      if (action == HttpFilter::Action::EarlyReturn) return;
+    }
+    // A filter may have changed the path.
+    const Route& route = routes_.filters_.empty() ? *this : routes_.FindRoute(request.path());
+    route.Handle(request, &call.http_response(), &context);
+  }
+
+ private:
+  void Handle(const HttpRequest& request, HttpResponse* response,
+              HttpServerContext* context) const {
+    if (HttpHandler* handler = FindHandler(request.method())) {
+      handler->HandleRequest(request, response, context);
+    } else if (handlers_.empty()) {
+      SetHttpError(HttpStatus::NotFound, fmt::format("nothing is served at {}", request.path()),
+                   response);
+    } else {
+      const std::string allowed = AllowedMethods();
+      SetHttpError(HttpStatus::MethodNotAllowed,
+                   fmt::format("{} takes only {}", request.path(), allowed), response);
+      response->headers().Set("Allow", allowed);
+    }
+  }
+
+  HttpHandler* FindAccepting(HttpMethod method) const {
+    for (HttpHandler* handler : handlers_) {
+      if (handler->Accepts(method)) return handler;
+    }
+    return nullptr;
+  }
+
+  HttpHandler* FindHandler(HttpMethod method) const {
+    HttpHandler* handler = FindAccepting(method);
+    return handler || method != HttpMethod::Head ? handler : FindAccepting(HttpMethod::Get);
+  }
+
+  std::string AllowedMethods() const {
+    std::string list;
+    for (const HttpMethod method : kMethods) {
+      if (FindHandler(method)) list.append(list.empty() ? "" : ", ").append(ToStringView(method));
+    }
+    return list;
+  }
+
+  const HttpRoutes& routes_;
+  std::vector<HttpHandler*> handlers_;
+};
+
+HttpRoutes::HttpRoutes() : not_found_(std::make_unique<Route>("HTTP (no route)", *this)) {}
+
+HttpRoutes::~HttpRoutes() = default;
+
+Status HttpRoutes::AddHandler(std::string_view path, HttpHandler* handler) {
+  return Add(path, handler, router_.AddPath(path));
+}
+
+Status HttpRoutes::AddPrefixHandler(std::string_view prefix, HttpHandler* handler) {
+  return Add(prefix, handler, router_.AddPrefix(prefix));
+}
+
+Status HttpRoutes::Add(std::string_view path, HttpHandler* handler, std::unique_ptr<Route>& route) {
+  if (!route) route = std::make_unique<Route>(fmt::format("HTTP {}", path), *this);
+  if (!handler) return Status(rpc::STATUS_FAILED, fmt::format("the handler of {} is null", path));
+  if (!path.starts_with('/') || path.find('?') != std::string_view::npos) {
+    return Status(
+        rpc::STATUS_FAILED,
+        fmt::format("an HTTP handler's path starts with '/' and has no '?', unlike \"{}\"", path));
+  }
+  return route->Add(handler);
+}
+
+Status HttpRoutes::AddFilter(HttpFilter* filter) {
+  if (!filter) return Status(rpc::STATUS_FAILED, "an HTTP filter is null");
+  filters_.push_back(filter);
+  return {};
+}
+
+const Method* HttpRoutes::Find(std::string_view path) const { return &FindRoute(path); }
+
+const HttpRoutes::Route& HttpRoutes::FindRoute(std::string_view path) const {
+  const std::unique_ptr<Route>* route = router_.Find(path);
+  return route ? **route : *not_found_;
+}
+
+void SetHttpError(HttpStatus status, std::string_view cause, HttpResponse* response) {
+  response->set_status(status);
+  response->headers().Set("Content-Type", "text/plain; charset=utf-8");
+  // The cause may quote the request, so no browser may take it for a page.
+  response->headers().Set("X-Content-Type-Options", "nosniff");
+  response->set_body(fmt::format("{}\n", cause));
+}
+
+HttpStatus HttpStatusOfFailure(int code) {
+  switch (code) {
+    case rpc::STATUS_PARSE_REQUEST:
+      return HttpStatus::BadRequest;
+    case rpc::STATUS_SERVICE_NOT_FOUND:
+    case rpc::STATUS_METHOD_NOT_FOUND:
+      return HttpStatus::NotFound;
+    case rpc::STATUS_OVERLOADED:
+    case rpc::STATUS_OUT_OF_SERVICE:
+      return HttpStatus::ServiceUnavailable;
+    case rpc::STATUS_TIMEOUT:
+      return HttpStatus::GatewayTimeout;
+    default:
+      return HttpStatus::InternalServerError;
+  }
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,49 @@
+// HTTP/1.1: plain requests, and protobuf calls as POSTs. docs/http.md describes both.
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <optional>
+#include <string_view>
+
+#include "flare/rpc/protocol/internal/protocol.h"
+
+namespace flare::internal {
+
+// One server codec serves all of the HTTP protocols, as a connection may mix them.
+Protocol::Match DetectHttp(std::string_view prefix);
+std::unique_ptr<ServerCodec> NewHttpServerCodec(ServerConnection& connection);
+std::unique_ptr<ClientCodec> NewHttpRpcClientCodec(ClientConnection& connection);
+std::unique_ptr<ClientCodec> NewPlainHttpClientCodec(ClientConnection& connection);
+
+// The rest is what the two sides agree on.
+
+inline constexpr std::string_view kRpcPathPrefix = "/rpc/";
+inline constexpr std::string_view kRpcSeqNo = "Rpc-SeqNo";
+inline constexpr std::string_view kRpcTimeout = "Rpc-Timeout";
+inline constexpr std::string_view kRpcErrorCode = "Rpc-Error-Code";
+inline constexpr std::string_view kRpcErrorReason = "Rpc-Error-Reason";
+
+struct RpcMediaType {
+  std::string_view name;
+  std::string_view protocol;
+  Encoding encoding;
+};
+
+inline constexpr std::array<RpcMediaType, 4> kRpcMediaTypes = {{
+    {"application/x-protobuf", "http+pb", Encoding::kBinary},
+    {"application/json", "http+json", Encoding::kJson},
+    {"application/x-proto3-json", "http+proto3-json", Encoding::kJson},
+    {"text/x-protobuf", "http+pb-text", Encoding::kText},
+}};
+
+// Nothing unless all of `text` is a decimal number that fits.
+template <class Integer>
+std::optional<Integer> ParseDecimal(std::string_view text) {
+  Integer number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,54 @@
+// The two kinds of call that arrive over HTTP/1, and how they are answered.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "flare/http/internal/writer.h"
+#include "flare/rpc/internal/http_routes.h"
+#include "flare/rpc/internal/server_call.h"
+#include "flare/rpc/protocol/internal/http_codec.h"
+#include "flare/rpc/protocol/internal/http_reply_queue.h"
+
+namespace flare::internal {
+
+// What the reply to one request has to know about that request. Exactly one Send is called.
+struct HttpReplySlot {
+  void SendResponse(const HttpResponse& response) const;
+  void SendMessage(const Payload& message) const;
+  // Says what failed in the body and, to a protobuf call, in the Rpc- fields too.
+  void SendFailure(HttpStatus http_status, const Status& failure) const;
+  void Send(std::string_view head, const Payload& body) const;
+
+  HttpReplyQueue* queue = nullptr;
+  const RpcMediaType* media_type = nullptr;
+  uint64_t number = 0;  // The request's Rpc-SeqNo if it is multiplexed, or else its ticket.
+  HttpPersistence persistence = HttpPersistence::kImplied;
+  bool is_rpc = false;
+  bool multiplexed = false;
+  bool head_only = false;
+};
+
+class Http1RpcCall final : public ServerCall {
+ public:
+  Http1RpcCall(ServerConnection& connection, const HttpReplySlot& slot)
+      : ServerCall(connection), slot_(slot) {}
+
+ private:
+  void WriteReply(const Payload& response) override;
+
+  const HttpReplySlot slot_;
+};
+
+class Http1PlainCall final : public HttpCall {
+ public:
+  Http1PlainCall(ServerConnection& connection, const HttpReplySlot& slot)
+      : HttpCall(connection), slot_(slot) {}
+
+ private:
+  void WriteResponse(const HttpResponse& response) override;
+
+  HttpReplySlot slot_;
+};
+
+}  // namespace flare::internal

@@ -1,0 +1,285 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bitset>
+#include <limits>
+#include <string>
+#include <utility>
+
+#include "flare/http/internal/parser.h"
+#include "flare/http/internal/syntax.h"
+#include "flare/rpc/internal/server_connection.h"
+#include "flare/rpc/internal/server_core.h"
+#include "flare/rpc/protocol/internal/http_codec.h"
+#include "flare/rpc/protocol/internal/http_server_calls.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+namespace {
+
+// Requests of one connection that run, or whose replies wait for their turn. Load generators
+// pipeline 16 or so; each one more may hold a reply in memory.
+constexpr uint64_t kMaxPipelinedRequests = 64;
+constexpr uint64_t kNoLimit = std::numeric_limits<uint64_t>::max();
+
+bool IsLetter(char c) { return ToLower(c) >= 'a' && ToLower(c) <= 'z'; }
+
+bool IsSafe(HttpMethod method) {
+  return method == HttpMethod::Get || method == HttpMethod::Head || method == HttpMethod::Options ||
+         method == HttpMethod::Trace;
+}
+
+// A request's target, in origin form or absolute form (RFC 9112, section 3.2).
+struct Target {
+  explicit Target(std::string_view text) {
+    if (text.starts_with('/')) {
+      uri = text;
+      valid = true;
+      return;
+    }
+    const std::string_view scheme = TakeUntil(&text, ':');
+    if (!text.starts_with("//")) return;
+    text.remove_prefix(2);
+    authority = text.substr(0, text.find_first_of("/?"));
+    uri = text.substr(authority.size());
+    valid = (EqualsIgnoringCase(scheme, "http") || EqualsIgnoringCase(scheme, "https")) &&
+            !authority.empty() && authority.find('@') == std::string_view::npos;
+  }
+
+  std::string_view authority;
+  std::string_view uri;  // An absolute target's may lack the '/'.
+  bool valid = false;
+};
+
+class HttpServerCodec final : public ServerCodec, private HttpParser {
+ public:
+  explicit HttpServerCodec(ServerConnection& connection)
+      : HttpParser(HttpMessageKind::kRequest, connection.server().options().maximum_packet_size),
+        connection_(connection),
+        replies_(connection) {
+    for (size_t i = 0; i != kRpcMediaTypes.size(); ++i) {
+      spoken_[i] = connection.server().Speaks(kRpcMediaTypes[i].protocol);
+    }
+  }
+
+  Status Decode(NoncontiguousBuffer& input) override {
+    awaited_room_ = kNoLimit;
+    Result result = Result::kNeedMore;
+    while ((result = Parse(input)) == Result::kMessage) {
+      const Target target(head().target);
+      if (const char* fault = FindFault(target)) return Refuse(HttpStatus::BadRequest, fault);
+      if (!TryStart(target)) return {};
+      const bool keep_alive = head().keep_alive;
+      Reset();
+      if (!keep_alive) {
+        input.Clear();
+        connection_.Drain();
+      }
+    }
+    if (result == Result::kError) return Refuse(error_status(), error());
+    if (awaits_body() && std::exchange(fields_.expects_continue, false) &&
+        head().version == HttpVersion::V_1_1) {
+      replies_.Send(replies_.NewTicket(), "HTTP/1.1 100 Continue\r\n\r\n", {}, /*last=*/false);
+    }
+    return {};
+  }
+
+  bool WantsInput() override { return replies_.unsent() < awaited_room_; }
+
+ private:
+  // What the codec itself reads from the headers.
+  struct Fields {
+    std::string_view content_type;
+    std::optional<uint64_t> seqno;
+    uint64_t timeout_ms = 0;
+    int hosts = 0;
+    bool bad_seqno = false;
+    bool bad_timeout = false;
+    bool compressed = false;
+    bool expects_continue = false;
+    bool expects_other = false;
+  };
+
+  void OnHeader(std::string_view name, std::string_view value) override {
+    if (EqualsIgnoringCase(name, "Host")) {
+      ++fields_.hosts;
+    } else if (EqualsIgnoringCase(name, "Content-Type")) {
+      fields_.content_type = value;
+    } else if (EqualsIgnoringCase(name, kRpcSeqNo)) {
+      fields_.seqno = ParseDecimal<uint64_t>(value);
+      fields_.bad_seqno |= !fields_.seqno;
+    } else if (EqualsIgnoringCase(name, kRpcTimeout)) {
+      const auto timeout = ParseDecimal<uint64_t>(value);
+      fields_.timeout_ms = timeout.value_or(0);
+      fields_.bad_timeout |= !timeout;
+    } else if (EqualsIgnoringCase(name, "Content-Encoding")) {
+      fields_.compressed |= !value.empty() && !EqualsIgnoringCase(value, "identity");
+    } else if (EqualsIgnoringCase(name, "Expect")) {
+      const bool known = EqualsIgnoringCase(value, "100-continue");
+      fields_.expects_continue |= known;
+      fields_.expects_other |= !known && !value.empty();
+    }
+  }
+
+  void ForgetHeaders() override { fields_ = {}; }
+
+  bool IsRpc(const Target& target) const {
+    return target.uri.starts_with(kRpcPathPrefix) && spoken_.any();
+  }
+
+  // What makes the request so wrong that the connection ends with it, if anything.
+  const char* FindFault(const Target& target) const {
+    if (fields_.hosts > 1) return "there is more than one Host field";
+    if (IsRpc(target)) {  // Tencent's clients send no Host.
+      if (fields_.bad_seqno) return "Rpc-SeqNo is not a decimal number";
+    } else if (fields_.hosts == 0 && head().version == HttpVersion::V_1_1) {
+      return "HTTP/1.1 requires a Host field";
+    }
+    const bool has_other_form =
+        head().method == "CONNECT" || (head().method == "OPTIONS" && head().target == "*");
+    return target.valid || has_other_form ? nullptr : "the target is no path and no http:// URI";
+  }
+
+  Status Refuse(HttpStatus http_status, std::string cause) {
+    Status failure(rpc::STATUS_MALFORMED_DATA, std::move(cause));
+    HttpReplySlot slot = NewSlot(IsRpc(Target(head().target)));
+    slot.persistence = HttpPersistence::kClose;
+    slot.SendFailure(http_status, failure);
+    return failure;
+  }
+
+  // Starts or answers the request that has been parsed, unless it must wait for earlier ones.
+  bool TryStart(const Target& target) {
+    const bool is_rpc = IsRpc(target);
+    const std::optional<HttpMethod> method = HttpMethodFromString(head().method);
+    // A plain request that may change something runs alone (RFC 9112, section 9.3.2). Protobuf
+    // calls are as independent here as on any other protocol.
+    const bool alone = !is_rpc && method && !IsSafe(*method);
+    if (!(is_rpc && fields_.seqno)) {
+      const uint64_t room = alone || last_ran_alone_ ? 1 : kMaxPipelinedRequests;
+      if (replies_.unsent() >= room) {
+        awaited_room_ = room;
+        connection_.DeferInput();
+        return false;
+      }
+      last_ran_alone_ = alone;
+    }
+    const HttpReplySlot slot = NewSlot(is_rpc);
+    if (!method || method == HttpMethod::Connect) {
+      Decline(slot, HttpStatus::NotImplemented,
+              fmt::format("the method {} is not supported", head().method));
+    } else if (fields_.expects_other) {
+      Decline(slot, HttpStatus::ExpectationFailed, "the only supported Expect is 100-continue");
+    } else if (!target.valid) {
+      slot.SendResponse(HttpResponse());  // "OPTIONS *" asks only whether the server is there.
+    } else if (is_rpc) {
+      StartRpc(slot, *method, target);
+    } else {
+      StartPlain(slot, *method, target);
+    }
+    return true;
+  }
+
+  HttpReplySlot NewSlot(bool is_rpc) {
+    HttpReplySlot slot;
+    slot.queue = &replies_;
+    slot.media_type = is_rpc ? FindMediaType() : nullptr;
+    slot.is_rpc = is_rpc;
+    slot.multiplexed = is_rpc && fields_.seqno;
+    slot.number = is_rpc && fields_.seqno ? *fields_.seqno : replies_.NewTicket();
+    slot.head_only = head().method == "HEAD";
+    if (!head().keep_alive) {
+      slot.persistence = HttpPersistence::kClose;
+    } else if (head().version == HttpVersion::V_1_0) {
+      slot.persistence = HttpPersistence::kKeepAlive;
+    }
+    return slot;
+  }
+
+  const RpcMediaType* FindMediaType() const {
+    std::string_view value = fields_.content_type;
+    const std::string_view name = TrimBlanks(TakeUntil(&value, ';'));
+    for (size_t i = 0; i != kRpcMediaTypes.size(); ++i) {
+      if (spoken_[i] && EqualsIgnoringCase(name, kRpcMediaTypes[i].name)) return &kRpcMediaTypes[i];
+    }
+    return nullptr;
+  }
+
+  std::string ListMediaTypes() const {
+    std::string list;
+    for (size_t i = 0; i != kRpcMediaTypes.size(); ++i) {
+      if (spoken_[i]) list.append(list.empty() ? "" : ", ").append(kRpcMediaTypes[i].name);
+    }
+    return list;
+  }
+
+  static void Decline(const HttpReplySlot& slot, HttpStatus http_status, std::string cause) {
+    slot.SendFailure(http_status, Status(rpc::STATUS_NOT_SUPPORTED, std::move(cause)));
+  }
+
+  void StartRpc(const HttpReplySlot& slot, HttpMethod method, const Target& target) {
+    if (method != HttpMethod::Post) {
+      return Decline(slot, HttpStatus::MethodNotAllowed, "a method is called with POST");
+    }
+    if (!slot.media_type) {
+      return Decline(slot, HttpStatus::UnsupportedMediaType,
+                     fmt::format("Content-Type is \"{}\", and must be one of: {}",
+                                 fields_.content_type, ListMediaTypes()));
+    }
+    if (fields_.compressed) {
+      return Decline(slot, HttpStatus::UnsupportedMediaType, "no Content-Encoding is supported");
+    }
+    auto call = std::make_unique<Http1RpcCall>(connection_, slot);
+    std::string_view name = target.uri.substr(kRpcPathPrefix.size());
+    call->SetMethod(TakeUntil(&name, '?'));
+    call->SetTimeout(fields_.timeout_ms);
+    if (fields_.bad_timeout) {
+      call->Fail(Status(rpc::STATUS_PARSE_REQUEST, "Rpc-Timeout is not a number of milliseconds"));
+    }
+    call->set_encoding(slot.media_type->encoding);
+    call->request() = std::move(body());
+    connection_.Dispatch(std::move(call));
+  }
+
+  void StartPlain(const HttpReplySlot& slot, HttpMethod method, const Target& target) {
+    auto call = std::make_unique<Http1PlainCall>(connection_, slot);
+    HttpRequest& request = call->http_request();
+    request.set_method(method);
+    request.set_uri(std::string(target.uri.starts_with('/') ? "" : "/").append(target.uri));
+    request.set_version(head().version);
+    request.headers() = CopyHeaders();
+    if (!target.authority.empty()) request.headers().Set("Host", target.authority);
+    call->SetMethod(connection_.server().http_routes().Find(request.path()));
+    call->request() = std::move(body());
+    connection_.Dispatch(std::move(call));
+  }
+
+  ServerConnection& connection_;
+  HttpReplyQueue replies_;
+  std::bitset<kRpcMediaTypes.size()> spoken_;
+  Fields fields_;
+  // While a parsed request waits: it can start when fewer replies than this are unsent.
+  uint64_t awaited_room_ = kNoLimit;
+  bool last_ran_alone_ = false;
+};
+
+}  // namespace
+
+// A word, a space, and something that can begin a target.
+Protocol::Match DetectHttp(std::string_view prefix) {
+  const size_t start = std::min(prefix.find_first_not_of("\r\n"), prefix.size());
+  size_t end = start;
+  while (end != prefix.size() && (IsLetter(prefix[end]) || prefix[end] == '-')) ++end;
+  if (end != prefix.size() && (end == start || prefix[end] != ' ')) return Protocol::Match::kNo;
+  if (end + 1 >= prefix.size()) {
+    return prefix.size() < Protocol::kDetectionBytes ? Protocol::Match::kNeedMore
+                                                     : Protocol::Match::kNo;
+  }
+  return prefix[end + 1] > ' ' ? Protocol::Match::kYes : Protocol::Match::kNo;
+}
+
+std::unique_ptr<ServerCodec> NewHttpServerCodec(ServerConnection& connection) {
+  return std::make_unique<HttpServerCodec>(connection);
+}
+
+}  // namespace flare::internal
