@@ -27,9 +27,22 @@ class Echoer : public protobuf_echo::SyncEchoService {
   }
 };
 
+void SayHi(const flare::HttpRequest&, flare::HttpResponse* response, flare::HttpServerContext*) {
+  response->set_body("hi");
+}
+
+void CreateItem(const flare::HttpRequest&, flare::HttpResponse* response,
+                flare::HttpServerContext*) {
+  response->set_status(flare::HttpStatus::Created);
+  response->headers().Set("Content-Type", "application/json");
+  response->set_body("{}");
+}
+
 int Main(int /*argc*/, char** /*argv*/) {
   flare::Server server;
   server.AddService(std::make_unique<Echoer>());
+  server.AddHttpHandler("/hi", flare::NewHttpGetHandler(SayHi));
+  server.AddHttpHandler("/items", flare::NewHttpPostHandler(CreateItem));
   return ServeUntilQuit(server);
 }
 
