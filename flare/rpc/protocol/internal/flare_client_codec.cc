@@ -1,5 +1,7 @@
 #include <google/protobuf/descriptor.h>
 
+#include <atomic>
+
 #include "flare/rpc/internal/client_connection.h"
 #include "flare/rpc/protocol/internal/flare_codec.h"
 #include "flare/rpc/protocol/internal/flare_frame.h"
@@ -23,8 +25,11 @@ class FlareClientCodec final : public ClientCodec {
     meta.id = call.id;
     meta.method = request.method->full_name();
     meta.timeout_ms = call.TimeoutMs();
+    const bool first = !announced_.load(std::memory_order_acquire);
+    if (first) meta.extensions = FlareMeta::kOurExtensions;
     const FlareHead head(meta, request.body.size(), request.attachment->ByteSize());
     SendFrame(connection_, head.bytes(), request.body, *request.attachment);
+    if (first) announced_.store(true, std::memory_order_release);
     return {};
   }
 
@@ -32,6 +37,11 @@ class FlareClientCodec final : public ClientCodec {
     FlareFrameReader frames(input, ClientConnection::kMaxReplyBytes);
     while (frames.Next()) {
       const FlareMeta& meta = frames.meta();
+      if (meta.go_away) {
+        connection_.Retire();
+        frames.Take(nullptr, nullptr);
+        continue;
+      }
       if (meta.kind != FlareMeta::Kind::kResponse) {
         return Status(rpc::STATUS_MALFORMED_DATA, "a frame is not a reply");
       }
@@ -42,6 +52,7 @@ class FlareClientCodec final : public ClientCodec {
       }
       if (meta.status != 0) {
         call->status = Status(meta.status, std::string(meta.description));
+        call->never_ran = meta.never_started;
       } else if (meta.compression > FlareMeta::kUncompressed) {
         call->status = Status(rpc::STATUS_NOT_SUPPORTED, "the reply is compressed");
       }
@@ -53,6 +64,7 @@ class FlareClientCodec final : public ClientCodec {
 
  private:
   ClientConnection& connection_;
+  std::atomic<bool> announced_{false};  // Set once a request with our extensions is queued.
 };
 
 }  // namespace

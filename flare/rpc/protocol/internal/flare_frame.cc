@@ -19,11 +19,13 @@ enum MetaField {
   kResponse = 6,
   kMethodType = 7,
   kFlags = 8,
-  kCompression = 9
+  kCompression = 9,
+  kExtensions = 1000,
+  kGoAway = 1001,
 };
 enum RequestField { kMethod = 2, kTimeout = 4 };
-enum ResponseField { kStatus = 1, kDescription = 2 };
-constexpr size_t kMaxFields = 10;
+enum ResponseField { kStatus = 1, kDescription = 2, kNeverStarted = 1000 };
+constexpr size_t kMaxFields = 12;
 
 bool ParseRequest(std::string_view bytes, FlareMeta* meta) {
   meta->kind = FlareMeta::Kind::kRequest;
@@ -41,6 +43,7 @@ bool ParseResponse(std::string_view bytes, FlareMeta* meta) {
   while (reader.Next()) {
     if (reader.field() == kStatus) meta->status = static_cast<int32_t>(reader.number());
     if (reader.field() == kDescription) meta->description = reader.bytes();
+    if (reader.field() == kNeverStarted) meta->never_started = reader.number() != 0;
   }
   return reader.ok();
 }
@@ -70,6 +73,12 @@ bool ParseMeta(std::string_view bytes, FlareMeta* meta) {
       case kCompression:
         meta->compression = reader.number();
         break;
+      case kExtensions:
+        meta->extensions = reader.number();
+        break;
+      case kGoAway:
+        meta->go_away = reader.number() != 0;
+        break;
       default:
         break;
     }
@@ -89,11 +98,14 @@ char* WriteMeta(const FlareMeta& meta, char* out) {
     writer.Nested(kResponse, [&] {
       writer.Number(kStatus, int64_t{meta.status});
       if (!meta.description.empty()) writer.Bytes(kDescription, meta.description);
+      if (meta.never_started) writer.Number(kNeverStarted, 1);
     });
   }
   writer.Number(kMethodType, meta.method_type);
   if (meta.flags != 0) writer.Number(kFlags, meta.flags);
   if (meta.compression != 0) writer.Number(kCompression, meta.compression);
+  if (meta.extensions != 0) writer.Number(kExtensions, meta.extensions);
+  if (meta.go_away) writer.Number(kGoAway, 1);
   return writer.end();
 }
 

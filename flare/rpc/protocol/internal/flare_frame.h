@@ -19,18 +19,24 @@ struct FlareMeta {
   enum MethodType : uint8_t { kUnary = 1, kStream = 2 };
   enum Flag : uint8_t { kFirst = 1, kLast = 2, kNoMessage = 4 };
   static constexpr uint64_t kUncompressed = 1;
+  // The kinds of frame that go only to a peer which has announced them.
+  enum Extension : uint8_t { kGoAway = 1 };
+  static constexpr uint64_t kOurExtensions = kGoAway;
 
   Kind kind = Kind::kNeither;
   uint64_t id = 0;
   uint64_t method_type = kUnary;
   uint64_t flags = 0;
   uint64_t compression = 0;
+  uint64_t extensions = 0;  // Those that the sender understands.
+  bool go_away = false;     // In a frame of neither kind.
 
   std::string_view method;
   uint64_t timeout_ms = 0;
 
   int32_t status = 0;
   std::string_view description;
+  bool never_started = false;
 };
 
 // A frame's header and meta, ready to send.
