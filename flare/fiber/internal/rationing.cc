@@ -1,6 +1,7 @@
 #include "flare/fiber/internal/rationing.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "flare/fiber/internal/group.h"
 #include "flare/fiber/internal/worker.h"
@@ -11,16 +12,24 @@ namespace {
 // A profile may hold this many threads for each that stays free. So the first one to hang gets four
 // fifths of them, the second four fifths of the rest, and some are left for everything else.
 constexpr int kHeldPerFreeThread = 4;
+// Of one profile. Far below a server's limit on calls, which a hung method must not use up.
+constexpr size_t kMaxWaiting = 8192;
+constexpr std::chrono::milliseconds kSweepPeriod{20};  // A sweep of that many takes about 0.3 ms.
 
 }  // namespace
 
 bool Rationing::Admit(Task* task, Worker& worker) {
   TaskProfile* profile = task->profile();
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   const auto found = rations_.find(profile);
   if (RoomFor(profile, found == rations_.end() ? kNoLimit : found->second.limit) > 0) {
     worker.Claim(profile);
     return true;
+  }
+  if (found != rations_.end() && found->second.waiting.size() >= kMaxWaiting) {
+    lock.unlock();
+    if (task->GiveUp()) return false;
+    lock.lock();
   }
   rations_[profile].waiting.Push(task, TaskQueue::QueuedAt(*task));
   Update();
@@ -56,7 +65,11 @@ bool Rationing::HasWaiting(TaskProfile* profile) {
 
 void Rationing::Review() {
   const std::lock_guard lock(mutex_);
+  const SteadyTime now = ReadSteadyClock();
+  const bool sweep = now >= next_sweep_;
+  if (sweep) next_sweep_ = now + kSweepPeriod;
   for (auto& [profile, ration] : rations_) {
+    if (sweep) ReleaseExpired(ration.waiting, now);
     for (int room = RoomFor(profile, ration.limit); room > 0 && !ration.waiting.empty(); --room) {
       Task* task = ration.waiting.Pop();
       group_.slow_lane().Push(task, TaskQueue::QueuedAt(*task));
@@ -66,6 +79,17 @@ void Rationing::Review() {
     return entry.second.limit == kNoLimit && entry.second.waiting.empty();
   });
   Update();
+}
+
+// Only as many as can be calls: tasks that cannot give up may be far more.
+void Rationing::ReleaseExpired(TaskQueue& waiting, SteadyTime now) {
+  TaskQueue kept;
+  for (size_t i = 0; i < kMaxWaiting && !waiting.empty(); ++i) {
+    Task* task = waiting.Pop();
+    (task->Expired(now) ? group_.fast_lane() : kept).Push(task, TaskQueue::QueuedAt(*task));
+  }
+  waiting.MoveAllTo(kept);
+  kept.MoveAllTo(waiting);
 }
 
 int Rationing::RoomFor(TaskProfile* profile, int limit) const {

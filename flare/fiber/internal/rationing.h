@@ -30,7 +30,7 @@ class Rationing {
   // Whether workers must call Admit and PassOn.
   bool in_force() const { return in_force_.load(std::memory_order_relaxed); }
 
-  // Returns false if it has kept the task back.
+  // Returns false if it has kept the task back, or had it give up because too many are.
   bool Admit(Task* task, Worker& worker);
 
   // For a worker that has left a task of `profile`: gives it one that was kept back, if any.
@@ -45,7 +45,7 @@ class Rationing {
   void SetLimit(TaskProfile* profile, int limit);
   bool HasWaiting(TaskProfile* profile);
 
-  // Queues again the waiting tasks for which there is room.
+  // Queues again the waiting tasks for which there is room, and those that have expired.
   void Review();
 
  private:
@@ -55,6 +55,7 @@ class Rationing {
   };
 
   int RoomFor(TaskProfile* profile, int limit) const;
+  void ReleaseExpired(TaskQueue& waiting, SteadyTime now);
   void Update();
 
   Group& group_;
@@ -62,6 +63,7 @@ class Rationing {
 
   std::mutex mutex_;
   bool scarce_ = false;
+  SteadyTime next_sweep_;
   std::map<TaskProfile*, Ration> rations_;
 };
 

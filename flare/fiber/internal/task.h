@@ -58,8 +58,13 @@ class Task {
   // May delete the task. The scheduler does not touch it afterwards.
   virtual void Run() = 0;
 
-  // Called in place of Run when no stack can be had. Returns true if it has disposed of the task,
-  // and false to have it tried again.
+  // Whether a task that has yet to start is no longer wanted. Asked when its turn has come, and now
+  // and then, on any thread, while it is kept back. Once true, it stays so, and GiveUp must
+  // succeed.
+  virtual bool Expired(SteadyTime /*now*/) { return false; }
+
+  // Called on a worker's own stack in place of Run, when the task has expired or no stack or thread
+  // can be had. Returns true if it has disposed of the task, and false to have it tried again.
   virtual bool GiveUp() { return false; }
 
   Kind kind() const { return kind_; }

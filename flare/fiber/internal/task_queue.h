@@ -24,6 +24,11 @@ class TaskQueue {
   bool empty() const { return oldest() == kNever; }
   SteadyTime oldest() const { return oldest_.load(std::memory_order_relaxed); }
 
+  size_t size() {
+    const SpinGuard guard(lock_);
+    return tasks_.size;
+  }
+
   static SteadyTime QueuedAt(const Task& task) { return task.queued_at_; }
 
   void Push(Task* task, SteadyTime now) {

@@ -130,7 +130,10 @@ void Worker::Execute(Task* task) {
   }
   Rationing& rationing = group_.rationing();
   // A suspended fiber is never kept back: it may hold what the others wait for.
-  if (rationing.in_force() && task->kind() == Task::Kind::kStart && !rationing.Admit(task, *this)) {
+  if (task->kind() == Task::Kind::kStart &&
+      ((task->Expired(now_) && task->GiveUp()) ||
+       (rationing.in_force() && !rationing.Admit(task, *this)))) {
+    now_ = ReadSteadyClock();
     return;
   }
   TaskProfile* const profile = task->profile();
