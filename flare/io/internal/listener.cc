@@ -15,7 +15,8 @@
 namespace flare::internal {
 namespace {
 
-constexpr int kAcceptsPerTurn = 16;  // About 10 us each, and calls wait behind them.
+constexpr int kAcceptsPerTurn = 16;    // About 10 us each, and calls wait behind them.
+constexpr int kAcceptsAtClose = 4096;  // The kernel's default for the length of its queue.
 constexpr std::chrono::milliseconds kRetryAfter{50};
 
 }  // namespace
@@ -25,7 +26,7 @@ Listener::Listener(UniqueFd bound) : fd_(std::move(bound)), address_(LocalAddres
 Listener::~Listener() {
   UnlinkSocketFile(address_);
   if (!registered_ || removed_.WaitUntil({})) return;
-  registration_.Raise(kShutdown);
+  registration_.Raise(kClose);
   removed_.Wait();
 }
 
@@ -43,7 +44,11 @@ Status Listener::Start(Acceptor acceptor) {
 }
 
 void Listener::OnEvents(uint32_t events) {
-  if (!(events & kShutdown)) return AcceptSome();
+  if (!(events & (kClose | kShutdown))) {
+    if (Accept(kAcceptsPerTurn)) registration_.Raise(EPOLLIN);
+    return;
+  }
+  if (!(events & kShutdown)) Accept(kAcceptsAtClose);
   Cancel();
   registration_.Remove(fd_.get());
   fd_ = {};
@@ -52,8 +57,8 @@ void Listener::OnEvents(uint32_t events) {
 
 void Listener::OnExpired() { registration_.Raise(EPOLLIN); }
 
-void Listener::AcceptSome() {
-  for (int i = 0; i < kAcceptsPerTurn; ++i) {
+bool Listener::Accept(int most) {
+  for (int i = 0; i < most; ++i) {
     sockaddr_storage storage{};
     auto* peer = reinterpret_cast<sockaddr*>(&storage);
     socklen_t length = sizeof storage;
@@ -63,13 +68,14 @@ void Listener::AcceptSome() {
       continue;
     }
     const int error = LastErrno();
-    if (error == EAGAIN) return;
+    if (error == EAGAIN) return false;
     if (error == EINTR || error == ECONNABORTED) continue;
     FLARE_LOG_WARNING_EVERY_SECOND("Cannot accept connections on {}: {}.{}", address_,
                                    ErrnoText(error), error == EMFILE ? " Raise ulimit -n." : "");
-    return Arm(TimeAfter(kRetryAfter));
+    Arm(TimeAfter(kRetryAfter));
+    return false;
   }
-  registration_.Raise(EPOLLIN);
+  return true;
 }
 
 }  // namespace flare::internal

@@ -20,7 +20,8 @@ class Listener final : private Pollable, private Timer {
   // `bound` comes from BindSocket.
   explicit Listener(UniqueFd bound);
 
-  // Closes the socket, and waits until the acceptor is not running.
+  // Accepts the connections that the kernel has already completed, which closing would reset.
+  // Then closes the socket, and waits until the acceptor is not running.
   ~Listener();
 
   Status Start(Acceptor acceptor);
@@ -28,9 +29,12 @@ class Listener final : private Pollable, private Timer {
   const Endpoint& address() const { return address_; }
 
  private:
+  static constexpr uint32_t kClose = kFirstOwnEvent;
+
   void OnEvents(uint32_t events) override;
   void OnExpired() override;
-  void AcceptSome();
+  // Returns whether it stopped at `most`.
+  bool Accept(int most);
 
   UniqueFd fd_;
   const Endpoint address_;

@@ -19,15 +19,28 @@ Status Failure(const char* action, const Endpoint& address) {
                 fmt::format("cannot {} {}: {}", action, address.ToString(), ErrnoText(error)));
 }
 
-void TurnOn(int fd, int level, int option) {
-  const int on = 1;
-  setsockopt(fd, level, option, &on, sizeof on);
+void SetOption(int fd, int level, int option, int value) {
+  setsockopt(fd, level, option, &value, sizeof value);
+}
+
+// A peer that has lost its power or its network sends no FIN. Keep-alive finds that out on a quiet
+// connection, and the user timeout on one with data under way.
+void WatchForVanishing(int fd) {
+  constexpr int kQuietSeconds = 60;  // Less than it takes most NAT gateways to forget a flow.
+  constexpr int kProbePeriodSeconds = 10;
+  constexpr int kGiveUpMilliseconds = 120'000;
+  SetOption(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  SetOption(fd, IPPROTO_TCP, TCP_KEEPIDLE, kQuietSeconds);
+  SetOption(fd, IPPROTO_TCP, TCP_KEEPINTVL, kProbePeriodSeconds);
+  SetOption(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, kGiveUpMilliseconds);
 }
 
 // Accepted sockets inherit the options of their listener.
 UniqueFd NewSocket(const Endpoint& address) {
   UniqueFd fd(System().socket(address.Family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (fd && address.Family() != AF_UNIX) TurnOn(fd.get(), IPPROTO_TCP, TCP_NODELAY);
+  if (!fd || address.Family() == AF_UNIX) return fd;
+  SetOption(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  WatchForVanishing(fd.get());
   return fd;
 }
 
@@ -52,7 +65,7 @@ Expected<UniqueFd, Status> BindSocket(const Endpoint& address) {
   if (IsStaleSocketFile(address)) UnlinkSocketFile(address);
   UniqueFd fd = NewSocket(address);
   if (!fd) return Failure("listen on", address);
-  TurnOn(fd.get(), SOL_SOCKET, SO_REUSEADDR);
+  SetOption(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   if (bind(fd.get(), address.Get(), address.Length()) != 0) return Failure("listen on", address);
   return fd;
 }

@@ -1,5 +1,6 @@
-// Making sockets. All are non-blocking, closed on exec, and send without delay. A failure's code
-// is the errno, and its message names the address.
+// Making sockets. All are non-blocking, closed on exec, and send without delay. Over TCP, they
+// fail when the peer has answered nothing, or taken no byte, for two minutes. A failure's code is
+// the errno, and its message names the address.
 #pragma once
 
 #include "flare/base/endpoint.h"
