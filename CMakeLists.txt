@@ -17,7 +17,8 @@ include(cmake/flare_add_proto.cmake)
 add_subdirectory(flare)
 add_subdirectory(tools/plugin)
 
-if(FLARE_BUILD_PROGRAMS)
+# The tests use the examples.
+if(FLARE_BUILD_PROGRAMS OR FLARE_BUILD_TESTS)
   add_subdirectory(example)
   flare_add_subdirectory(tools/press)
 endif()

@@ -47,6 +47,7 @@ endfunction()
 foreach(layer base fiber io http rpc init)
   flare_add_layer_test(${layer})
 endforeach()
+target_link_libraries(rpc_test PRIVATE echo_proto)  # The service of the captured vectors.
 
 add_test(NAME RepositoryChecks
          COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/tools/checks/checks_test.py")

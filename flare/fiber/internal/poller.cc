@@ -136,6 +136,11 @@ Poller::Result Poller::Poll(bool wait, TaskQueue& ready) {
 
 void Poller::Wake() { eventfd_write(wake_.get(), 1); }
 
+size_t Poller::size() {
+  const std::lock_guard lock(mutex_);
+  return slot_count_ - free_.size();
+}
+
 void Poller::ShutDown() {
   const std::lock_guard lock(mutex_);
   for (uint32_t i = 0; i < slot_count_; ++i) {

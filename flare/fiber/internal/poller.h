@@ -75,6 +75,9 @@ class Poller {
   // Ends one sleep, now or the next. Calls that come before it ends count as one.
   void Wake();
 
+  // How many Pollables there are.
+  size_t size();
+
   // Raises kShutdown on everything.
   void ShutDown();
 

@@ -1,0 +1,197 @@
+// Who runs what, and in which order.
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <deque>
+#include <numeric>
+#include <random>
+
+#include "flare/base/internal/system_calls.h"
+#include "flare/fiber/internal/group.h"
+#include "flare/fiber/internal/worker.h"
+#include "flare/fiber/latch.h"
+#include "flare/fiber/mutex.h"
+#include "flare/fiber/semaphore.h"
+#include "flare/fiber/this_fiber.h"
+#include "tests/fiber/fixture.h"
+#include "tests/support/gate.h"
+
+namespace flare::internal {
+namespace {
+
+using namespace std::chrono_literals;
+using Fairness = fiber::OnOneWorker;
+
+struct Dummy final : Task {
+  void Run() override {}
+};
+
+// Three groups, two on node 0 and one on node 1. They have workers but no threads, so the test says
+// what time it is.
+class Stealing : public testing::Test {
+ protected:
+  Stealing() {
+    static SystemCalls no_threads;
+    no_threads.pthread_create = [](pthread_t*, const pthread_attr_t*, void* (*)(void*), void*) {
+      return EAGAIN;
+    };
+    const ScopedSystemCalls scope(&no_threads);
+    for (const int node : {0, 0, 1}) {
+      GroupPlan plan;
+      plan.workers = 1;
+      plan.node = node;
+      groups_.emplace_back(static_cast<int>(groups_.size()), plan, 0, options_).crew().Resize(1);
+    }
+    home().AddNeighbour(&far());
+    home().AddNeighbour(&near());
+  }
+
+  Group& home() { return groups_[0]; }
+  Group& near() { return groups_[1]; }
+  Group& far() { return groups_[2]; }
+
+  const SchedulerOptions options_;
+  std::deque<Group> groups_;
+  const SteadyTime start_{1h};
+};
+
+TEST_F(Stealing, TriesTheGroupThenTheNodeAndCrossesOnlyForWorkThatHasWaited) {
+  Dummy in_group;
+  Dummy on_node;
+  Dummy across;
+  far().slow_lane().Push(&across, start_);
+  near().slow_lane().Push(&on_node, start_ + 1us);
+  home().crew().workers()[0]->ready().Push(&in_group, start_ + 2us);
+  Worker thief(home(), 1);
+  EXPECT_EQ(home().Steal(thief, start_ + 10us), &in_group);
+  EXPECT_EQ(home().Steal(thief, start_ + 10us), &on_node);
+  EXPECT_EQ(home().Steal(thief, start_ + 499us), nullptr);
+  EXPECT_EQ(home().Steal(thief, start_ + 500us), &across);
+}
+
+TEST_F(Stealing, TakesTheOlderHalfOfASiblingsQueue) {
+  Dummy tasks[6];
+  TaskQueue& victim = home().crew().workers()[0]->ready();
+  for (Dummy& task : tasks) victim.Push(&task, start_);
+  Worker thief(home(), 1);
+  EXPECT_EQ(home().Steal(thief, start_), &tasks[0]);
+  EXPECT_EQ(thief.ready().Pop(), &tasks[1]);
+  EXPECT_EQ(victim.Pop(), &tasks[3]);
+}
+
+TEST_F(Stealing, CallsTheNearestIdleWorker) {
+  far().idle().Enter();
+  EXPECT_EQ(home().FindHelper(499us), nullptr);
+  EXPECT_EQ(home().FindHelper(500us), &far());
+  near().idle().Enter();
+  EXPECT_EQ(home().FindHelper(1s), &near());
+  home().idle().Enter();
+  EXPECT_EQ(home().FindHelper(1s), &home());
+}
+
+TEST(TimerHeap, ExpiresWhatIsDueInOrderAndNothingThatWasCancelled) {
+  struct Entry final : Timer {
+    void OnExpired() override { expired->push_back(deadline); }
+    std::vector<SteadyTime>* expired = nullptr;
+    SteadyTime deadline;
+  };
+  std::minstd_rand random(1);
+  std::vector<Entry> entries(1000);
+  std::vector<SteadyTime> expired;
+  std::vector<SteadyTime> expected;
+  TimerHeap heap;
+  const SteadyTime now(500s);
+  for (Entry& entry : entries) {
+    entry.expired = &expired;
+    heap.Push(&entry, entry.deadline = SteadyTime(random() % 1000 * 1s));
+  }
+  for (Entry& entry : entries) {
+    if (random() % 3 == 0) {
+      EXPECT_TRUE(entry.Cancel());
+    } else if (entry.deadline <= now) {
+      expected.push_back(entry.deadline);
+    }
+  }
+  while (heap.Expire(now) <= now) {
+  }
+  std::sort(expected.begin(), expected.end());
+  EXPECT_TRUE(expired == expected);
+}
+
+TEST_F(Fairness, TasksOfOneKindStartInArrivalOrder) {
+  std::vector<int> order;
+  Fiber([&] { fiber::OnFibers(200, [&](int i) { order.push_back(i); }); }).join();
+  std::vector<int> arrival(200);
+  std::iota(arrival.begin(), arrival.end(), 0);
+  EXPECT_EQ(order, arrival);
+}
+
+TEST_F(Fairness, TwoFibersThatKeepWakingEachOtherStarveNeitherTasksNorTimers) {
+  fiber::CountingSemaphore turns[2]{fiber::CountingSemaphore(1), fiber::CountingSemaphore(0)};
+  std::atomic<bool> stop{false};
+  Fiber pair([&] {
+    fiber::OnFibers(2, [&](int me) {
+      for (bool last = false; !last; turns[1 - me].release()) {
+        turns[me].acquire();
+        last = stop;
+      }
+    });
+  });
+  Fiber([] {
+    std::this_thread::sleep_for(1ms);  // Now it is known to be slow.
+    this_fiber::SleepFor(1ms);
+  }).join();
+  stop = true;
+  pair.join();
+}
+
+TEST(LongComputation, IsPassedEvenOnOneWorker) {
+  Placement placement;
+  placement.groups.emplace_back().workers = 1;
+  placement.usable_cpus = 1;
+  const Scheduler scheduler(placement);
+  std::atomic<int> stage{0};
+  Fiber computer([&] {
+    for (stage = 1; stage != 2;) {
+    }
+  });
+  while (stage == 0) std::this_thread::yield();
+  Fiber([&] { stage = 2; }).join();
+  computer.join();
+}
+
+TEST(LargeHost, SeventySixWorkersOnTwoNodesAllTakePartAndLoseNothing) {
+  PlacementOptions wanted;
+  wanted.scheduling_group_size = 10;
+  SchedulerOptions options;
+  options.max_spare_workers = 0;
+  const Scheduler scheduler(PlanPlacement(Topology::Synthetic("node:2 core:19 pu:2"), wanted),
+                            options);
+  ASSERT_EQ(scheduler.ReadCounters().workers, 76);
+
+  // All start in one group, and each keeps its thread until every worker has one.
+  test::Gate gate;
+  std::vector<Fiber> holders(76);
+  for (Fiber& holder : holders) holder = Fiber([&] { gate.Pass(); });
+  EXPECT_TRUE(gate.AwaitArrivals(76));
+  gate.Open();
+  for (Fiber& holder : holders) holder.join();
+  EXPECT_GE(scheduler.ReadCounters().steals, 66);
+
+  fiber::Mutex mutex;
+  int total = 0;
+  fiber::OnFibers(300, [&](int seed) {
+    fiber::Jitter jitter(seed);
+    for (int i = 0; i < 10; ++i) {
+      jitter.OneIn(2) ? this_fiber::SleepFor(jitter.Next())
+                      : std::this_thread::sleep_for(jitter.Next());
+      const std::lock_guard lock(mutex);
+      ++total;
+    }
+  });
+  EXPECT_EQ(total, 3000);
+  EXPECT_GT(scheduler.ReadCounters().queue_wait_ns, 0);
+}
+
+}  // namespace
+}  // namespace flare::internal
