@@ -21,6 +21,7 @@ add_subdirectory(tools/plugin)
 if(FLARE_BUILD_PROGRAMS OR FLARE_BUILD_TESTS)
   add_subdirectory(example)
   flare_add_subdirectory(tools/press)
+  flare_add_subdirectory(tools/bench)
 endif()
 
 if(FLARE_BUILD_TESTS)

@@ -56,6 +56,7 @@ set_tests_properties(RepositoryChecks PROPERTIES TIMEOUT ${test_timeout_s})
 add_subdirectory(tools/plugin)
 if(FLARE_BUILD_PROGRAMS)
   flare_add_subdirectory(tools/press)
+  flare_add_subdirectory(tools/bench)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS benchmark/*.cc)

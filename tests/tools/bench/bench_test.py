@@ -1,0 +1,103 @@
+"""The benchmarks' harness and reference servers. The one argument is the folder of the programs."""
+
+import contextlib
+import io
+import re
+import socket
+import struct
+import sys
+import tempfile
+import unittest
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "tools/bench"))
+from harness import chart, load, process, report
+
+PROGRAMS = Path(sys.argv[1])
+SAMPLE = load.Sample(1, 0, 1, 1, 1, 1, 1, 1)
+
+
+class Figures(unittest.TestCase):
+    def test_a_ratio_is_the_median_of_pairs_so_drift_cancels(self) -> None:
+        base = [replace(SAMPLE, qps=qps) for qps in (10, 100, 1000)]
+        ours = [replace(SAMPLE, qps=qps) for qps in (20, 900, 2000)]
+        self.assertEqual(load.Comparison(base, ours).ratio("qps"), 2)
+
+    def test_a_median_hides_no_failed_call(self) -> None:
+        self.assertEqual(load.median([SAMPLE, SAMPLE, replace(SAMPLE, errors=3)]).errors, 3)
+
+    def test_no_target_holds_if_a_call_failed(self) -> None:
+        section = report.Section("a b", Path())
+        self.assertEqual(section.judge("kept", True), "holds")
+        section.judge("slow", False)
+        section.judge("broken", True, errors=1)
+        self.assertEqual(section.misses, ["slow", "broken"])
+
+
+class Page(unittest.TestCase):
+    def test_writing_replaces_one_section_and_keeps_the_rest(self) -> None:
+        page = Path(self.enterContext(tempfile.TemporaryDirectory())) / "page.md"
+        page.write_text("above\n<!-- begin: a b -->\nstale\n<!-- end: a b -->\nbelow\n")
+        section = report.Section("a b", page.parent)
+        with contextlib.redirect_stdout(io.StringIO()):
+            section.add(report.table(["Name", "QPS"], [["x", 12345.6]]))
+        section.write_to(page)
+        self.assertRegex(page.read_text(), r"(?s)^above\n.*\| x    \| 12,346 \|.*-->\nbelow\n$")
+        self.assertNotIn("stale", page.read_text())
+
+    def test_a_missing_marker_is_named(self) -> None:
+        with self.assertRaisesRegex(process.BenchmarkError, "end: a b"):
+            report.replace_section("<!-- begin: a b -->\n", "a b", "text")
+
+    def test_a_chart_keeps_every_point_inside_its_plot(self) -> None:
+        for logarithmic in (False, True):
+            for line in ([(1.0, 1.0)], [(2.0, 0.03), (40.0, 171000.0)]):
+                svg = chart.render([chart.Panel("a < b", "x", {"&": line}, logarithmic)])
+                dots = ElementTree.fromstring(svg).findall("{*}g/{*}circle")
+                self.assertEqual(len(dots), len(line))
+                for dot in dots:
+                    y = float(dot.attrib["cy"])
+                    self.assertTrue(chart.TOP <= y <= chart.HEIGHT - chart.BOTTOM, y)
+
+
+def flare_request(call: int, message: bytes) -> bytes:
+    meta = bytes([0x08, call, 0x2A, 3, 0x12, 1, ord("m"), 0x38, 1])
+    return b"CPRF" + struct.pack("<III", len(meta), len(message), 0) + meta + message
+
+
+def http_request(call: int, message: bytes) -> bytes:
+    head = f"POST /rpc/m HTTP/1.1\r\nRpc-SeqNo: {call}\r\nContent-Length: {len(message)}\r\n\r\n"
+    return head.encode() + message
+
+
+class ReferenceServers(unittest.TestCase):
+    def test_each_echoes_every_pipelined_call_over_both_protocols(self) -> None:
+        bodies = [b"<call %03d>" % call for call in range(100)]
+        messages = [b"\x0a" + bytes([len(body)]) + body for body in bodies]
+        for line in ("bench_floor", "bench_baseline", "bench_baseline --pool_threads=4"):
+            name, *flags = line.split()
+            for request in (flare_request, http_request):
+                with (
+                    self.subTest(line=line, request=request.__name__),
+                    process.serve([str(PROGRAMS / name), *flags, "--work_us=50"]) as server,
+                    socket.create_connection(("127.0.0.1", server.port), timeout=60) as peer,
+                ):
+                    peer.sendall(b"".join(map(request, range(len(messages)), messages)))
+                    replies = b""
+                    while len(found := re.findall(rb"<call \d+>", replies)) < len(bodies):
+                        self.assertTrue(more := peer.recv(65536))
+                        replies += more
+                    self.assertCountEqual(found, bodies)
+
+    def test_a_server_that_does_not_start_is_reported_in_its_own_words(self) -> None:
+        with (
+            self.assertRaisesRegex(process.BenchmarkError, "--io_threads must be"),
+            process.serve([str(PROGRAMS / "bench_baseline"), "--io_threads=0"]),
+        ):
+            pass
+
+
+if __name__ == "__main__":
+    unittest.main(argv=sys.argv[:1])

@@ -1,0 +1,15 @@
+# The programs behind the commands in this folder. docs/performance.md describes them.
+
+add_library(bench_loopback STATIC programs/loopback.cc)
+target_link_libraries(bench_loopback PUBLIC flare::flare)
+flare_enable_warnings(bench_loopback)
+
+foreach(program baseline drive floor take_over)
+  flare_add_program(bench_${program} programs/${program}.cc)
+  target_link_libraries(bench_${program} PRIVATE bench_loopback)
+endforeach()
+
+target_sources(bench_baseline PRIVATE programs/baseline_codec.cc)
+target_link_libraries(bench_baseline PRIVATE echo_proto echo_workload)
+target_link_libraries(bench_floor PRIVATE echo_proto echo_workload)
+target_link_libraries(bench_take_over PRIVATE echo_proto)

@@ -1,0 +1,111 @@
+"""Starts programs on chosen CPUs, and reads what they use from the kernel."""
+
+import functools
+import os
+import shlex
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+CPUS = tuple(sorted(os.sched_getaffinity(0)))
+# A server and its client each get half of the host, unless a benchmark says otherwise.
+SERVER_CPUS = CPUS[: (len(CPUS) + 1) // 2]
+CLIENT_CPUS = CPUS[len(SERVER_CPUS) :] or CPUS
+
+START_TIMEOUT_S = 10
+RUN_TIMEOUT_S = 600
+
+
+class BenchmarkError(Exception):
+    """A run gave no result. The message is for the user."""
+
+
+@contextmanager
+def _pinned(cpus: Sequence[int]) -> Iterator[None]:
+    """A child that is started inside inherits the CPUs."""
+    os.sched_setaffinity(0, cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, CPUS)
+
+
+def run(command: Sequence[str], cpus: Sequence[int] = CPUS) -> str:
+    """Runs a program to its end, and returns its standard output."""
+    with _pinned(cpus):
+        done = subprocess.run(command, capture_output=True, text=True, timeout=RUN_TIMEOUT_S)
+    if done.returncode != 0:
+        raise BenchmarkError(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+@functools.cache
+def has_flag(program: str, flag: str) -> bool:
+    listing = subprocess.run([program, "--helpfull"], capture_output=True, text=True).stdout
+    return f"-{flag} " in listing
+
+
+@dataclass(frozen=True)
+class Server:
+    pid: int
+    port: int
+
+    def resident_mb(self) -> float:
+        return _status_field(Path(f"/proc/{self.pid}"), "VmRSS") * 1024 / 1e6
+
+    def threads(self) -> list[Path]:
+        return list(Path(f"/proc/{self.pid}/task").iterdir())
+
+    def context_switches(self) -> int:
+        """Of the threads that are alive."""
+        kinds = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
+        return sum(_status_field(thread, kind) for thread in self.threads() for kind in kinds)
+
+    def thread_cpu_s(self, name: str) -> float:
+        for thread in self.threads():
+            if (thread / "comm").read_text().strip() == name:
+                return int((thread / "schedstat").read_text().split()[0]) / 1e9
+        raise BenchmarkError(f"the server has no thread named {name}")
+
+
+def _status_field(folder: Path, name: str) -> int:
+    fields = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
+    return int(fields[name].split()[0])
+
+
+def _unused_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _await_port(process: subprocess.Popen[bytes], port: int) -> bool:
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while process.poll() is None and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return True
+        time.sleep(0.005)
+    return False
+
+
+@contextmanager
+def serve(command: Sequence[str], cpus: Sequence[int] = SERVER_CPUS) -> Iterator[Server]:
+    """Runs a server that takes --port on 127.0.0.1, and kills it afterwards."""
+    port = _unused_port()
+    with tempfile.TemporaryFile("w+") as log:
+        with _pinned(cpus):
+            process = subprocess.Popen([*command, f"--port={port}"], stdout=log, stderr=log)
+        try:
+            if not _await_port(process, port):
+                log.seek(0)
+                raise BenchmarkError(f"{shlex.join(command)} did not start:\n{log.read()}")
+            yield Server(process.pid, port)
+        finally:
+            process.kill()
+            process.wait()
