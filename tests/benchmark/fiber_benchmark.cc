@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include "flare/fiber/fiber.h"
+#include "flare/fiber/internal/fiber_state.h"
 #include "flare/fiber/internal/scheduler.h"
 #include "flare/fiber/internal/timer.h"
 #include "flare/fiber/mutex.h"
@@ -26,8 +27,28 @@ void OnAFiber(benchmark::State& state) {
   Fiber([&] { kBody(state); }).join();
 }
 
-// From one fiber to the next, through the run queue. Each turn of the loop makes two.
+// From a worker's stack to a fiber's or back, with the exception state. A turn makes two.
 void Switch(benchmark::State& state) {
+  struct Bouncer final : internal::Task {
+    explicit Bouncer(internal::TaskProfile* profile) : Task(profile) {}
+    void Run() override {
+      while (true) fiber->Suspend({});
+    }
+    internal::FiberState* fiber = nullptr;
+  };
+  internal::StackAllocator stacks(internal::SchedulerOptions().stack_bytes);
+  const std::optional<internal::Stack> stack = stacks.Allocate();
+  if (!stack) return state.SkipWithError("no stack");
+  Bouncer bouncer(internal::TaskProfile::Named("bouncer"));
+  bouncer.fiber = internal::FiberState::Create(*stack, nullptr);
+  bouncer.fiber->Assign(&bouncer);
+  internal::ExceptionState* exceptions = internal::ExceptionState::OfThisThread();
+  while (state.KeepRunningBatch(2)) bouncer.fiber->Enter(nullptr, exceptions);
+}
+BENCHMARK(Switch)->Name("Fiber/Switch");
+
+// From one fiber to the next: two switches, the run queue, and the clock read that times a stint.
+void Yield(benchmark::State& state) {
   bool done = false;
   Fiber other([&] {
     while (!done) this_fiber::Yield();
@@ -78,7 +99,7 @@ void SetAndKillTimer(benchmark::State& state) {
   for ([[maybe_unused]] auto turn : state) fiber::KillTimer(fiber::SetTimer(deadline, [] {}));
 }
 
-BENCHMARK(OnAFiber<Switch>)->Name("Fiber/Switch")->UseRealTime();
+BENCHMARK(OnAFiber<Yield>)->Name("Fiber/Yield")->UseRealTime();
 BENCHMARK(OnAFiber<StartAndJoin>)->Name("Fiber/StartAndJoin")->UseRealTime();
 BENCHMARK(OnAFiber<StartAndFinish>)->Name("Fiber/StartAndFinish")->UseRealTime();
 BENCHMARK(OnAFiber<UncontendedMutex>)->Name("Fiber/UncontendedMutex")->UseRealTime();

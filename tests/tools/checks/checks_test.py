@@ -36,6 +36,23 @@ class InTemporaryTree(unittest.TestCase):
         return output
 
 
+class Docs(InTemporaryTree):
+    def judge(self, page: str) -> str:
+        self.write("a.cc", "void F() {\n  One();\n  Two();\n}\n")
+        self.write("a.md", page)
+        return self.findings("docs.py", "a.md")
+
+    def test_takes_only_excerpts_of_real_files(self) -> None:
+        source = "<!-- from: a.cc -->\n"
+        self.assertEqual(self.judge(source + "```cpp\nvoid F() {\n// ...\nTwo();\n```\n"), "")
+        self.assertIn("not an excerpt", self.judge(source + "```cpp\nThree();\n```\n"))
+        self.assertIn("needs a line", self.judge("```cpp\nOne();\n```\n"))
+
+    def test_follows_links(self) -> None:
+        self.assertEqual(self.judge("[a](a.cc#top)"), "")
+        self.assertIn("leads nowhere", self.judge("[b](b.md)"))
+
+
 class Layers(InTemporaryTree):
     def judge(self, name: str, included: str) -> str:
         self.write(name, f"#pragma once\n#include {included}\n")
