@@ -27,13 +27,11 @@ class HttpHeaders {
 
   class Iterator {
    public:
-    // NOLINTBEGIN(readability-identifier-naming): the standard library looks these up.
     using iterator_category = std::forward_iterator_tag;
     using value_type = Field;
     using difference_type = std::ptrdiff_t;
     using pointer = const Field*;
     using reference = const Field&;
-    // NOLINTEND(readability-identifier-naming)
 
     Iterator() = default;
 

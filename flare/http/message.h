@@ -9,7 +9,6 @@
 
 namespace flare {
 
-// NOLINTNEXTLINE(readability-identifier-naming): as Tencent's flare spells them.
 enum class HttpVersion { V_1_0, V_1_1 };
 
 // What requests and responses have in common. As thread-safe as a std::string.

@@ -9,7 +9,6 @@
 
 namespace flare {
 
-// NOLINTNEXTLINE(readability-identifier-naming): as Tencent's flare spells them.
 enum class HttpMethod { Get, Head, Post, Put, Delete, Options, Patch, Trace, Connect };
 
 // "GET" and so on.

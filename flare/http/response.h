@@ -7,7 +7,6 @@
 namespace flare {
 
 // The codes of RFC 9110, 6585 and 8297. Any other code of three digits may be cast to this type.
-// NOLINTBEGIN(readability-identifier-naming): as Tencent's flare spells them.
 enum class HttpStatus {
   Continue = 100,
   SwitchingProtocols = 101,
@@ -57,7 +56,6 @@ enum class HttpStatus {
   GatewayTimeout = 504,
   HTTPVersionNotSupported = 505,
 };
-// NOLINTEND(readability-identifier-naming)
 
 // The reason phrase, such as "Not Found"; empty for a code that has no name above.
 std::string_view ToStringView(HttpStatus status);

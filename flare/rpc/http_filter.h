@@ -8,12 +8,10 @@ namespace flare {
 // RPCs over HTTP. Filters run in the order in which they were added, on the request's fiber.
 class HttpFilter {
  public:
-  // NOLINTBEGIN(readability-identifier-naming): as Tencent's flare spells them.
   enum class Action {
     KeepProcessing,  // On to the next filter, and then the handler.
     EarlyReturn,     // Send `response` as it is.
   };
-  // NOLINTEND(readability-identifier-naming)
 
   virtual ~HttpFilter() = default;
 
