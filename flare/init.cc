@@ -5,9 +5,12 @@
 
 #include <csignal>
 
+#include "flare/admin/internal/builtin_pages.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/scheduler.h"
+#include "flare/init/internal/allocator.h"
 #include "flare/init/internal/flags.h"
+#include "flare/init/internal/quit_signal.h"
 #include "flare/rpc/internal/channel.h"
 #include "flare/rpc/internal/defaults.h"
 
@@ -37,6 +40,7 @@ Runtime::Runtime(const Options& options) {
                                             .scheduling_group_size = options.scheduling_group_size,
                                             .numa_aware = options.numa_aware});
   FLARE_LOG_INFO("{}", placement.ToString());
+  internal::Defaults().add_builtin_pages = internal::AddBuiltinPages;
   scheduler_ = std::make_unique<internal::Scheduler>(
       placement,
       internal::SchedulerOptions{.stack_bytes = options.fiber_stack_size,
@@ -58,6 +62,8 @@ int Start(int argc, char** argv, const std::function<int(int, char**)>& entry,
   gflags::ParseCommandLineFlags(&argc, &argv, /*remove_flags=*/true);
   if (!google::IsGoogleLoggingInitialized()) google::InitGoogleLogging(argv[0]);
   signal(SIGPIPE, SIG_IGN);
+  internal::ReturnFreedMemoryWhileIdle();
+  internal::Defaults().before_server_start = internal::HoldQuitSignals;
 
   internal::ReadFlags(&options, &internal::Defaults());
   if (const Status valid = Validate(options); !valid.ok()) {

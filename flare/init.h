@@ -53,7 +53,8 @@ int Start(int argc, char** argv, const std::function<int(int argc, char** argv)>
           Runtime::Options options);
 
 // Whether SIGINT or SIGTERM has come. These signals end the process as usual until one of the two
-// functions is first called; after that, only a second one does.
+// functions is first called; after that, only a second one does. Under Start, one that comes after
+// Server::Start is kept for them, and ends the process only if neither is called within 5 seconds.
 bool CheckForQuitSignal();
 void WaitForQuitSignal();
 

@@ -1,7 +1,11 @@
+#include "flare/init/internal/quit_signal.h"
+
 #include <semaphore.h>
 
 #include <atomic>
+#include <cerrno>
 #include <csignal>
+#include <ctime>
 #include <mutex>
 
 #include "flare/fiber/blocking_region.h"
@@ -10,33 +14,68 @@
 namespace flare {
 namespace {
 
-std::atomic<bool> quitting{false};
-sem_t quit;  // One of the few things that a signal handler may use to wake a thread.
+// How long a program has, after a signal, to get from Server::Start to WaitForQuitSignal.
+constexpr time_t kHoldSeconds = 5;
 
-void OnQuitSignal(int number) {
+std::atomic<bool> quitting{false};
+std::atomic<bool> asked{false};  // Whether the program has shown that it will stop by itself.
+std::atomic<bool> holding{false};
+timer_t reminder;  // Exists while holding. It sends SIGTERM.
+sem_t quit;        // One of the few things that a signal handler may use to wake a thread.
+
+void OnQuitSignal(int number, siginfo_t* info, void* /*context*/) {
+  if (info->si_code == SI_TIMER && asked) return;
   if (quitting.exchange(true)) {
     signal(number, SIG_DFL);
     raise(number);
   }
+  const int saved_errno = errno;
+  if (holding && !asked) {
+    const itimerspec once{.it_interval = {}, .it_value = {.tv_sec = kHoldSeconds, .tv_nsec = 0}};
+    timer_settime(reminder, 0, &once, nullptr);
+  }
   sem_post(&quit);
+  errno = saved_errno;
 }
 
 void CatchQuitSignals() {
   static std::once_flag once;
-  std::call_once(once, [] {
-    sem_init(&quit, /*pshared=*/0, /*value=*/0);
-    struct sigaction action {};
-    action.sa_handler = OnQuitSignal;
-    action.sa_flags = SA_RESTART;
-    sigaction(SIGINT, &action, nullptr);
-    sigaction(SIGTERM, &action, nullptr);
-  });
+  std::call_once(once, [] { sem_init(&quit, /*pshared=*/0, /*value=*/0); });
+  struct sigaction action {};
+  action.sa_sigaction = OnQuitSignal;
+  action.sa_flags = SA_RESTART | SA_SIGINFO;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+// A shell starts a background job with SIGINT ignored, which is no sign of a handler.
+bool HasHandler(int number) {
+  struct sigaction action {};
+  sigaction(number, nullptr, &action);
+  return action.sa_handler != SIG_DFL && (number != SIGINT || action.sa_handler != SIG_IGN);
 }
 
 }  // namespace
 
+void internal::HoldQuitSignals() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    if (HasHandler(SIGINT) || HasHandler(SIGTERM)) return;
+    sigevent event{};
+    event.sigev_notify = SIGEV_SIGNAL;
+    event.sigev_signo = SIGTERM;
+    if (timer_create(CLOCK_MONOTONIC, &event, &reminder) != 0) return;
+    holding = true;
+    CatchQuitSignals();
+  });
+}
+
 bool CheckForQuitSignal() {
-  CatchQuitSignals();
+  static std::once_flag once;
+  std::call_once(once, [] {
+    asked = true;
+    CatchQuitSignals();
+  });
   return quitting;
 }
 

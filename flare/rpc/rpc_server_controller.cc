@@ -14,6 +14,12 @@ const Endpoint& RpcServerController::GetRemotePeer() const {
   return call_ ? call_->connection().peer() : nobody;
 }
 
+bool RpcServerController::IsCanceled() const { return call_ && call_->cancelled(); }
+
+void RpcServerController::NotifyOnCancel(google::protobuf::Closure* callback) {
+  if (call_) call_->NotifyOnCancel(callback);
+}
+
 void RpcServerController::WriteResponseImmediately() {
   if (call_) call_->ReplyEarly();
 }

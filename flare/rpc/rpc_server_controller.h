@@ -50,9 +50,12 @@ class RpcServerController final : public google::protobuf::RpcController {
   // the client sees.
   void WriteResponseImmediately();
 
-  bool IsCanceled() const override { return false; }
-  // Runs `callback` when the call has ended. At most once for a call.
-  void NotifyOnCancel(google::protobuf::Closure* callback) override { on_end_ = callback; }
+  // Whether the call has been cancelled, as it is when Server::Join's time is up. It then fails,
+  // whatever the handler answers. Any thread may ask.
+  bool IsCanceled() const override;
+  // Runs `callback` exactly once: on cancellation, beside the handler, or else when the handler has
+  // returned. At most once for a call.
+  void NotifyOnCancel(google::protobuf::Closure* callback) override;
 
  private:
   friend class internal::ServerCall;
@@ -65,7 +68,6 @@ class RpcServerController final : public google::protobuf::RpcController {
   Status status_;
   SteadyTime received_;
   SteadyTime deadline_ = internal::kNever;
-  google::protobuf::Closure* on_end_ = nullptr;
   NoncontiguousBuffer request_attachment_;
   NoncontiguousBuffer response_attachment_;
 };

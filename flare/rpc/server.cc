@@ -15,8 +15,7 @@ Server::Server(Options options) {
 
 Server::~Server() {
   Stop();
-  Join();
-  core_->ReleaseOwned();
+  Join() ? core_->ReleaseOwned() : core_->Abandon();
 }
 
 void Server::AddProtocol(std::string_view name) { core_->AddProtocol(name); }
@@ -59,13 +58,18 @@ void Server::AddHttpFilter(std::unique_ptr<HttpFilter> filter) {
 Endpoint Server::ListenOn(const Endpoint& address) { return core_->Bind(address); }
 
 bool Server::Start() {
+  if (const auto hook = internal::Defaults().before_server_start) hook();
   const Status status = core_->Start();
   if (!status.ok()) FLARE_LOG_ERROR("The server cannot start: {}", status.message());
   return status.ok();
 }
 
+Endpoint Server::GetAdminAddress() const { return core_->admin_address(); }
+
+void Server::SetReady(bool ready) { core_->set_ready(ready); }
+
 void Server::Stop() { core_->Stop(); }
 
-void Server::Join() { core_->Join(); }
+bool Server::Join() { return core_->Join(); }
 
 }  // namespace flare

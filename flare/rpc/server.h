@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <memory>
@@ -23,16 +24,49 @@ class ServerCore;
 // runs on a fiber of its own.
 //
 // Set it up from one thread, and then Start it. A mistake in the set-up, such as a service added
-// twice, makes Start fail. Any thread may call Stop and Join.
+// twice, makes Start fail. Any thread may call SetReady, Stop and Join.
 class Server {
  public:
-  // Each limit has a --flare_server_* flag, which wins if it is given.
+  // Each limit has a --flare_server_* flag, which wins if it is given. docs/operations.md says what
+  // happens when one is hit.
   struct Options {
     // Names the server in logs.
     std::string service_name;
 
+    // Leaves out /healthz and /readyz.
+    bool no_builtin_pages = false;
+    // If set, like "0.0.0.0:9090": the built-in pages are served there too, always in plain text,
+    // whatever this server's limits and filters, and until Join returns.
+    std::string admin_address;
+
     // The largest request, in bytes, with its attachment.
     size_t maximum_packet_size = size_t{64} << 20;
+
+    // For each limit from here to idle_timeout, 0 means none.
+
+    // Calls that wait or run.
+    size_t max_concurrent_requests = 200'000;
+    size_t max_concurrent_connections = 100'000;
+    // Half is for the requests of calls in flight, and half for bytes on their way in or out.
+    // Either half always has room for one request of the largest size.
+    size_t max_buffered_bytes = size_t{1} << 30;
+
+    // A call that has waited longer than this to start is refused.
+    std::chrono::nanoseconds max_request_queueing_delay{0};
+    // So is one that has waited longer than shed_queueing_delay, once all calls of its method have
+    // done so for shed_after.
+    std::chrono::milliseconds shed_queueing_delay{100};
+    std::chrono::milliseconds shed_after{1000};
+
+    // From a request's first byte to its last.
+    std::chrono::milliseconds request_read_timeout{60'000};
+    // For a connection with no call. It is longer than load balancers keep theirs.
+    std::chrono::milliseconds idle_timeout{900'000};
+
+    // How long Stop goes on serving, so that load balancers see /readyz fail before calls do.
+    std::chrono::milliseconds drain_delay{0};
+    // How long calls in flight have after that, before Join cancels them.
+    std::chrono::milliseconds shutdown_timeout{20'000};
 
     // Asked about each new connection, on a fiber. False closes it.
     std::function<bool(const Endpoint& peer)> conn_filter;
@@ -41,7 +75,7 @@ class Server {
   Server();
   explicit Server(Options options);
 
-  // Stops and joins.
+  // Stops and joins. If handlers still run then, what the server owns is never destroyed.
   ~Server();
 
   Server(const Server&) = delete;
@@ -72,11 +106,20 @@ class Server {
   // Begins to accept connections. If it cannot, it logs why, and returns false.
   [[nodiscard]] bool Start();
 
-  // Stops accepting connections and calls. Those in flight go on.
+  // After Start: where Options::admin_address is bound, or else no address.
+  Endpoint GetAdminAddress() const;
+
+  // What /readyz says until Stop; at first, true. Calls are served either way.
+  void SetReady(bool ready);
+
+  // Turns /readyz off and returns. After the drain delay, the server closes its ports, tells its
+  // clients to go elsewhere, and refuses new calls. Those in flight go on. A handler may call it.
   void Stop();
 
-  // After Stop: waits until they have been answered.
-  void Join();
+  // Waits for Stop, and then until every call has ended. At the shutdown timeout it cancels them,
+  // and a second later it closes their connections. Returns false if handlers are running still:
+  // what they use must then not be destroyed. Called by a handler, it returns false at once.
+  bool Join();
 
  private:
   std::shared_ptr<internal::ServerCore> core_;

@@ -23,6 +23,26 @@ DEFINE_uint32(flare_rpc_client_max_connections_per_server, 0,
               "Connections from a channel to a server. 0: one for each group that calls it.");
 DEFINE_uint32(flare_rpc_client_default_rpc_timeout_ms, 2000, "For calls that set no timeout.");
 DEFINE_uint64(flare_server_max_packet_size, 67108864, "The largest request, in bytes.");
+DEFINE_uint64(flare_server_max_concurrent_requests, 200000, "Calls that wait or run. 0: no limit.");
+DEFINE_uint64(flare_server_max_concurrent_connections, 100000, "Open connections. 0: no limit.");
+DEFINE_uint64(flare_server_max_buffered_bytes, 1073741824,
+              "Bytes of requests and of unsent replies. 0: no limit.");
+DEFINE_uint32(flare_server_max_request_queueing_delay_ms, 0,
+              "Refuse a call that has waited this long to start. 0: no limit.");
+DEFINE_uint32(flare_server_shed_queueing_delay_ms, 100,
+              "While shedding, refuse calls that have waited this long.");
+DEFINE_uint32(flare_server_shed_after_ms, 1000,
+              "Shed once calls have been waiting too long for this long. 0: never shed.");
+DEFINE_uint32(flare_server_request_read_timeout_ms, 60000,
+              "From a request's first byte to its last. 0: no limit.");
+DEFINE_uint32(flare_server_idle_timeout_ms, 900000,
+              "Close a connection that has had no call for this long. 0: never.");
+DEFINE_uint32(flare_server_drain_delay_ms, 0,
+              "On Stop, fail /readyz but go on serving for this long.");
+DEFINE_uint32(flare_server_shutdown_timeout_ms, 20000,
+              "After the drain delay, cancel the calls that outlast this.");
+DEFINE_string(flare_server_admin_address, "",
+              "Also serve the built-in pages on this address, such as 0.0.0.0:9090.");
 
 namespace flare::internal {
 namespace {
@@ -39,6 +59,20 @@ bool IsSet(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag)
 
 void ReadServerFlags(Server::Options* server) {
   FLARE_READ_FLAG(flare_server_max_packet_size, server->maximum_packet_size);
+  FLARE_READ_FLAG(flare_server_max_concurrent_requests, server->max_concurrent_requests);
+  FLARE_READ_FLAG(flare_server_max_concurrent_connections, server->max_concurrent_connections);
+  FLARE_READ_FLAG(flare_server_max_buffered_bytes, server->max_buffered_bytes);
+  if (IsSet("flare_server_max_request_queueing_delay_ms")) {
+    server->max_request_queueing_delay =
+        std::chrono::milliseconds(FLAGS_flare_server_max_request_queueing_delay_ms);
+  }
+  FLARE_READ_FLAG(flare_server_shed_queueing_delay_ms, server->shed_queueing_delay);
+  FLARE_READ_FLAG(flare_server_shed_after_ms, server->shed_after);
+  FLARE_READ_FLAG(flare_server_request_read_timeout_ms, server->request_read_timeout);
+  FLARE_READ_FLAG(flare_server_idle_timeout_ms, server->idle_timeout);
+  FLARE_READ_FLAG(flare_server_drain_delay_ms, server->drain_delay);
+  FLARE_READ_FLAG(flare_server_shutdown_timeout_ms, server->shutdown_timeout);
+  FLARE_READ_FLAG(flare_server_admin_address, server->admin_address);
 }
 
 }  // namespace

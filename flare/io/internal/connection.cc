@@ -7,6 +7,7 @@
 
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/internal/thread_local.h"
+#include "flare/fiber/internal/current.h"
 #include "flare/fiber/internal/group.h"
 #include "flare/io/internal/socket.h"
 
@@ -109,15 +110,17 @@ void Connection::HandleEvents(uint32_t events) {
 
   if (closing_) {
     AdvanceClosing(events & kAlarm);
-  } else if (events & kAlarm) {
-    OnAlarm();
+    return;
   }
+  if (events & kAlarm) OnAlarm();
+  OnTurnEnd(input_);
 }
 
 // This sets the flag and then asks again; ResumeReading's caller changes the answer and then reads
 // the flag. So one of the two sees the other.
 bool Connection::MayRead() {
   if (WantsInput()) return true;
+  input_age_.Forget();
   paused_ = true;
   return WantsInput();
 }
@@ -125,6 +128,7 @@ bool Connection::MayRead() {
 void Connection::OfferDeferredInput() {
   while (input_deferred_ && !closing_ && MayRead()) {
     input_deferred_ = false;
+    received_at_ = TaskStartTime();
     OnInput(input_);
   }
 }
@@ -139,6 +143,7 @@ void Connection::Read() {
   // A short read has emptied the socket, and more data will raise an event.
   readable_ =
       error == EINTR || (got > 0 && (peer_closed_ || static_cast<size_t>(got) == space.size()));
+  received_at_ = input_age_.OnRead(fd_.get(), got < 0 ? 0 : got, !readable_, TaskStartTime());
   if (got == 0) {
     input_ended_ = true;
     if (!closing_) OnEndOfInput(input_);

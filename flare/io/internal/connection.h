@@ -12,6 +12,7 @@
 #include "flare/fiber/internal/poller.h"
 #include "flare/fiber/internal/task.h"
 #include "flare/fiber/internal/timer.h"
+#include "flare/io/internal/input_age.h"
 #include "flare/io/internal/outbox.h"
 
 namespace flare::internal {
@@ -41,6 +42,7 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   void Flush() { Perform(outbox_.Hurry()); }
 
   size_t backlog() { return outbox_.backlog(); }
+  size_t backlog_hint() const { return outbox_.backlog_hint(); }
 
   // Closes it now, and drops what is not yet written. The first reason given is the one reported.
   void Close(Status reason);
@@ -63,6 +65,9 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
 
   const Endpoint& peer() const { return peer_; }
 
+  // For OnInput: a time by which the newest of its bytes had reached this host.
+  SteadyTime received_at() const { return received_at_; }
+
  protected:
   // Takes what it can use from the front of `input`; the rest is offered again with what follows.
   virtual void OnInput(NoncontiguousBuffer& input) = 0;
@@ -75,11 +80,18 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   virtual bool WantsInput() { return true; }
   virtual void OnPoke() {}
   virtual void OnAlarm() {}
+  // Follows the other hooks each time that the strand runs, until CloseAfterWriting.
+  virtual void OnTurnEnd(NoncontiguousBuffer& /*unused_input*/) {}
 
   // These are for the strand.
 
   // Has OnAlarm called at `time`, instead of when it was last set for.
   void SetAlarm(SteadyTime time);
+  // Returns backlog(), and has the strand run again after the next write.
+  size_t WatchBacklog() {
+    paused_ = true;
+    return backlog();
+  }
   // Whether it has ever been connected. If not, the peer has seen none of its bytes.
   bool established() const { return established_; }
 
@@ -126,6 +138,8 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
 
   // The strand's.
   NoncontiguousBuffer input_;
+  InputAge input_age_;
+  SteadyTime received_at_;
   Phase phase_ = Phase::kOpen;
   bool established_;
   bool readable_ = false;  // The socket may hold input.

@@ -10,6 +10,7 @@
 // This class makes no system call; it tells its caller what to do.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -37,6 +38,7 @@ class Outbox {
     const SpinGuard guard(lock_);
     if (closed_) return Duty::kRefused;
     waiting_.Append(std::forward<Bytes>(bytes));
+    hint_.store(waiting_.ByteSize() + taken_bytes_, std::memory_order_relaxed);
     if (state_ != State::kIdle) return Duty::kNone;
     if (waiting_.ByteSize() >= kMaxCorkedBytes) return ClaimLocked();
     return std::exchange(corked_, true) ? Duty::kNone : Duty::kCork;
@@ -74,6 +76,7 @@ class Outbox {
     taken_bytes_ = 0;
     if (closed_) return Next::kClosed;
     batch.Append(std::move(waiting_));
+    hint_.store(batch.ByteSize(), std::memory_order_relaxed);
     if (batch.Empty()) return Next::kDrained;
     if (blocked) {
       waiting_ = std::move(batch);
@@ -91,6 +94,7 @@ class Outbox {
     const SpinGuard guard(lock_);
     closed_ = true;
     dropped = std::move(waiting_);
+    hint_.store(0, std::memory_order_relaxed);
     return state_ == State::kIdle || state_ == State::kBlocked;
   }
 
@@ -99,6 +103,8 @@ class Outbox {
     const SpinGuard guard(lock_);
     return waiting_.ByteSize() + taken_bytes_;
   }
+  // The same without the lock, so it may be out of date.
+  size_t backlog_hint() const { return hint_.load(std::memory_order_relaxed); }
 
  private:
   // Beyond this, a larger write saves nothing.
@@ -117,6 +123,7 @@ class Outbox {
   bool corked_ = false;  // Whether a call of Uncork is due.
   bool closed_ = false;
   size_t taken_bytes_ = 0;
+  std::atomic<size_t> hint_{0};
   NoncontiguousBuffer waiting_;
 };
 

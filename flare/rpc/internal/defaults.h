@@ -7,11 +7,15 @@
 
 namespace flare::internal {
 
-// What the process's flags say about servers and channels.
+class ServerCore;
+
+// What the process's flags, and the layers above, say about servers and channels.
 struct RpcDefaults {
   std::chrono::milliseconds timeout{2000};
   int max_connections_per_server = 0;  // 0: one for each group.
   std::function<void(Server::Options*)> override_server_options;
+  void (*add_builtin_pages)(ServerCore& served, ServerCore& host) = nullptr;
+  void (*before_server_start)() = nullptr;
 };
 
 // Written only while no runtime is running.

@@ -120,6 +120,11 @@ Status HttpRoutes::AddPrefixHandler(std::string_view prefix, HttpHandler* handle
   return Add(prefix, handler, router_.AddPrefix(prefix));
 }
 
+void HttpRoutes::AddBuiltinHandler(std::string_view path, HttpHandler* handler) {
+  std::unique_ptr<Route>& route = router_.AddPath(path);
+  if (!route && Add(path, handler, route).ok()) route->set_limits({.exempt = true});
+}
+
 Status HttpRoutes::Add(std::string_view path, HttpHandler* handler, std::unique_ptr<Route>& route) {
   if (!route) route = std::make_unique<Route>(fmt::format("HTTP {}", path), *this);
   if (!handler) return Status(rpc::STATUS_FAILED, fmt::format("the handler of {} is null", path));

@@ -46,6 +46,8 @@ class HttpRoutes {
   Status AddHandler(std::string_view path, HttpHandler* handler);
   Status AddPrefixHandler(std::string_view prefix, HttpHandler* handler);
   Status AddFilter(HttpFilter* filter);
+  // For a page that is served even under overload. Does nothing if the path has a handler.
+  void AddBuiltinHandler(std::string_view path, HttpHandler* handler);
 
   bool empty() const { return router_.empty() && filters_.empty(); }
 

@@ -1,19 +1,40 @@
 #pragma once
 
+#include <atomic>
+#include <cstddef>
 #include <string_view>
+#include <vector>
 
 #include "flare/fiber/internal/task.h"
+#include "flare/rpc/internal/quota.h"
+#include "flare/rpc/internal/standing_queue.h"
 
 namespace flare::internal {
 
 class ServerCall;
+
+struct MethodLimits {
+  size_t max_ongoing_requests = 0;  // 0: none.
+  Duration max_queueing_delay = Duration::max();
+  bool exempt = false;  // A built-in page, which no limit of the server's refuses.
+};
+
+// What Admission keeps for each method. A method is shed only for the queue that its own calls see,
+// so one that hangs takes no other with it.
+struct MethodLoad {
+  MethodLoad(const MethodLimits& limits, size_t groups)
+      : calls(limits.max_ongoing_requests, groups), queues(groups) {}
+
+  Quota calls;
+  std::vector<StandingQueue> queues;  // One for each group.
+};
 
 // Something that calls are dispatched to: a method of a service, or an HTTP route.
 class Method {
  public:
   // `name` is how logs and metrics know it.
   explicit Method(std::string_view name) : profile_(TaskProfile::Named(name)) {}
-  virtual ~Method() = default;
+  virtual ~Method();
 
   // Runs the user's code on the call's fiber, and replies. If it returns or throws without having
   // replied, the call replies with its status.
@@ -22,8 +43,22 @@ class Method {
   std::string_view name() const { return profile_->name(); }
   TaskProfile* profile() const { return profile_; }
 
+  // Only before the server starts.
+  void set_limits(const MethodLimits& limits) { limits_ = limits; }
+  const MethodLimits& limits() const { return limits_; }
+
+  // Made on first use, as a method may be older than the runtime.
+  MethodLoad& load() const {
+    MethodLoad* load = load_.load(std::memory_order_acquire);
+    return load ? *load : MakeLoad();
+  }
+
  private:
+  MethodLoad& MakeLoad() const;
+
   TaskProfile* const profile_;
+  MethodLimits limits_;
+  mutable std::atomic<MethodLoad*> load_{nullptr};
 };
 
 }  // namespace flare::internal

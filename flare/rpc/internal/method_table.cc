@@ -7,6 +7,7 @@
 
 #include "flare/fiber/internal/waiter.h"
 #include "flare/rpc/internal/server_call.h"
+#include "flare/rpc/rpc_options.pb.h"
 #include "flare/rpc/service.h"
 
 namespace flare::internal {
@@ -71,6 +72,17 @@ class StreamingMethod final : public Method {
   }
 };
 
+MethodLimits LimitsOf(const MethodDescriptor& method) {
+  MethodLimits limits;
+  if (const int calls = method.options().GetExtension(max_ongoing_requests); calls > 0) {
+    limits.max_ongoing_requests = calls;
+  }
+  if (const int delay = method.options().GetExtension(max_queueing_delay_ms); delay > 0) {
+    limits.max_queueing_delay = std::chrono::milliseconds(delay);
+  }
+  return limits;
+}
+
 }  // namespace
 
 template <class Adapter, class AnyService>
@@ -84,6 +96,7 @@ Status MethodTable::AddMethods(AnyService* service) {
     } else {
       method = std::make_unique<Adapter>(service, described);
     }
+    method->set_limits(LimitsOf(*described));
     const std::string_view name = method->name();
     if (!methods_.try_emplace(name, std::move(method)).second) {
       return Status(rpc::STATUS_FAILED, fmt::format("{} was added twice", name));

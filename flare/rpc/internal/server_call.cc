@@ -6,6 +6,7 @@
 
 #include "flare/base/internal/thread_cache.h"
 #include "flare/base/logging.h"
+#include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/current.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"
@@ -15,6 +16,12 @@ namespace {
 
 constexpr size_t kPooledCallBytes = 448;
 using CallCache = ThreadCache<kPooledCallBytes, 1024>;
+
+Status StatusOf(ServerCall::Cancellation why) {
+  return why == ServerCall::Cancellation::kServerStopping
+             ? Status(rpc::STATUS_OUT_OF_SERVICE, "the server is stopping (shutdown_timeout)")
+             : Status(rpc::STATUS_IO_ERROR, "the caller has gone");
+}
 
 }  // namespace
 
@@ -41,7 +48,46 @@ void ServerCall::SetTimeout(uint64_t milliseconds) {
   controller_.deadline_ = controller_.received_ + std::chrono::milliseconds(milliseconds);
 }
 
+Status ServerCall::Enter() {
+  request_bytes_ = request_.ByteSize() + request_attachment().ByteSize();
+  Status refusal =
+      connection_.server().admission().Enter(*method_, connection_.group_index(), request_bytes_);
+  entered_ = refusal.ok();
+  return refusal;
+}
+
+void ServerCall::Leave() {
+  if (!std::exchange(entered_, false)) return;
+  connection_.server().admission().Leave(*method_, connection_.group_index(), request_bytes_);
+}
+
+void ServerCall::Refuse(Status why) {
+  never_started_ = why.code() == rpc::STATUS_OVERLOADED || why.code() == rpc::STATUS_OUT_OF_SERVICE;
+  Fail(std::move(why));
+}
+
+bool ServerCall::Expired(SteadyTime now) {
+  if (!status().ok()) return true;
+  // Before the deadline is looked at, as calls that die in a queue show that it stands.
+  Status why = held_back_ ? Status()
+                          : connection_.server().admission().JudgeWait(
+                                *method_, connection_.group_index(), controller_.received_, now);
+  if (cancelled()) [[unlikely]] {
+    why = StatusOf(cancellation_);
+  } else if (now >= controller_.deadline_) [[unlikely]] {
+    why = Status(rpc::STATUS_TIMEOUT, "the deadline passed while the call waited to start");
+  }
+  if (why.ok()) [[likely]]
+    return false;
+  Refuse(std::move(why));
+  return true;
+}
+
 void ServerCall::Run() {
+  if (connection_.HoldBack(this)) return;
+  connection_.server().admission().NoteStart(*method_, connection_.group_index(),
+                                             TaskStartTime() - controller_.received_);
+  fiber_.store(CurrentFiber(), std::memory_order_relaxed);
   try {
     method_->Invoke(*this);
   } catch (...) {
@@ -49,14 +95,35 @@ void ServerCall::Run() {
   }
   response_ = nullptr;  // It was the method's.
   if (!replied_) End();
-  if (controller_.on_end_) controller_.on_end_->Run();
+  if (on_cancel_.load(std::memory_order_relaxed)) RunCancelCallback();
   Finish();
 }
 
 bool ServerCall::GiveUp() {
-  Fail(Status(rpc::STATUS_OVERLOADED, "the server has no memory for another fiber"));
+  if (status().ok()) {
+    Refuse(Overloaded(fmt::format("there is no stack or thread left for {}", method_->name())));
+  }
   Finish();
   return true;
+}
+
+// This sets the reason and then looks for a callback; NotifyOnCancel does the reverse.
+void ServerCall::Cancel(Cancellation why) {
+  Cancellation none = Cancellation::kNone;
+  if (!cancellation_.compare_exchange_strong(none, why)) return;
+  if (google::protobuf::Closure* callback = on_cancel_.exchange(nullptr)) {
+    // The reference makes Server::Join wait for it.
+    Fiber([callback, held = RefPtr<ServerConnection>(&connection_)] { callback->Run(); }).detach();
+  }
+}
+
+void ServerCall::NotifyOnCancel(google::protobuf::Closure* callback) {
+  on_cancel_ = callback;
+  if (cancelled()) RunCancelCallback();
+}
+
+void ServerCall::RunCancelCallback() {
+  if (google::protobuf::Closure* callback = on_cancel_.exchange(nullptr)) callback->Run();
 }
 
 void ServerCall::FailWithException() {
@@ -87,12 +154,19 @@ void ServerCall::End() {
 }
 
 void ServerCall::ReplyEarly() {
-  Reply();
+  SendReply();
   connection_.Flush();
 }
 
+// In this order, or a caller that keeps exactly to a limit could find its last call still counted.
 void ServerCall::Reply() {
+  Leave();
+  SendReply();
+}
+
+void ServerCall::SendReply() {
   if (replied_) return;
+  if (cancelled() && !never_started_) Fail(StatusOf(cancellation_));
   Payload payload;
   if (status().ok() && response_) {
     if (const Status encoded = payload.Encode(*response_, encoding_); !encoded.ok()) {
@@ -106,10 +180,7 @@ void ServerCall::Reply() {
 
 void ServerCall::Finish() {
   Reply();
-  ServerConnection& connection = connection_;
-  const size_t bytes = request_bytes_;
-  delete this;
-  connection.OnCallEnded(bytes);
+  connection_.EndCall(this);
 }
 
 }  // namespace flare::internal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -12,13 +13,17 @@
 
 namespace flare::internal {
 
+struct FiberContext;
 class ServerConnection;
 
 // One call on the server, from its last byte in to its reply. A codec derives from it, fills it in
 // and hands it to ServerConnection::Dispatch. From there on it is the same for every protocol: it
-// waits in a run queue, runs on a fiber, replies exactly once, and deletes itself.
+// is admitted, waits in a run queue, runs on a fiber, replies exactly once, and deletes itself. Its
+// destructor must not touch the connection.
 class ServerCall : public Task {
  public:
+  enum class Cancellation : uint8_t { kNone, kServerStopping, kCallerGone };
+
   explicit ServerCall(ServerConnection& connection);
   virtual ~ServerCall() = default;
 
@@ -49,6 +54,18 @@ class ServerCall : public Task {
   void ReplyEarly();
   void Reply();
 
+  // The one way to cancel. A call that has not started never will. One that has sees IsCanceled,
+  // has its NotifyOnCancel callback run on a new fiber, and fails, whatever its handler returns.
+  // The first reason stays. Never waits. Any thread may call it while the call cannot end, as in
+  // OpenCalls::ForEach.
+  void Cancel(Cancellation why);
+  bool cancelled() const { return cancellation_.load() != Cancellation::kNone; }
+  void NotifyOnCancel(google::protobuf::Closure* callback);
+
+  bool RunsOn(const FiberContext* fiber) const {
+    return fiber_.load(std::memory_order_relaxed) == fiber;
+  }
+
   void Fail(Status status) { controller_.status_ = std::move(status); }
   const Status& status() const { return controller_.status_; }
   Encoding encoding() const { return encoding_; }
@@ -57,23 +74,42 @@ class ServerCall : public Task {
   ServerConnection& connection() const { return connection_; }
 
  protected:
+  // Whether the server refused it for overload or for stopping. The reply should say so, as the
+  // caller may then try it elsewhere. No handler can make this true.
+  bool never_started() const { return never_started_; }
+
   // Sends status() and, if that is ok, `response` and the controller's attachment. Called once, on
   // the call's fiber, or on the strand for a call that never starts. Other calls of the connection
   // may be replying at the same time.
   virtual void WriteReply(const Payload& response) = 0;
 
  private:
+  friend class OpenCalls;
   friend class ServerConnection;
 
   void Run() override;
+  bool Expired(SteadyTime now) override;
   bool GiveUp() override;
+  Status Enter();
+  void Leave();
+  void Refuse(Status why);
+  void RunCancelCallback();
+  void SendReply();
   void FailWithException();
   void Finish();
 
   ServerConnection& connection_;
   const Method* method_ = nullptr;
   const google::protobuf::Message* response_ = nullptr;
-  size_t request_bytes_ = 0;  // As charged to the connection.
+  size_t request_bytes_ = 0;     // As charged to the server and the connection.
+  ServerCall* older_ = nullptr;  // These two are OpenCalls'.
+  ServerCall* newer_ = nullptr;
+  std::atomic<const FiberContext*> fiber_{nullptr};
+  std::atomic<google::protobuf::Closure*> on_cancel_{nullptr};  // Whoever takes it out runs it.
+  std::atomic<Cancellation> cancellation_{Cancellation::kNone};
+  bool entered_ = false;    // It counts against Admission's limits.
+  bool held_back_ = false;  // It has waited for its own peer, which says nothing about the server.
+  bool never_started_ = false;
   Encoding encoding_ = Encoding::kBinary;
   bool replied_ = false;
   NoncontiguousBuffer request_;

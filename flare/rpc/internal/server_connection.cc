@@ -1,36 +1,57 @@
 #include "flare/rpc/internal/server_connection.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/current.h"
-#include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/internal/server_core.h"
 
 namespace flare::internal {
 namespace {
 
-// A connection is not read while it is over any of these, so a peer cannot queue without bound.
-constexpr uint64_t kMaxCalls = 1 << 17;
-constexpr uint64_t kMaxRequestBytes = 32 << 20;
-constexpr size_t kMaxUnsentBytes = 4 << 20;
+// How long a connection is still read after GoAway. A peer that was told closes it sooner; for any
+// other, this only catches a request that was already on its way.
+constexpr std::chrono::seconds kTimeToHear{1};
+constexpr std::chrono::milliseconds kTimeToCross{100};
+
+// Memory is charged in whole read blocks. Less unsent output than this is the normal course of a
+// write, and is not charged.
+constexpr size_t kChargeUnitBytes = size_t{32} * 1024;
+constexpr size_t kMinChargedBacklog = size_t{128} * 1024;
+
+// For an option whose 0 means never.
+SteadyTime DueAt(SteadyTime from, std::chrono::milliseconds timeout) {
+  return timeout.count() > 0 ? TimeAfter(timeout, from) : kNever;
+}
 
 }  // namespace
 
-ServerConnection::ServerConnection(std::shared_ptr<ServerCore> server, UniqueFd fd, Endpoint peer)
-    : Connection(std::move(fd), std::move(peer), Origin::kAccepted), server_(std::move(server)) {}
+ServerConnection::ServerConnection(std::shared_ptr<ServerCore> server, UniqueFd fd, Endpoint peer,
+                                   size_t group, bool surplus)
+    : Connection(std::move(fd), std::move(peer), Origin::kAccepted),
+      server_(std::move(server)),
+      group_index_(group),
+      surplus_(surplus),
+      leaving_(surplus),
+      active_at_(TaskStartTime()) {}
 
 ServerConnection::~ServerConnection() {
   codec_.reset();
-  server_->OnConnectionDestroyed();
+  server_->OnConnectionDestroyed(this);
 }
+
+// Requests.
 
 void ServerConnection::OnInput(NoncontiguousBuffer& input) {
   if (draining_.load(std::memory_order_relaxed)) return input.Clear();
-  received_at_ = TaskStartTime();
+  active_at_ = TaskStartTime();
   const Status status = Decode(input);
   if (status.ok()) return;
-  FLARE_LOG_WARNING_EVERY_SECOND("Closing the connection from {}: {}", peer(), status.message());
   input.Clear();
-  Drain();
+  Reject(status.message());
 }
 
 Status ServerConnection::Decode(NoncontiguousBuffer& input) {
@@ -44,47 +65,174 @@ Status ServerConnection::Decode(NoncontiguousBuffer& input) {
 }
 
 void ServerConnection::Dispatch(std::unique_ptr<ServerCall> call) {
+  request_due_at_ = kNever;
+  has_had_calls_ = true;
   if (!call->status().ok()) return call->Reply();
-  call->request_bytes_ = call->request().ByteSize() + call->request_attachment().ByteSize();
-  if (in_flight_.fetch_add(call->request_bytes_ << kCallBits | 1) == 0) Ref();
+  if (Status refusal = Admit(*call); !refusal.ok()) {
+    call->Refuse(std::move(refusal));
+    return call->Reply();
+  }
+  if (calls_.Add(call.get())) Ref();
   Post(call.release());
 }
 
-void ServerConnection::OnCallEnded(size_t request_bytes) {
-  const uint64_t weight = request_bytes << kCallBits | 1;
-  // Once the count is down, another call may drop the last reference. So a call that others may
-  // outlast must not touch the connection afterwards, unless it has taken a reference of its own.
-  uint64_t before = in_flight_.load(std::memory_order_relaxed);
-  while (before != weight && (before & kCallMask) < kMaxCalls &&
-         before >> kCallBits < kMaxRequestBytes) {
-    if (in_flight_.compare_exchange_weak(before, before - weight)) return;
+Status ServerConnection::Admit(ServerCall& call) {
+  if (surplus_ && !call.method()->limits().exempt) [[unlikely]] {
+    return Overloaded(fmt::format("the server has {} connections (max_concurrent_connections)",
+                                  server_->options().max_concurrent_connections));
   }
-  const RefPtr<ServerConnection> self(this);
-  const bool last = in_flight_.fetch_sub(weight) == weight;
+  return call.Enter();
+}
+
+void ServerConnection::EndCall(ServerCall* call) {
+  if (backlog_hint() >= kMinChargedBacklog) Poke();
+  // Once this call is removed, another may drop the last reference. So it touches the connection
+  // afterwards only with a reference of its own.
+  RefPtr<ServerConnection> self;
+  bool last = false;
+  calls_.Remove(call, [&](bool was_last, bool was_full) {
+    last = was_last;
+    if (was_last || was_full) {
+      self = was_last ? RefPtr<ServerConnection>::Adopt(this) : RefPtr<ServerConnection>(this);
+    }
+  });
+  delete call;
+  if (!self) return;
   ResumeReading();
-  if (!last) return;
-  if (draining_) Poke();
-  Unref();
+  if (last && (draining_ || leaving_)) Poke();
 }
 
 bool ServerConnection::WantsInput() {
-  const uint64_t in_flight = in_flight_.load();
-  return (in_flight & kCallMask) < kMaxCalls && in_flight >> kCallBits < kMaxRequestBytes &&
-         backlog() < kMaxUnsentBytes && (!codec_ || codec_->WantsInput());
+  return !calls_.full() && backlog() < kMaxUnsentBytes && (!codec_ || codec_->WantsInput());
+}
+
+void ServerConnection::OnTurnEnd(NoncontiguousBuffer& input) {
+  const Server::Options& options = server_->options();
+  const bool draining = draining_.load();
+  if (draining) input.Clear();
+  const size_t partial_bytes = input.ByteSize() + (codec_ ? codec_->partial_bytes() : 0);
+  if (partial_bytes == 0 || draining) {
+    request_due_at_ = kNever;
+  } else if (request_due_at_ == kNever) {
+    request_due_at_ = DueAt(TaskStartTime(), options.request_read_timeout);
+    AlarmNoLaterThan(request_due_at_);
+  }
+  if (alarm_at_ == kNever) AlarmNoLaterThan(DueAt(active_at_, options.idle_timeout));
+  KeepMemoryInBounds(draining ? 0 : partial_bytes);
+  if (draining || leaving_.load()) AdvanceLeaving();
+}
+
+// Memory.
+
+void ServerConnection::KeepMemoryInBounds(size_t partial_bytes) {
+  const size_t unsent = backlog_hint() < kMinChargedBacklog ? 0 : WatchBacklog();
+  if (unsent < kMaxUnsentBytes && !held_.empty()) ReleaseHeld();
+  if (partial_bytes <= BufferBlock::kSmallBytes) partial_bytes = 0;
+  if (Charge(partial_bytes + unsent)) return;
+  const std::string why = fmt::format(
+      "{} bytes of a request and {} of unsent replies do not fit in half of max_buffered_bytes",
+      partial_bytes, unsent);
+  Reject(why);
+  if (unsent >= kMaxUnsentBytes) Close(Status(ENOBUFS, why));
+}
+
+bool ServerConnection::Charge(size_t bytes) {
+  bytes = (bytes + kChargeUnitBytes - 1) / kChargeUnitBytes * kChargeUnitBytes;
+  if (bytes == charged_bytes_) return true;
+  Quota& quota = server_->admission().transit_bytes();
+  if (bytes < charged_bytes_) {
+    quota.Give(group_index_, charged_bytes_ - bytes);
+  } else if (!quota.Take(group_index_, bytes - charged_bytes_)) {
+    return false;
+  }
+  charged_bytes_ = bytes;
+  return true;
+}
+
+// This queues the call and then reads gone_; OnClosed sets that and then empties the queue.
+void ServerConnection::Hold(ServerCall* call) {
+  const RefPtr<ServerConnection> self(this);
+  call->held_back_ = true;
+  held_.Push(call, TaskStartTime());
+  gone_ ? ReleaseHeld() : Poke();
+}
+
+void ServerConnection::ReleaseHeld() {
+  TaskQueue released;
+  held_.MoveAllTo(released);
+  while (auto* call = static_cast<ServerCall*>(released.Pop())) {
+    if (gone_) call->Cancel(ServerCall::Cancellation::kCallerGone);
+    Post(call);
+  }
+}
+
+// Time.
+
+void ServerConnection::AlarmNoLaterThan(SteadyTime time) {
+  if (time < alarm_at_) SetAlarm(alarm_at_ = time);
+}
+
+// The alarm is never put off, which would cost each read a timer operation. It rings early instead.
+void ServerConnection::OnAlarm() {
+  const Server::Options& options = server_->options();
+  const SteadyTime now = ReadSteadyClock();
+  if (now >= request_due_at_) {
+    request_due_at_ = kNever;
+    if (WantsInput()) {  // Otherwise the delay is not the peer's, and its time starts again.
+      Reject(fmt::format("a request is not complete after {} ms (request_read_timeout)",
+                         options.request_read_timeout.count()));
+    }
+  }
+  if (now >= DueAt(active_at_, options.idle_timeout)) {
+    active_at_ = now;
+    const size_t unsent = backlog();
+    if (unsent != 0 && unsent == backlog_when_active_) {
+      Close(Status(ETIMEDOUT, "the peer stopped reading"));
+    } else if (unsent == 0 && calls_.empty()) {
+      GoAway();
+    }
+    backlog_when_active_ = unsent;
+  }
+  alarm_at_ = kNever;
+  AlarmNoLaterThan(std::min(request_due_at_, DueAt(active_at_, options.idle_timeout)));
+}
+
+// Closing.
+
+void ServerConnection::Reject(std::string_view why) {
+  FLARE_LOG_WARNING_EVERY_SECOND("Closing the connection from {}: {}", peer(), why);
+  Drain();
 }
 
 void ServerConnection::Drain() {
-  draining_ = true;
-  Poke();
+  if (!draining_.exchange(true)) Poke();
+}
+
+void ServerConnection::GoAway() {
+  if (!leaving_.exchange(true)) Poke();
 }
 
 // On the strand, so that no call is between its frame and its dispatch.
-void ServerConnection::OnPoke() {
-  if (draining_ && in_flight_.load() == 0) CloseAfterWriting();
+void ServerConnection::AdvanceLeaving() {
+  const SteadyTime now = ReadSteadyClock();
+  if (!told_to_go_ && codec_ && codec_->SendGoAway()) {
+    told_to_go_ = true;
+    leave_at_ = now + kTimeToHear;
+  }
+  if (leave_at_ == kNever) leave_at_ = now + kTimeToCross;
+  if (!draining_ && now < leave_at_) return AlarmNoLaterThan(leave_at_);
+  if (!calls_.empty()) return;
+  // Lingering keeps a reset from destroying replies. A peer that has had none is not waited for.
+  (has_had_calls_ || draining_) ? CloseAfterWriting() : Close({});
 }
 
 void ServerConnection::OnEndOfInput(NoncontiguousBuffer& /*input*/) { Drain(); }
 
-void ServerConnection::OnClosed(const Status& /*reason*/) { server_->Forget(this); }
+void ServerConnection::OnClosed(const Status& /*reason*/) {
+  gone_ = true;
+  ReleaseHeld();
+  Charge(0);
+  server_->OnConnectionClosed(group_index_);
+}
 
 }  // namespace flare::internal

@@ -1,14 +1,27 @@
 #include "flare/rpc/internal/server_core.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <numeric>
 
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/scheduler.h"
 #include "flare/io/internal/socket.h"
+#include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/internal/server_connection.h"
 
 namespace flare::internal {
+namespace {
+
+// Over the limit, so many connections are kept for a moment, to answer a probe or to say why they
+// are refused. Any more are closed unread.
+constexpr size_t kMaxSurplusConnections = 64;
+constexpr size_t kMaxAdminConnections = 256;
+constexpr size_t kMaxAdminRequestBytes = size_t{1} << 20;
+
+}  // namespace
 
 void ServerCore::NoteSetUp(Status status) {
   if (set_up_.ok()) set_up_ = std::move(status);
@@ -24,6 +37,11 @@ bool ServerCore::Speaks(std::string_view protocol) const {
                      [&](const Protocol* spoken) { return spoken->name == protocol; });
 }
 
+void ServerCore::AddBuiltinPage(std::string_view path, std::unique_ptr<HttpHandler> handler) {
+  http_routes_.AddBuiltinHandler(path, handler.get());
+  Own(std::move(handler));
+}
+
 Endpoint ServerCore::Bind(const Endpoint& address) {
   auto fd = BindSocket(address);
   if (!fd) {
@@ -35,7 +53,7 @@ Endpoint ServerCore::Bind(const Endpoint& address) {
 
 Status ServerCore::Start() {
   if (!set_up_.ok()) return set_up_;
-  if (stopped_ || !connections_in_group_.empty()) {
+  if (stop_called_ || !connections_in_group_.empty()) {
     return Status(rpc::STATUS_FAILED, "a server starts only once");
   }
   if (listeners_.empty()) return Status(rpc::STATUS_FAILED, "ListenOn was not called");
@@ -44,6 +62,11 @@ Status ServerCore::Start() {
   }
   if (!http_routes_.empty() && !Speaks("http")) AddProtocol("http");
   connections_in_group_.resize(Scheduler::Get().group_count());
+  admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());
+  if (!options_.no_builtin_pages && Defaults().add_builtin_pages) {
+    Defaults().add_builtin_pages(*this, *this);
+  }
+  if (Status status = StartAdminPort(); !status.ok()) return status;
   for (const auto& listener : listeners_) {
     Status status =
         listener->Start([this](UniqueFd fd, const Endpoint& peer) { Accept(std::move(fd), peer); });
@@ -52,7 +75,28 @@ Status ServerCore::Start() {
                    options_.service_name.empty() ? "The server" : options_.service_name,
                    listener->address());
   }
+  started_ = true;
   return {};
+}
+
+Status ServerCore::StartAdminPort() {
+  if (options_.admin_address.empty()) return {};
+  const auto address = EndpointFromString(options_.admin_address);
+  if (!address) {
+    return Status(rpc::STATUS_FAILED,
+                  fmt::format("admin_address is \"{}\", and must be like 127.0.0.1:9090",
+                              options_.admin_address));
+  }
+  Server::Options options;
+  options.service_name = "The admin port";
+  options.no_builtin_pages = true;
+  options.maximum_packet_size = kMaxAdminRequestBytes;
+  options.max_concurrent_connections = kMaxAdminConnections;
+  admin_ = std::make_shared<ServerCore>(std::move(options));
+  admin_->AddProtocol("http");
+  if (Defaults().add_builtin_pages) Defaults().add_builtin_pages(*this, *admin_);
+  admin_address_ = admin_->Bind(*address);
+  return admin_->Start();
 }
 
 void ServerCore::Accept(UniqueFd fd, const Endpoint& peer) {
@@ -66,31 +110,38 @@ void ServerCore::Accept(UniqueFd fd, const Endpoint& peer) {
 
 // Gives the connection to the group that has the fewest.
 void ServerCore::Adopt(UniqueFd fd, const Endpoint& peer) {
-  ++holds_;
-  const auto connection = MakeRef<ServerConnection>(shared_from_this(), std::move(fd), peer);
+  RefPtr<ServerConnection> connection;  // Its destructor takes the lock.
   const std::lock_guard lock(mutex_);
-  if (stopped_) return;
+  const size_t open =
+      std::accumulate(connections_in_group_.begin(), connections_in_group_.end(), size_t{0});
+  const size_t limit = options_.max_concurrent_connections;
+  const bool surplus = limit != 0 && open >= limit;
+  if (surplus) {
+    FLARE_LOG_WARNING_EVERY_SECOND(
+        "Refusing the connection from {}: there are {} (max_concurrent_connections)", peer, limit);
+    if (open - limit >= kMaxSurplusConnections) return;
+  }
   const auto fewest = std::min_element(connections_in_group_.begin(), connections_in_group_.end());
   const size_t group = fewest - connections_in_group_.begin();
   ++*fewest;
-  connections_.emplace(connection.get(), group);
+  ++holds_;
+  connection = MakeRef<ServerConnection>(shared_from_this(), std::move(fd), peer, group, surplus);
+  connections_.insert(connection.get());
   connection->Start(Scheduler::Get().group(group));
+  // The strand's first turn starts its clocks, whether or not the peer ever speaks.
+  admission_->closed() ? connection->GoAway() : connection->Poke();
 }
 
-void ServerCore::Forget(ServerConnection* connection) {
+void ServerCore::OnConnectionClosed(size_t group) {
   const std::lock_guard lock(mutex_);
-  --connections_in_group_[connections_.extract(connection).mapped()];
+  --connections_in_group_[group];
 }
 
-void ServerCore::Stop() {
-  std::vector<std::unique_ptr<Listener>> listeners;
+void ServerCore::OnConnectionDestroyed(ServerConnection* connection) {
   {
     const std::lock_guard lock(mutex_);
-    if (std::exchange(stopped_, true)) return;
-    listeners = std::move(listeners_);
-    for (const auto& [connection, group] : connections_) connection->Drain();
+    connections_.erase(connection);
   }
-  listeners.clear();
   Release();
 }
 

@@ -25,6 +25,7 @@ enum MetaField {
 };
 enum RequestField { kMethod = 2, kTimeout = 4 };
 enum ResponseField { kStatus = 1, kDescription = 2, kNeverStarted = 1000 };
+constexpr size_t kMaxDescriptionBytes = kMaxFlareMetaBytes - 1024;  // The rest is cut off.
 constexpr size_t kMaxFields = 12;
 
 bool ParseRequest(std::string_view bytes, FlareMeta* meta) {
@@ -97,7 +98,9 @@ char* WriteMeta(const FlareMeta& meta, char* out) {
   } else if (meta.kind == FlareMeta::Kind::kResponse) {
     writer.Nested(kResponse, [&] {
       writer.Number(kStatus, int64_t{meta.status});
-      if (!meta.description.empty()) writer.Bytes(kDescription, meta.description);
+      if (!meta.description.empty()) {
+        writer.Bytes(kDescription, meta.description.substr(0, kMaxDescriptionBytes));
+      }
       if (meta.never_started) writer.Number(kNeverStarted, 1);
     });
   }
@@ -139,6 +142,10 @@ bool FlareFrameReader::Next() {
   if (size > max_frame_bytes_) {
     return Fail(fmt::format("a frame of {} bytes exceeds the limit of {} (maximum_packet_size)",
                             size, max_frame_bytes_));
+  }
+  if (header_.meta_bytes > kMaxFlareMetaBytes) {
+    return Fail(fmt::format("a frame's meta of {} bytes exceeds the limit of {}",
+                            header_.meta_bytes, kMaxFlareMetaBytes));
   }
   if (input_.ByteSize() < sizeof header_ + size) return false;
   return ParseMeta(Peek(sizeof header_ + header_.meta_bytes).substr(sizeof header_), &meta_) ||

@@ -12,6 +12,7 @@
 namespace flare::internal {
 
 inline constexpr std::string_view kFlareMagic = "CPRF";
+inline constexpr size_t kMaxFlareMetaBytes = size_t{64} * 1024;  // As for the head of HTTP.
 
 // A frame's meta, flattened. A zero or empty field is absent.
 struct FlareMeta {

@@ -10,7 +10,10 @@ namespace {
 class FlareCall final : public ServerCall {
  public:
   FlareCall(ServerConnection& connection, const FlareMeta& meta)
-      : ServerCall(connection), id_(meta.id), streams_(meta.method_type == FlareMeta::kStream) {
+      : ServerCall(connection),
+        id_(meta.id),
+        streams_(meta.method_type == FlareMeta::kStream),
+        announces_(meta.extensions != 0) {
     SetMethod(meta.method);
     SetTimeout(meta.timeout_ms);
     if (streams_) {
@@ -28,6 +31,7 @@ class FlareCall final : public ServerCall {
     FlareMeta meta;
     meta.kind = FlareMeta::Kind::kResponse;
     meta.id = id_;
+    if (announces_) meta.extensions = FlareMeta::kOurExtensions;
     if (status().ok()) {
       const NoncontiguousBuffer& attachment = controller().GetResponseAttachment();
       const FlareHead head(meta, response.size(), attachment.ByteSize());
@@ -36,6 +40,7 @@ class FlareCall final : public ServerCall {
     }
     meta.status = status().code();
     meta.description = status().message();
+    meta.never_started = never_started();
     if (streams_) {
       meta.method_type = FlareMeta::kStream;
       meta.flags = FlareMeta::kFirst | FlareMeta::kLast | FlareMeta::kNoMessage;
@@ -45,6 +50,7 @@ class FlareCall final : public ServerCall {
 
   const uint64_t id_;
   const bool streams_;
+  const bool announces_;  // The request announced extensions, so its reply does.
 };
 
 class FlareServerCodec final : public ServerCodec {
@@ -58,6 +64,7 @@ class FlareServerCodec final : public ServerCodec {
       if (meta.kind != FlareMeta::Kind::kRequest) {
         return Status(rpc::STATUS_MALFORMED_DATA, "a frame is not a request");
       }
+      peer_extensions_ |= meta.extensions;
       if (meta.method_type == FlareMeta::kStream && !(meta.flags & FlareMeta::kFirst)) {
         frames.Take(nullptr, nullptr);  // Its call has ended.
         continue;
@@ -69,8 +76,17 @@ class FlareServerCodec final : public ServerCodec {
     return frames.error();
   }
 
+  bool SendGoAway() override {
+    if (!(peer_extensions_ & FlareMeta::kGoAway)) return false;
+    FlareMeta meta;
+    meta.go_away = true;
+    connection_.Write(FlareHead(meta, 0, 0).bytes());
+    return true;
+  }
+
  private:
   ServerConnection& connection_;
+  uint64_t peer_extensions_ = 0;
 };
 
 }  // namespace

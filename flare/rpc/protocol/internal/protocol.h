@@ -32,6 +32,13 @@ class ServerCodec {
 
   // See Connection::WantsInput.
   virtual bool WantsInput() { return true; }
+
+  // How much of an unfinished request it has taken out of `input`. Not 0 if it has taken any.
+  virtual size_t partial_bytes() const { return 0; }
+
+  // Tells the peer to start no more calls on this connection. Returns false, and sends nothing, if
+  // the peer is not known to understand that.
+  virtual bool SendGoAway() { return false; }
 };
 
 // One for each connection. Decoding runs on the connection's strand.

@@ -1,0 +1,13 @@
+#include "flare/admin/internal/builtin_pages.h"
+
+#include "flare/admin/internal/probes.h"
+#include "flare/rpc/internal/server_core.h"
+
+namespace flare::internal {
+
+void AddBuiltinPages(ServerCore& served, ServerCore& host) {
+  host.AddBuiltinPage("/healthz", NewLivenessProbe());
+  host.AddBuiltinPage("/readyz", NewReadinessProbe(served));
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,17 @@
+#include "flare/rpc/internal/method.h"
+
+#include <memory>
+
+#include "flare/fiber/internal/scheduler.h"
+
+namespace flare::internal {
+
+Method::~Method() { delete load_.load(); }
+
+MethodLoad& Method::MakeLoad() const {
+  auto made = std::make_unique<MethodLoad>(limits_, Scheduler::Get().group_count());
+  MethodLoad* earlier = nullptr;
+  return load_.compare_exchange_strong(earlier, made.get()) ? *made.release() : *earlier;
+}
+
+}  // namespace flare::internal
