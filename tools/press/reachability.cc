@@ -34,8 +34,8 @@ Status CheckReachable(std::string_view uri, const std::string& override_nslb) {
   if (!channel.Open(uri, {.override_nslb = override_nslb})) return channel.GetOpenStatus();
   const auto addresses = internal::ResolveAddressList(internal::ParseUri(uri)->target);
   if (!addresses) return addresses.error();
-  for (const Endpoint& address : *addresses) {
-    if (Status status = Connect(address); !status.ok()) return status;
+  for (const internal::ServerAddress& address : *addresses) {
+    if (Status status = Connect(address.endpoint); !status.ok()) return status;
   }
   return {};
 }
