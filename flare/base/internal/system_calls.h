@@ -20,6 +20,7 @@ struct SystemCalls {
   ssize_t (*sendmsg)(int, const msghdr*, int) = ::sendmsg;
   void* (*mmap)(void*, size_t, int, int, int, off_t) = ::mmap;
   int (*madvise)(void*, size_t, int) = ::madvise;
+  int (*mprotect)(void*, size_t, int) = ::mprotect;
   int (*pthread_create)(pthread_t*, const pthread_attr_t*, void* (*)(void*),
                         void*) = ::pthread_create;
 };

@@ -8,6 +8,7 @@
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/group.h"
+#include "flare/fiber/internal/overflow_trap.h"
 #include "flare/fiber/internal/worker.h"
 
 namespace flare::internal {
@@ -130,6 +131,7 @@ void Crew::Work(Seat& seat) {
   name.resize(std::min<size_t>(name.size(), 15));  // The kernel's limit.
   pthread_setname_np(pthread_self(), name.c_str());
   BindThisThread(group_.plan());
+  const OverflowTrap trap;
 
   if (options_.on_worker_start) options_.on_worker_start();
   seat.worker->Run();

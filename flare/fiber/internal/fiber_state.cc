@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "flare/base/internal/sanitizers.h"
+#include "flare/fiber/internal/stack_directory.h"
 
 #if FLARE_INTERNAL_ASAN
 #include <sanitizer/asan_interface.h>
@@ -36,7 +37,7 @@ ExceptionState* ExceptionState::OfThisThread() {
 }
 
 FiberState* FiberState::Create(Stack stack, FiberPool* pool) {
-  constexpr size_t kRoom = (sizeof(FiberState) + 63) / 64 * 64;
+  constexpr size_t kRoom = (sizeof(FiberState) + sizeof(StackLabel) + 63) / 64 * 64;
   return new (stack.top() - kRoom) FiberState(stack, pool);
 }
 
@@ -87,6 +88,8 @@ FiberState::Handoff FiberState::Enter(Group* group, ExceptionState* thread_excep
 
 void FiberState::Suspend(Handoff handoff) {
   handoff_ = handoff;
+  StackLabel& label = *StackLabel::Below(stack_.top());
+  label.paused_frame = __builtin_frame_address(0);
   void* const worker_registers = worker_registers_;
 #if FLARE_INTERNAL_ASAN
   __sanitizer_start_switch_fiber(&sanitizer_.fiber, sanitizer_.worker_stack,
@@ -96,6 +99,7 @@ void FiberState::Suspend(Handoff handoff) {
   __tsan_switch_to_fiber(sanitizer_.worker, 0);
 #endif
   Arrive(fcontext::jump_fcontext(worker_registers, nullptr).fctx);
+  label.paused_frame = nullptr;
 }
 
 void FiberState::Arrive(void* worker_registers) {
@@ -107,10 +111,14 @@ void FiberState::Arrive(void* worker_registers) {
 }
 
 void FiberState::Run() {
+  StackLabel& label = *StackLabel::Below(stack_.top());
+  label.outer_frame = __builtin_frame_address(0);
   while (true) {
+    label.name = profile()->name();
     task_->Run();
     while (context_.locals) context_.locals->Release();
     task_ = nullptr;
+    label.name = nullptr;
     Suspend({});
   }
 }

@@ -9,6 +9,7 @@
 
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/logging.h"
+#include "flare/fiber/internal/stack_directory.h"
 
 namespace flare::internal {
 namespace {
@@ -42,7 +43,11 @@ StackAllocator::StackAllocator(size_t stack_bytes)
       stack_bytes_((stack_bytes + page_bytes_ - 1) / page_bytes_ * page_bytes_) {}
 
 StackAllocator::~StackAllocator() {
-  for (char* slab : slabs_) munmap(slab, kStacksPerSlab * stride());
+  while (!slabs_.empty()) {
+    char* slab = slabs_.back()->base();
+    slabs_.pop_back();
+    munmap(slab, kStacksPerSlab * stride());
+  }
   if (protected_pages_ != 0) ProtectionBudget() += protected_pages_;
 }
 
@@ -59,10 +64,11 @@ std::optional<Stack> StackAllocator::Allocate() {
                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
     if (slab == MAP_FAILED) return std::nullopt;
     madvise(slab, bytes, MADV_NOHUGEPAGE);  // A fiber seldom touches more than two pages.
-    slabs_.push_back(static_cast<char*>(slab));
+    slabs_.push_back(
+        std::make_unique<StackListing>(static_cast<char*>(slab), stride(), kStacksPerSlab));
     uncarved_ = kStacksPerSlab;
   }
-  char* page = slabs_.back() + --uncarved_ * stride();
+  char* page = slabs_.back()->base() + --uncarved_ * stride();
   return Stack{.bottom = page + page_bytes_, .size = stack_bytes_, .guarded = Guard(page)};
 }
 
@@ -77,7 +83,7 @@ bool StackAllocator::Guard(char* page) {
     if (System().madvise(page, page_bytes_, kMadviseGuardInstall) == 0) return true;
     light_guards_work_ = false;
   }
-  if (ProtectionBudget()-- > 0 && mprotect(page, page_bytes_, PROT_NONE) == 0) {
+  if (ProtectionBudget()-- > 0 && System().mprotect(page, page_bytes_, PROT_NONE) == 0) {
     ++protected_pages_;
     return true;
   }

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 namespace flare::internal {
+
+class StackListing;
 
 // Memory for a fiber's frames, with one page below it that it must never touch.
 struct Stack {
@@ -42,7 +45,7 @@ class StackAllocator {
   const size_t stack_bytes_;
 
   std::mutex mutex_;
-  std::vector<char*> slabs_;
+  std::vector<std::unique_ptr<StackListing>> slabs_;
   size_t uncarved_ = 0;  // Stacks left in the last slab.
   std::vector<Stack> free_;
   bool light_guards_work_ = true;

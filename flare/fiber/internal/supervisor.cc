@@ -4,7 +4,6 @@
 #include <chrono>
 
 #include "flare/fiber/internal/group.h"
-#include "flare/fiber/internal/stall_report.h"
 #include "flare/fiber/internal/thread_probe.h"
 
 namespace flare::internal {
@@ -67,8 +66,8 @@ SteadyTime Supervisor::Examine(Worker& worker, SparePolicy::Observation* seen) {
   if (!worker.taken_over(stint) && worker.TakeOver(stint, now_)) take_overs_.Add();
 
   const Duration threshold = options_.stall_report_threshold;
-  if (threshold > Duration{} && age >= threshold && !std::exchange(watch.reported, true)) {
-    ReportStall(worker, stint, now_);
+  if (threshold > Duration{} && age >= threshold && !watch.reported) {
+    watch.reported = stalls_.Report(worker, stint, now_);
   }
   if (announced) {
     ++seen->blocked;

@@ -8,6 +8,7 @@
 #include "flare/fiber/internal/load_meter.h"
 #include "flare/fiber/internal/scheduler_options.h"
 #include "flare/fiber/internal/spare_policy.h"
+#include "flare/fiber/internal/stall_report.h"
 #include "flare/fiber/internal/worker.h"
 
 namespace flare::internal {
@@ -51,6 +52,7 @@ class Supervisor {
   SparePolicy policy_;
   LoadMeter meter_;
   ConvoyGuard convoys_;
+  StallReporter stalls_;
   std::vector<Watch> watches_;  // By worker.
 
   SteadyTime now_;  // When this look began.

@@ -28,19 +28,20 @@ class ProcFile {
   uint64_t NextNumber() { return strtoull(next_, &next_, 0); }
 
  private:
-  char text_[128] = {};
+  char text_[256] = {};
   char* next_ = text_;
 };
 
 }  // namespace
 
-Duration CpuTimeOf(pid_t thread) {
-  // What pthread_getcpuclockid gives, without the need for a pthread_t that is still valid.
+clockid_t CpuClockOf(pid_t thread) {
   constexpr uint32_t kPerThreadSchedulerClock = 6;
-  const auto clock =
-      static_cast<clockid_t>(~static_cast<uint32_t>(thread) << 3 | kPerThreadSchedulerClock);
+  return static_cast<clockid_t>(~static_cast<uint32_t>(thread) << 3 | kPerThreadSchedulerClock);
+}
+
+Duration CpuTimeOf(pid_t thread) {
   timespec time{};
-  clock_gettime(clock, &time);
+  clock_gettime(CpuClockOf(thread), &time);
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
@@ -68,6 +69,14 @@ std::optional<uintptr_t> MutexAwaitedBy(pid_t thread) {
   const bool is_mutex = static_cast<uint32_t>(call.NextNumber()) == FUTEX_WAIT_PRIVATE &&
                         static_cast<uint32_t>(call.NextNumber()) == kLockedWithWaiters;
   return is_mutex ? std::optional(address) : std::nullopt;
+}
+
+std::optional<KernelEntry> KernelEntryOf(pid_t thread) {
+  ProcFile call(thread, "syscall");  // "number, six arguments, sp pc", "-1 sp pc" or "running".
+  const bool system_call = !call.text().starts_with('-');
+  for (int skipped = system_call ? 7 : 1; skipped > 0; --skipped) call.NextNumber();
+  const KernelEntry entry{system_call, call.NextNumber(), call.NextNumber()};
+  return entry.pc != 0 ? std::optional(entry) : std::nullopt;
 }
 
 }  // namespace flare::internal

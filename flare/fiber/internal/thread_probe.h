@@ -10,6 +10,9 @@
 
 namespace flare::internal {
 
+// What pthread_getcpuclockid gives, without the need for a pthread_t that is still valid.
+clockid_t CpuClockOf(pid_t thread);
+
 // CPU time used so far; zero if the thread has gone. Costs a tenth of each of the others, which
 // read /proc and are empty where that cannot be done.
 Duration CpuTimeOf(pid_t thread);
@@ -22,5 +25,13 @@ std::optional<Duration> RunDelayOf(pid_t thread);
 
 // The address of the std::mutex or pthread mutex that the thread sleeps on, if it does.
 std::optional<uintptr_t> MutexAwaitedBy(pid_t thread);
+
+// Where a sleeping thread left user mode. May wait a moment for the thread to leave its CPU.
+struct KernelEntry {
+  bool system_call;  // If so, `pc` is just past it. If not, a page fault is the likely cause.
+  uintptr_t sp;
+  uintptr_t pc;
+};
+std::optional<KernelEntry> KernelEntryOf(pid_t thread);
 
 }  // namespace flare::internal

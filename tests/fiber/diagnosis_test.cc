@@ -1,0 +1,349 @@
+// What an operator is told: stall reports, the census of fibers, and stack overflows.
+
+#include <alloca.h>
+#include <glog/logging.h>
+#include <gtest/gtest.h>
+#include <link.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <ctime>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "flare/base/internal/system_calls.h"
+#include "flare/base/internal/unique_fd.h"
+#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/fiber_census.h"
+#include "flare/fiber/internal/stack_sample.h"
+#include "flare/fiber/internal/worker.h"
+#include "flare/fiber/latch.h"
+#include "flare/fiber/this_fiber.h"
+#include "tests/fiber/fixture.h"
+
+namespace flare::internal {
+namespace {
+
+using namespace std::chrono_literals;
+using fiber::Latch;
+using fiber::TestScheduler;
+
+// Runs `body` on a fiber with a name, as a method's calls do.
+class NamedFiber final : private Task {
+ public:
+  NamedFiber(const char* name, Function<void()> body)
+      : Task(TaskProfile::Named(name)), body_(std::move(body)) {
+    Post(this);
+  }
+  ~NamedFiber() { done_.wait(); }
+
+ private:
+  void Run() override {
+    body_();
+    done_.count_down();
+  }
+
+  Function<void()> body_;
+  Latch done_{1};
+};
+
+// After a call, keeps the caller's frame on the stack.
+void NoTailCall() { asm volatile(""); }
+
+#if defined(__x86_64__)
+
+// Blocks a thread in poll, which any signal would interrupt.
+class Gate {
+ public:
+  [[gnu::noinline]] void Await() {
+    pollfd readable{fd_.get(), POLLIN, 0};
+    EXPECT_EQ(poll(&readable, 1, -1), 1);
+  }
+  void Open() { eventfd_write(fd_.get(), 1); }
+
+ private:
+  UniqueFd fd_{eventfd(0, EFD_CLOEXEC)};
+};
+
+[[gnu::noinline]] void QueryDatabase(Gate& gate) {
+  gate.Await();
+  NoTailCall();
+}
+
+// Only its frame pointer leads to its caller.
+[[gnu::noinline]] void QueryWithScratch(Gate& gate, size_t bytes) {
+  void* volatile scratch = alloca(bytes);
+  std::fill_n(static_cast<char*>(scratch), bytes, 0);
+  QueryDatabase(gate);
+  NoTailCall();
+}
+
+[[gnu::noinline]] void HandleOrder(Gate& gate) {
+  const volatile size_t bytes = 200;
+  QueryWithScratch(gate, bytes);
+  NoTailCall();
+}
+
+[[gnu::noinline]] void Crunch(const std::atomic<bool>& stop) {
+  while (!stop) continue;
+}
+
+[[gnu::noinline]] void HandleReport(const std::atomic<bool>& stop) {
+  Crunch(stop);
+  NoTailCall();
+}
+
+[[gnu::noinline]] void AwaitStock(Latch& stock) {
+  stock.wait();
+  NoTailCall();
+}
+
+testing::AssertionResult HasInOrder(const std::string& text,
+                                    std::initializer_list<const char*> parts) {
+  size_t at = 0;
+  for (const char* part : parts) {
+    at = text.find(part, at);
+    if (at == std::string::npos) return testing::AssertionFailure() << part << " in " << text;
+  }
+  return testing::AssertionSuccess();
+}
+
+class StallReport : public testing::Test, private google::LogSink {
+ protected:
+  StallReport() { google::AddLogSink(this); }
+  ~StallReport() override { google::RemoveLogSink(this); }
+
+  // The first line that reports on a fiber whose name starts with "Shop.".
+  const std::string& AwaitLine() {
+    logged_.wait();
+    return line_;
+  }
+
+  static Scheduler ImpatientScheduler() {
+    Placement placement;
+    placement.groups.emplace_back().workers = 1;
+    placement.usable_cpus = 1;
+    SchedulerOptions options;
+    options.stall_report_threshold = 100ms;
+    return Scheduler(placement, options);
+  }
+
+ private:
+  void send(google::LogSeverity, const char*, const char*, int, const google::LogMessageTime&,
+            const char* message, size_t size) override {
+    if (!std::string_view(message, size).starts_with("Shop.") || taken_.exchange(true)) return;
+    line_.assign(message, size);
+    logged_.count_down();
+  }
+
+  std::atomic<bool> taken_{false};
+  std::string line_;
+  Latch logged_{1};
+};
+
+TEST_F(StallReport, NamesABlockedMethodAndItsStackWithoutInterruptingIt) {
+  const Scheduler scheduler = ImpatientScheduler();
+  Gate gate;
+  const NamedFiber call("Shop.Order", [&] { HandleOrder(gate); });
+  EXPECT_TRUE(HasInOrder(AwaitLine(), {"Shop.Order has held its worker", "blocked in", "Await",
+                                       "QueryDatabase", "QueryWithScratch", "HandleOrder"}));
+  gate.Open();
+}
+
+TEST_F(StallReport, NamesAComputingMethodAndItsStack) {
+  const Scheduler scheduler = ImpatientScheduler();
+  std::atomic<bool> stop{false};
+  const NamedFiber call("Shop.Report", [&] { HandleReport(stop); });
+  EXPECT_TRUE(HasInOrder(AwaitLine(), {"Shop.Report", "computing in", "Crunch", "HandleReport"}));
+  stop = true;
+}
+
+TEST_F(StallReport, ThatWaitsForTheHandlersLockDoesNotStopTheMonitor) {
+  const Scheduler scheduler = ImpatientScheduler();
+  struct Visit {
+    Gate gate;
+    Latch locked{1};
+  } visit;
+  const auto hold_loader_lock = [](dl_phdr_info*, size_t, void* data) {
+    static_cast<Visit*>(data)->locked.count_down();
+    static_cast<Visit*>(data)->gate.Await();
+    return 1;
+  };
+  const SteadyTime began = ReadSteadyClock();
+  const NamedFiber call("Shop.Load", [&] { dl_iterate_phdr(hold_loader_lock, &visit); });
+  visit.locked.wait();
+  // Past the threshold and the limit on reports, the monitor still looks, again and again.
+  while (ReadSteadyClock() < began + 1200ms) {
+    const uint64_t looks = scheduler.ReadCounters().monitor_looks;
+    while (scheduler.ReadCounters().monitor_looks == looks) std::this_thread::sleep_for(1ms);
+  }
+  visit.gate.Open();
+}
+
+TEST(SampleThread, NeverCutsASleepShort) {
+  std::atomic<pid_t> id{0};
+  std::jthread subject([&](const std::stop_token& stop) {
+    id = gettid();
+    fiber::Jitter jitter(1);
+    while (!stop.stop_requested()) {
+      const SteadyTime until = TimeAfter(100 * jitter.Next());
+      while (ReadSteadyClock() < until) continue;
+      for (int i = 0; i < 10; ++i) {
+        const timespec nap{0, 2 * jitter.Next().count()};
+        ASSERT_EQ(nanosleep(&nap, nullptr), 0);
+      }
+    }
+  });
+  while (id == 0) std::this_thread::yield();
+  for (int asleep = 0, computing = 0; asleep < 50 || computing < 20;) {
+    const auto sample = SampleThread(id, TimeAfter(30s));
+    if (!sample) FAIL() << "no sample";
+    ++(sample->asleep ? asleep : computing);
+  }
+}
+
+std::string Describe(const FiberCohort& cohort) {
+  std::string text = std::to_string(cohort.count) + " " + cohort.name;
+  for (const std::string& function : cohort.stack) text += " " + function;
+  return text;
+}
+
+TEST(FiberCensus, GroupsWaitingFibersAndShowsBlockedOnes) {
+  const TestScheduler scheduler(1);
+  Latch stock(1);
+  Gate gate;
+  std::vector<std::unique_ptr<NamedFiber>> calls;
+  calls.reserve(101);
+  for (int i = 0; i < 100; ++i) {
+    calls.push_back(std::make_unique<NamedFiber>("Shop.Reserve", [&] { AwaitStock(stock); }));
+  }
+  calls.push_back(std::make_unique<NamedFiber>("Shop.Order", [&] { HandleOrder(gate); }));
+
+  std::vector<FiberCohort> census;
+  while (census.size() != 2 || census[1].state != FiberCohort::State::kBlocked ||
+         census[0].count != 100) {
+    census = TakeFiberCensus();
+  }
+  EXPECT_EQ(census[0].state, FiberCohort::State::kSuspended);
+  EXPECT_TRUE(HasInOrder(Describe(census[0]), {"100 Shop.Reserve", "AwaitStock", "NamedFiber"}));
+  EXPECT_TRUE(HasInOrder(Describe(census[1]), {"1 Shop.Order", "QueryDatabase", "HandleOrder"}));
+  gate.Open();
+  stock.count_down();
+}
+
+TEST(FiberCensus, IsSafeWhileFibersComeAndGo) {
+  const TestScheduler scheduler(2);
+  std::atomic<bool> stop{false};
+  const NamedFiber churn("Churn", [&] {
+    while (!stop) fiber::OnFibers(20, [](int) { this_fiber::Yield(); });
+  });
+  const NamedFiber page("Page", [&] {
+    for (int i = 0; i < 5; ++i) {
+      const std::vector<FiberCohort> census = TakeFiberCensus();
+      EXPECT_EQ(std::count_if(census.begin(), census.end(),
+                              [](const FiberCohort& cohort) { return cohort.name == "Page"; }),
+                1);
+    }
+    stop = true;
+  });
+}
+
+#endif
+
+// Comes back only once it has been below `limit`. Its frames are small, and written all over.
+[[gnu::noinline]] void Descend(const char* limit) {
+  volatile char filler[64];
+  for (volatile char& byte : filler) byte = 1;
+  if (static_cast<char*>(__builtin_frame_address(0)) > limit) Descend(limit);
+  NoTailCall();
+}
+
+enum class Guard { kInstalled, kProtected, kCanary };
+
+void OverflowBy(size_t bytes, Guard guard) {
+  static SystemCalls calls;
+  if (guard != Guard::kInstalled) calls.madvise = [](void*, size_t, int) { return -1; };
+  if (guard != Guard::kProtected) calls.mprotect = [](void*, size_t, int) { return -1; };
+  const ScopedSystemCalls seam(&calls);
+  const TestScheduler scheduler(1);
+  const NamedFiber call("Shop.Deep", [&] {
+    const Stack& stack = Worker::Current()->fiber()->stack();
+    if (stack.guarded == (guard != Guard::kCanary)) Descend(stack.bottom - bytes);
+  });
+}
+
+class StackOverflowDeathTest : public testing::Test {
+ protected:
+  StackOverflowDeathTest() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
+
+  static constexpr const char* kAdvice =
+      "stack overflow in Shop.Deep: .* 128 KiB. Raise --flare_fiber_stack_size";
+};
+
+TEST_F(StackOverflowDeathTest, IsNamedWithAnInstalledGuard) {
+  if (madvise(nullptr, 0, /*MADV_GUARD_INSTALL*/ 102) != 0) GTEST_SKIP() << "needs Linux 6.13";
+  EXPECT_DEATH(OverflowBy(1024, Guard::kInstalled), kAdvice);
+}
+
+TEST_F(StackOverflowDeathTest, IsNamedWithAProtectedPage) {
+  EXPECT_DEATH(OverflowBy(1024, Guard::kProtected), kAdvice);
+}
+
+TEST_F(StackOverflowDeathTest, IsNamedWithACanary) {
+  EXPECT_DEATH(OverflowBy(1024, Guard::kCanary), kAdvice);
+}
+
+void FaultOnAFiber() {
+  void* page = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const TestScheduler scheduler(1);
+  const NamedFiber call("Shop.Wild", [&] { *static_cast<volatile char*>(page) = 1; });
+}
+
+TEST_F(StackOverflowDeathTest, IsNotBlamedForOtherFaults) {
+  const auto fault_with = [](void (*handler)(int)) {
+    std::signal(SIGSEGV, handler);
+    FaultOnAFiber();
+  };
+  EXPECT_EXIT(fault_with([](int) { _exit(42); }), testing::ExitedWithCode(42), "");
+  EXPECT_EXIT(fault_with(SIG_DFL), testing::KilledBySignal(SIGSEGV), "");
+}
+
+TEST(FiberStacks, GoBackToTheKernelAfterABurst) {
+  constexpr int kBurst = 300;
+  constexpr int kKeptAtMost = 64;  // By the pool and the worker.
+  const TestScheduler scheduler(1);
+  const size_t page_bytes = sysconf(_SC_PAGESIZE);
+  std::vector<char*> pages(kBurst);
+  const auto resident = [&] {
+    return std::count_if(pages.begin(), pages.end(), [&](char* page) {
+      unsigned char flags = 0;
+      return mincore(page, page_bytes, &flags) == 0 && (flags & 1);
+    });
+  };
+
+  int begun = 0;
+  Latch all_began(kBurst);
+  fiber::OnFibers(kBurst, [&](int i) {
+    pages[i] = Worker::Current()->fiber()->stack().top() - page_bytes;
+    if (++begun == kBurst) {
+      EXPECT_GT(resident(), kKeptAtMost);
+    }
+    all_began.count_down();
+    all_began.wait();
+  });
+  const SteadyTime deadline = TimeAfter(60s);
+  while (resident() > kKeptAtMost && ReadSteadyClock() < deadline) {
+    std::this_thread::sleep_for(20ms);
+  }
+  EXPECT_LE(resident(), kKeptAtMost);
+}
+
+}  // namespace
+}  // namespace flare::internal
