@@ -53,6 +53,12 @@ add_test(NAME RepositoryChecks
          COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/tools/checks/checks_test.py")
 set_tests_properties(RepositoryChecks PROPERTIES TIMEOUT ${test_timeout_s})
 
+# The models run none of flare's code, and a sanitized process is too large to dump.
+if(NOT FLARE_SANITIZE)
+  add_subdirectory(model)
+  add_subdirectory(tools/gdb)
+endif()
+
 add_subdirectory(tools/plugin)
 if(FLARE_BUILD_PROGRAMS)
   flare_add_subdirectory(tools/press)
