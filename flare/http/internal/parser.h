@@ -48,6 +48,10 @@ class HttpParser : private HttpFieldVisitor {
 
   // Whether no byte of the next message has been taken.
   bool idle() const { return state_ == State::kHead && split_head_.empty(); }
+  // The bytes of the current message that it holds.
+  size_t held_bytes() const {
+    return head_bytes_.ByteSize() + split_head_.size() + line_.size() + body_.ByteSize();
+  }
   // Whether the head is there and acceptable, and the body is awaited.
   bool awaits_body() const { return state_ != State::kHead && state_ < State::kDone; }
 

@@ -84,6 +84,8 @@ Status ServerConnection::Admit(ServerCall& call) {
   return call.Enter();
 }
 
+bool ServerConnection::refuses_calls() const { return surplus_ || server_->admission().closed(); }
+
 void ServerConnection::EndCall(ServerCall* call) {
   if (backlog_hint() >= kMinChargedBacklog) Poke();
   // Once this call is removed, another may drop the last reference. So it touches the connection

@@ -47,6 +47,9 @@ class ServerConnection final : public Connection {
   // Deletes the call, and maybe this object.
   void EndCall(ServerCall* call);
 
+  // Whether it will admit no call again, but for built-in pages.
+  bool refuses_calls() const;
+
   OpenCalls& calls() { return calls_; }
   ServerCore& server() const { return *server_; }
   size_t group_index() const { return group_index_; }

@@ -91,6 +91,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     std::optional<uint64_t> seqno;
     int error_code = 0;
     std::string_view error_reason;
+    bool never_started = false;
   };
 
   void OnHeader(std::string_view name, std::string_view value) override {
@@ -100,6 +101,8 @@ class HttpRpcClientCodec final : public HttpClientCodec {
       fields_.error_code = ParseDecimal<int>(value).value_or(rpc::STATUS_FAILED);
     } else if (EqualsIgnoringCase(name, kRpcErrorReason)) {
       fields_.error_reason = value;
+    } else if (EqualsIgnoringCase(name, kRpcNeverStarted)) {
+      fields_.never_started = value == "1";
     }
   }
 
@@ -113,6 +116,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     ClientCall* call = connection().Claim(*fields_.seqno);
     if (!call) return {};
     call->status = Outcome();
+    call->never_ran = fields_.never_started && fields_.error_code != 0;
     call->response = std::move(body());
     call->done.Wake();
     return {};

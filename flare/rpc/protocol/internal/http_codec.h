@@ -23,6 +23,7 @@ inline constexpr std::string_view kRpcSeqNo = "Rpc-SeqNo";
 inline constexpr std::string_view kRpcTimeout = "Rpc-Timeout";
 inline constexpr std::string_view kRpcErrorCode = "Rpc-Error-Code";
 inline constexpr std::string_view kRpcErrorReason = "Rpc-Error-Reason";
+inline constexpr std::string_view kRpcNeverStarted = "Rpc-Never-Started";
 
 struct RpcMediaType {
   std::string_view name;

@@ -27,6 +27,8 @@ class HttpReplyQueue {
   Ticket NewTicket() { return issued_++; }
   uint64_t unsent() const { return issued_ - turn_.load(); }
 
+  bool IsNewest(Ticket ticket) const { return ticket + 1 == issued_.load(); }
+
   // Once for each ticket, from any thread. Never waits. Replies behind a `last` one are dropped.
   void Send(Ticket ticket, std::string_view head, const Payload& body, bool last);
 
@@ -41,7 +43,7 @@ class HttpReplyQueue {
   void PassTurn();
 
   Connection& connection_;
-  Ticket issued_ = 0;
+  std::atomic<Ticket> issued_{0};
   std::atomic<Ticket> turn_{0};
   bool ended_ = false;  // Belongs to whoever has the turn.
 

@@ -13,6 +13,13 @@ constexpr size_t kMaxReasonFieldBytes = 2048;
 
 }  // namespace
 
+// A request that gets its ticket after this has looked is refused, so its reply may be dropped.
+void HttpReplySlot::CloseIfLast(const ServerConnection& connection) {
+  if (connection.refuses_calls() && (multiplexed ? never_started : queue->IsNewest(number))) {
+    persistence = HttpPersistence::kClose;
+  }
+}
+
 void HttpReplySlot::SendResponse(const HttpResponse& response) const {
   HttpHeadWriter writer;
   Send(WriteResponseHead(response, persistence, writer),
@@ -43,6 +50,7 @@ void HttpReplySlot::SendFailure(HttpStatus http_status, const Status& failure) c
     headers.Append(kRpcErrorCode, std::to_string(failure.code()));
     headers.Append(kRpcErrorReason,
                    std::string_view(failure.message()).substr(0, kMaxReasonFieldBytes));
+    if (never_started) headers.Append(kRpcNeverStarted, "1");
     if (http_status == HttpStatus::MethodNotAllowed) headers.Append("Allow", "POST");
   }
   SendResponse(response);
@@ -61,6 +69,8 @@ void Http1RpcCall::WriteReply(const Payload& response) {
   if (status().ok() && !controller().GetResponseAttachment().Empty()) {
     Fail(Status(rpc::STATUS_NOT_SUPPORTED, "the response has an attachment; HTTP carries none"));
   }
+  slot_.never_started = never_started();
+  slot_.CloseIfLast(connection());
   if (status().ok()) return slot_.SendMessage(response);
   slot_.SendFailure(HttpStatusOfFailure(status().code()), status());
 }
@@ -70,6 +80,7 @@ void Http1PlainCall::WriteResponse(const HttpResponse& response) {
     slot_.persistence = HttpPersistence::kClose;
     connection().Drain();
   }
+  slot_.CloseIfLast(connection());
   slot_.SendResponse(response);
 }
 

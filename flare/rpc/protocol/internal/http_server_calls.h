@@ -14,6 +14,10 @@ namespace flare::internal {
 
 // What the reply to one request has to know about that request. Exactly one Send is called.
 struct HttpReplySlot {
+  // HTTP/1's go-away. Has the reply say that the connection closes, if it takes no more calls and
+  // that costs no other call its reply.
+  void CloseIfLast(const ServerConnection& connection);
+
   void SendResponse(const HttpResponse& response) const;
   void SendMessage(const Payload& message) const;
   // Says what failed in the body and, to a protobuf call, in the Rpc- fields too.
@@ -27,6 +31,7 @@ struct HttpReplySlot {
   bool is_rpc = false;
   bool multiplexed = false;
   bool head_only = false;
+  bool never_started = false;
 };
 
 class Http1RpcCall final : public ServerCall {
@@ -37,7 +42,7 @@ class Http1RpcCall final : public ServerCall {
  private:
   void WriteReply(const Payload& response) override;
 
-  const HttpReplySlot slot_;
+  HttpReplySlot slot_;
 };
 
 class Http1PlainCall final : public HttpCall {

@@ -85,6 +85,7 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
   }
 
   bool WantsInput() override { return replies_.unsent() < awaited_room_; }
+  size_t partial_bytes() const override { return held_bytes(); }
 
  private:
   // What the codec itself reads from the headers.
