@@ -85,7 +85,7 @@ ExitStatus WorkOnSavedResults(std::string_view command, const std::vector<std::s
 }
 
 Expected<std::unique_ptr<Workload>> NewWorkload(const Options& options) {
-  if (options.http) return Refusal("the library has no plain HTTP client");
+  if (options.http) return NewHttpWorkload(*options.http);
   if (options.methods) return NewMethodWorkload(*options.methods);
   return NewEchoWorkload(options.body);
 }

@@ -17,6 +17,7 @@ constexpr double kBackOffs[] = {1, 0.98, 0.95, 0.9, 0.8, 0.65, 0.5};
 
 // Rates are kept to three digits, so that they read well and can be typed again.
 double Rounded(double rate) {
+  if (rate == 0) return 0;
   const double unit = std::pow(10, std::floor(std::log10(rate)) - 2);
   return std::round(rate / unit) * unit;
 }
@@ -59,7 +60,8 @@ class Searcher {
     for (const double share : kBackOffs) {
       if (last_.interrupted() || candidate == 0) return;
       if (Try(Rounded(candidate * share), kConfirmationLength)) {
-        return search_.set_capacity(last_.settings().rate());
+        const double kept_up = std::min(last_.ended_in_window() / last_.sent(), 1.0);
+        return search_.set_capacity(Rounded(last_.settings().rate() * kept_up));
       }
     }
   }

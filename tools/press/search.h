@@ -15,7 +15,8 @@ inline constexpr double kMaxRate = 1e8;
 // with a run three times as long, backing off if that fails.
 //
 // A server that falls behind, or fails its calls, has not taken the load. So unless `limits` say
-// otherwise, kept_up >= 95% and errors <= 0.1% apply too.
+// otherwise, kept_up >= 95% and errors <= 0.1% apply too; and the capacity is no more than the
+// rate at which calls ended in the confirming run.
 //
 // Returns the last run, with `search` filled in. An interrupted run ends the search unconfirmed.
 Result FindCapacity(const Settings& first, std::vector<Limit> limits, const Trial& trial);
