@@ -26,6 +26,7 @@ class Recorder final : public Connection {
   using Connection::Connection;
 
   std::string received;
+  fiber::Latch poked{1};
   fiber::Latch closed{1};
 
  private:
@@ -34,6 +35,7 @@ class Recorder final : public Connection {
   }
   void OnEndOfInput(NoncontiguousBuffer& /*input*/) override { CloseAfterWriting(); }
   void OnClosed(const Status& /*reason*/) override { closed.count_down(); }
+  void OnPoke() override { poked.count_down(); }
 };
 
 struct Pair {
@@ -115,6 +117,18 @@ TEST_F(Connections, RefuseWritesOnceClosed) {
   ASSERT_TRUE(pair.ours->closed.wait_for(kPatience));
   EXPECT_FALSE(pair.ours->Write("x"));
   EXPECT_TRUE(pair.peer.Ends());
+}
+
+TEST_F(Connections, ArePokedWhileStillConnecting) {
+  int fds[2];
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, fds), 0);
+  const UniqueFd peer(fds[1]);
+  while (write(fds[0], "x", 1) == 1) continue;  // Not writable, like a socket that is connecting.
+  const auto ours =
+      MakeRef<Recorder>(UniqueFd(fds[0]), Endpoint(), Connection::Origin::kConnecting);
+  ours->Start(CurrentGroup());
+  ours->Poke();
+  EXPECT_TRUE(ours->poked.wait_for(kPatience));
 }
 
 TEST(Outbox, RetriesIfTheSocketDrainedDuringTheWriteThatFoundItFull) {

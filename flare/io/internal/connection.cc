@@ -81,6 +81,7 @@ void Connection::OnEvents(uint32_t events) {
 bool Connection::FinishConnecting(uint32_t events) {
   if (events & kCloseAfterWriting) Close({});
   if (!(events & (EPOLLOUT | EPOLLERR | EPOLLHUP))) {
+    if (events & kPoke) OnPoke();
     if (events & kAlarm) Close(ErrnoStatus(ETIMEDOUT));
     return false;
   }
