@@ -15,7 +15,7 @@ flare_add_layer(fiber PUBLIC flare_base PRIVATE Boost::context hwloc::hwloc
 flare_add_layer(io PUBLIC flare_fiber)
 flare_add_layer(http PUBLIC flare_io PRIVATE Boost::headers)
 flare_add_layer(rpc PUBLIC flare_http)
-flare_add_layer(admin PUBLIC flare_rpc)
+flare_add_layer(admin PUBLIC flare_rpc PRIVATE gflags)
 flare_add_layer(init PUBLIC flare_admin gflags)
 add_library(flare::flare ALIAS flare_init)
 
@@ -29,3 +29,10 @@ _flare_run_protoc(messages OUTPUT "${generated}" IMPORT_PATH "${PROJECT_SOURCE_D
 set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -w)
 target_sources(flare_rpc PRIVATE ${messages})
 target_include_directories(flare_rpc SYSTEM PUBLIC "$<BUILD_INTERFACE:${generated}>")
+
+# The status page is compiled in, each of its files as a string literal.
+foreach(asset admin/internal/status_page.html admin/internal/status_page.js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${asset})
+  file(READ ${asset} text)
+  file(CONFIGURE OUTPUT "${generated}/flare/${asset}.inc" CONTENT "R\"asset(@text@)asset\"" @ONLY)
+endforeach()

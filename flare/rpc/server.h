@@ -27,17 +27,24 @@ class ServerCore;
 // twice, makes Start fail. Any thread may call SetReady, Stop and Join.
 class Server {
  public:
+  // Who gets /inspect. kAdminPort: anyone who can reach admin_address, and nobody on other ports.
+  enum class InspectAccess { kNobody, kLoopback, kAdminPort, kAnyone };
+
   // Each limit has a --flare_server_* flag, which wins if it is given. docs/operations.md says what
   // happens when one is hit.
   struct Options {
     // Names the server in logs.
     std::string service_name;
 
-    // Leaves out /healthz and /readyz.
+    // Leaves out /healthz, /readyz, /metrics and /inspect.
     bool no_builtin_pages = false;
     // If set, like "0.0.0.0:9090": the built-in pages are served there too, always in plain text,
     // whatever this server's limits and filters, and until Join returns.
     std::string admin_address;
+    // /inspect shows internals: addresses, flags, stacks and the texts of errors.
+    InspectAccess inspect_access = InspectAccess::kLoopback;
+    // Gives /inspect a form that calls a method with JSON.
+    bool inspect_can_call = false;
 
     // The largest request, in bytes, with its attachment.
     size_t maximum_packet_size = size_t{64} << 20;

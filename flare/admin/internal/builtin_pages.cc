@@ -1,6 +1,8 @@
 #include "flare/admin/internal/builtin_pages.h"
 
+#include "flare/admin/internal/metrics_page.h"
 #include "flare/admin/internal/probes.h"
+#include "flare/admin/internal/status_page.h"
 #include "flare/rpc/internal/server_core.h"
 
 namespace flare::internal {
@@ -8,6 +10,8 @@ namespace flare::internal {
 void AddBuiltinPages(ServerCore& served, ServerCore& host) {
   host.AddBuiltinPage("/healthz", NewLivenessProbe());
   host.AddBuiltinPage("/readyz", NewReadinessProbe(served));
+  host.AddBuiltinPage("/metrics", NewMetricsPage(served));
+  AddStatusPage(served, host);
 }
 
 }  // namespace flare::internal

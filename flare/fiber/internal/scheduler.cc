@@ -58,7 +58,8 @@ struct Scheduler::Parts {
 };
 
 Scheduler::Scheduler(const Placement& placement, SchedulerOptions options)
-    : parts_(std::make_unique<Parts>(placement, std::move(options))) {
+    : usable_cpus_(placement.usable_cpus),
+      parts_(std::make_unique<Parts>(placement, std::move(options))) {
   FLARE_CHECK(instance.exchange(this) == nullptr, "a process has one flare::Runtime at a time");
   for (const auto& group : parts_->groups) {
     group->crew().Resize(group->crew().size());

@@ -35,6 +35,7 @@ class Scheduler {
   // The one that exists. Fails a check, with advice, if none does.
   static Scheduler& Get();
 
+  double usable_cpus() const { return usable_cpus_; }
   size_t group_count() const;
   Group& group(size_t index) const;
 
@@ -42,6 +43,7 @@ class Scheduler {
 
  private:
   struct Parts;
+  const double usable_cpus_;
   std::unique_ptr<Parts> parts_;
 };
 

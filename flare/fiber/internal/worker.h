@@ -14,21 +14,12 @@
 #include <cstdint>
 #include <vector>
 
+#include "flare/base/internal/per_thread.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/fiber/internal/fiber_state.h"
 #include "flare/fiber/internal/task_queue.h"
 
 namespace flare::internal {
-
-// A total that one thread adds to and any may read.
-class SoloCounter {
- public:
-  void Add(uint64_t amount = 1) { total_.store(Get() + amount, std::memory_order_relaxed); }
-  uint64_t Get() const { return total_.load(std::memory_order_relaxed); }
-
- private:
-  std::atomic<uint64_t> total_{0};
-};
 
 class alignas(kCacheLineBytes) Worker {
  public:

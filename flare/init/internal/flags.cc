@@ -43,6 +43,9 @@ DEFINE_uint32(flare_server_shutdown_timeout_ms, 20000,
               "After the drain delay, cancel the calls that outlast this.");
 DEFINE_string(flare_server_admin_address, "",
               "Also serve the built-in pages on this address, such as 0.0.0.0:9090.");
+DEFINE_string(flare_server_inspect_access, "loopback",
+              "Who gets /inspect: nobody, loopback, admin_port or anyone.");
+DEFINE_bool(flare_server_inspect_can_call, false, "Give /inspect a form that calls methods.");
 
 namespace flare::internal {
 namespace {
@@ -51,6 +54,19 @@ std::map<std::string, std::string>& Overrides() {
   static std::map<std::string, std::string> overrides;
   return overrides;
 }
+
+std::optional<Server::InspectAccess> InspectAccessNamed(const std::string& name) {
+  if (name == "nobody") return Server::InspectAccess::kNobody;
+  if (name == "loopback") return Server::InspectAccess::kLoopback;
+  if (name == "admin_port") return Server::InspectAccess::kAdminPort;
+  if (name == "anyone") return Server::InspectAccess::kAnyone;
+  return std::nullopt;
+}
+
+bool IsInspectAccess(const char* /*flag*/, const std::string& name) {
+  return InspectAccessNamed(name).has_value();
+}
+DEFINE_validator(flare_server_inspect_access, IsInspectAccess);
 
 bool IsSet(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
 
@@ -73,6 +89,9 @@ void ReadServerFlags(Server::Options* server) {
   FLARE_READ_FLAG(flare_server_drain_delay_ms, server->drain_delay);
   FLARE_READ_FLAG(flare_server_shutdown_timeout_ms, server->shutdown_timeout);
   FLARE_READ_FLAG(flare_server_admin_address, server->admin_address);
+  FLARE_READ_FLAG(flare_server_inspect_can_call, server->inspect_can_call);
+  const auto access = InspectAccessNamed(FLAGS_flare_server_inspect_access);
+  if (access && IsSet("flare_server_inspect_access")) server->inspect_access = *access;
 }
 
 }  // namespace

@@ -28,6 +28,10 @@ class HttpCall : public ServerCall {
 
  private:
   void WriteReply(const Payload& unused) final;
+  int CountedCode() const final {
+    const auto code = static_cast<int>(http_response_.status());
+    return status().ok() && code >= 400 ? code : status().code();
+  }
 
   HttpRequest http_request_;
   HttpResponse http_response_;

@@ -3,8 +3,13 @@
 #include <memory>
 
 #include "flare/fiber/internal/scheduler.h"
+#include "flare/rpc/internal/call_metrics.h"
 
 namespace flare::internal {
+
+Method::Method(std::string_view name)
+    : profile_(TaskProfile::Named(name)),
+      metrics_(CallMetrics::Of(CallMetrics::Side::kServer, name)) {}
 
 Method::~Method() { delete load_.load(); }
 

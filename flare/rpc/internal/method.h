@@ -11,6 +11,7 @@
 
 namespace flare::internal {
 
+class CallMetrics;
 class ServerCall;
 
 struct MethodLimits {
@@ -33,7 +34,7 @@ struct MethodLoad {
 class Method {
  public:
   // `name` is how logs and metrics know it.
-  explicit Method(std::string_view name) : profile_(TaskProfile::Named(name)) {}
+  explicit Method(std::string_view name);
   virtual ~Method();
 
   // Runs the user's code on the call's fiber, and replies. If it returns or throws without having
@@ -42,6 +43,7 @@ class Method {
 
   std::string_view name() const { return profile_->name(); }
   TaskProfile* profile() const { return profile_; }
+  CallMetrics& metrics() const { return metrics_; }
 
   // Only before the server starts.
   void set_limits(const MethodLimits& limits) { limits_ = limits; }
@@ -57,6 +59,7 @@ class Method {
   MethodLoad& MakeLoad() const;
 
   TaskProfile* const profile_;
+  CallMetrics& metrics_;
   MethodLimits limits_;
   mutable std::atomic<MethodLoad*> load_{nullptr};
 };

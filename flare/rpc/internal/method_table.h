@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string_view>
 #include <unordered_map>
 
@@ -28,6 +29,12 @@ class MethodTable {
   const Method* Find(std::string_view name) const {
     const auto found = methods_.find(name);
     return found == methods_.end() ? nullptr : found->second.get();
+  }
+
+  std::set<std::string_view> Names() const {
+    std::set<std::string_view> names;
+    for (const auto& [name, method] : methods_) names.insert(name);
+    return names;
   }
 
   // The status for a name that Find does not know.

@@ -38,10 +38,11 @@ class OpenCalls {
     for (ServerCall* call = newest_; call; call = call->older_) visit(*call);
   }
 
-  bool empty() {
+  size_t size() {
     const SpinGuard guard(lock_);
-    return count_ == 0;
+    return count_;
   }
+  bool empty() { return size() == 0; }
 
   // Whether the connection has its share of the server, and should not be read.
   bool full() {

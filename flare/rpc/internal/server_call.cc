@@ -2,12 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <exception>
 
 #include "flare/base/internal/thread_cache.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/current.h"
+#include "flare/rpc/internal/call_metrics.h"
+#include "flare/rpc/internal/recent_calls.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"
 
@@ -15,6 +18,7 @@ namespace flare::internal {
 namespace {
 
 constexpr size_t kPooledCallBytes = 448;
+constexpr std::string_view kUnknownMethod = "unknown";  // A peer's own words are never a label.
 using CallCache = ThreadCache<kPooledCallBytes, 1024>;
 
 Status StatusOf(ServerCall::Cancellation why) {
@@ -85,8 +89,9 @@ bool ServerCall::Expired(SteadyTime now) {
 
 void ServerCall::Run() {
   if (connection_.HoldBack(this)) return;
+  started_ = TaskStartTime();
   connection_.server().admission().NoteStart(*method_, connection_.group_index(),
-                                             TaskStartTime() - controller_.received_);
+                                             started_ - controller_.received_);
   fiber_.store(CurrentFiber(), std::memory_order_relaxed);
   try {
     method_->Invoke(*this);
@@ -174,8 +179,29 @@ void ServerCall::SendReply() {
                   "cannot serialise the response: " + encoded.message()));
     }
   }
+  Count();
   WriteReply(payload);
   replied_ = true;
+}
+
+void ServerCall::Count() {
+  const SteadyTime now = ReadSteadyClock();
+  const SteadyTime started = std::min(started_, now);
+  const Duration queue_wait = started - controller_.received_;
+  const int code = CountedCode();
+  CallMetrics& metrics =
+      method_ ? method_->metrics() : CallMetrics::Of(CallMetrics::Side::kServer, kUnknownMethod);
+  started_ == kNever ? metrics.Record(code, queue_wait)
+                     : metrics.Record(code, queue_wait, now - started);
+  if (code == 0 && now - controller_.received_ < kSlowCall) [[likely]]
+    return;
+  NoteRecentCall({.ended = now,
+                  .method = method_ ? method_->name() : kUnknownMethod,
+                  .peer = connection_.peer(),
+                  .queue_wait = queue_wait,
+                  .handler = now - started,
+                  .code = code,
+                  .text = status().message()});
 }
 
 void ServerCall::Finish() {

@@ -83,6 +83,9 @@ class ServerCall : public Task {
   // may be replying at the same time.
   virtual void WriteReply(const Payload& response) = 0;
 
+  // The code under which metrics count it.
+  virtual int CountedCode() const { return status().code(); }
+
  private:
   friend class OpenCalls;
   friend class ServerConnection;
@@ -95,12 +98,14 @@ class ServerCall : public Task {
   void Refuse(Status why);
   void RunCancelCallback();
   void SendReply();
+  void Count();
   void FailWithException();
   void Finish();
 
   ServerConnection& connection_;
   const Method* method_ = nullptr;
   const google::protobuf::Message* response_ = nullptr;
+  SteadyTime started_ = kNever;
   size_t request_bytes_ = 0;     // As charged to the server and the connection.
   ServerCall* older_ = nullptr;  // These two are OpenCalls'.
   ServerCall* newer_ = nullptr;

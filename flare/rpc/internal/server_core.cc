@@ -124,12 +124,26 @@ void ServerCore::Adopt(UniqueFd fd, const Endpoint& peer) {
   const auto fewest = std::min_element(connections_in_group_.begin(), connections_in_group_.end());
   const size_t group = fewest - connections_in_group_.begin();
   ++*fewest;
+  ++accepted_;
   ++holds_;
   connection = MakeRef<ServerConnection>(shared_from_this(), std::move(fd), peer, group, surplus);
   connections_.insert(connection.get());
   connection->Start(Scheduler::Get().group(group));
   // The strand's first turn starts its clocks, whether or not the peer ever speaks.
   admission_->closed() ? connection->GoAway() : connection->Poke();
+}
+
+ServerCore::ConnectionCounts ServerCore::CountConnections() {
+  const std::lock_guard lock(mutex_);
+  return {.open = std::reduce(connections_in_group_.begin(), connections_in_group_.end()),
+          .accepted = accepted_};
+}
+
+void ServerCore::VisitConnections(size_t at_most,
+                                  const std::function<void(ServerConnection&)>& visit) {
+  const std::lock_guard lock(mutex_);
+  std::for_each_n(connections_.begin(), std::min(at_most, connections_.size()),
+                  [&](ServerConnection* connection) { visit(*connection); });
 }
 
 void ServerCore::OnConnectionClosed(size_t group) {

@@ -55,6 +55,14 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   std::span<const Protocol* const> protocols() const { return protocols_; }
   bool Speaks(std::string_view protocol) const;
 
+  struct ConnectionCounts {
+    size_t open;
+    uint64_t accepted;
+  };
+  ConnectionCounts CountConnections();
+  // `visit` must not wait.
+  void VisitConnections(size_t at_most, const std::function<void(ServerConnection&)>& visit);
+
   // For connections: the first when it closes, the second when its last call has ended too.
   void OnConnectionClosed(size_t group);
   void OnConnectionDestroyed(ServerConnection* connection);
@@ -87,6 +95,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   std::vector<std::unique_ptr<Listener>> listeners_;
   std::unordered_set<ServerConnection*> connections_;  // Also closed ones whose calls go on.
   std::vector<size_t> connections_in_group_;           // The open ones.
+  uint64_t accepted_ = 0;
 
   // One for each connection that exists, and one until the doors close.
   std::atomic<size_t> holds_{1};

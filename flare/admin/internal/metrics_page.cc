@@ -1,0 +1,94 @@
+#include "flare/admin/internal/metrics_page.h"
+
+#include <dirent.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <fstream>
+
+#include "flare/base/internal/metric_report.h"
+#include "flare/fiber/internal/scheduler.h"
+#include "flare/rpc/internal/server_core.h"
+
+namespace flare::internal {
+namespace {
+
+template <class Number>
+double Real(Number number) {
+  return static_cast<double>(number);
+}
+
+double Seconds(timeval time) { return Real(time.tv_sec) + Real(time.tv_usec) * 1e-6; }
+
+// Of a folder in /proc, without "." and "..".
+double CountEntries(const char* path) {
+  DIR* folder = opendir(path);
+  if (!folder) return 0;
+  int entries = -2;
+  while (readdir(folder)) ++entries;
+  closedir(folder);
+  return entries;
+}
+
+// Under the names that Prometheus's own client libraries use.
+void ReportProcess(MetricReport& report) {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  report.Counter("process_cpu_seconds_total", "User and system CPU time.",
+                 Seconds(usage.ru_utime) + Seconds(usage.ru_stime));
+  double mapped_pages = 0;
+  double resident_pages = 0;
+  if (std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages) {
+    const double page = Real(sysconf(_SC_PAGESIZE));
+    report.Gauge("process_virtual_memory_bytes", "Address space.", mapped_pages * page);
+    report.Gauge("process_resident_memory_bytes", "Resident memory.", resident_pages * page);
+    report.Gauge("process_open_fds", "Open descriptors.", CountEntries("/proc/self/fd") - 1);
+    report.Gauge("process_threads", "Threads.", CountEntries("/proc/self/task"));
+  }
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  report.Gauge("process_max_fds", "The limit on open descriptors.", Real(files.rlim_cur));
+}
+
+void ReportScheduler(MetricReport& report) {
+  const Scheduler::Counters now = Scheduler::Get().ReadCounters();
+  report.Gauge("flare_usable_cpus", "The affinity mask, capped by the cgroup quota.",
+               Scheduler::Get().usable_cpus());
+  report.Gauge("flare_workers", "Workers, as planned.", now.workers);
+  report.Gauge("flare_spare_workers", "Workers added for blocked ones.", now.spare_workers);
+  report.Counter("flare_worker_threads_started_total", "Threads started.",
+                 Real(now.threads_started));
+  report.Counter("flare_fiber_runs_total", "Starts and resumptions of fibers.", Real(now.stints));
+  report.Counter("flare_fiber_queue_wait_seconds_total", "Time that fibers waited for a worker.",
+                 Real(now.queue_wait_ns) * 1e-9);
+  report.Counter("flare_steals_total", "Times that a worker took another's work.",
+                 Real(now.steals));
+  report.Counter("flare_take_overs_total", "Times that work was found behind a stuck worker.",
+                 Real(now.take_overs));
+}
+
+void ReportServer(ServerCore& server, MetricReport& report) {
+  const ServerCore::ConnectionCounts connections = server.CountConnections();
+  report.Gauge("flare_server_connections", "Open connections.", Real(connections.open));
+  report.Counter("flare_server_connections_accepted_total", "Connections accepted.",
+                 Real(connections.accepted));
+  report.Gauge("flare_server_calls_in_flight", "Calls that wait or run.",
+               Real(server.admission().calls().taken()));
+}
+
+}  // namespace
+
+std::unique_ptr<HttpHandler> NewMetricsPage(ServerCore& server) {
+  return NewHttpGetHandler(
+      [&server](const HttpRequest&, HttpResponse* response, HttpServerContext*) {
+        MetricReport report = MetricReport::OfProcess();
+        ReportProcess(report);
+        ReportScheduler(report);
+        ReportServer(server, report);
+        response->headers().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+        response->set_body(report.ToText());
+      });
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "flare/base/chrono.h"
+#include "flare/base/internal/metric_report.h"
+#include "flare/base/internal/per_thread.h"
+
+namespace flare::internal {
+
+// The calls of one method, on one side, since the process began. Whichever protocol they came by,
+// they are counted here, by each thread apart. Thread-safe, and never destroyed.
+class CallMetrics {
+ public:
+  enum class Side : uint8_t { kServer, kClient };
+
+  struct Totals {
+    std::string_view method;
+    std::vector<std::pair<std::string, uint64_t>> by_status;  // "ok" is first.
+    HistogramTotals latency{kLatencyBounds};
+    HistogramTotals queue_wait{kLatencyBounds};  // These two are the server's.
+    HistogramTotals handler{kLatencyBounds};
+  };
+
+  // `method` becomes a label, so it must come from the program and never from a peer. Takes a lock
+  // only when a thread first asks for a name.
+  static CallMetrics& Of(Side side, std::string_view method);
+
+  // Of the methods that have been called.
+  static std::vector<Totals> ReadAll(Side side);
+
+  // A call that has ended: on the client, or on a server that did not start it.
+  void Record(int status, Duration latency) { Count(parts_.Local(), status, latency); }
+
+  // A call that a handler has served.
+  void Record(int status, Duration queue_wait, Duration handler) {
+    Part& part = parts_.Local();
+    Count(part, status, queue_wait + handler);
+    part.queue_wait.Add(queue_wait);
+    part.handler.Add(handler);
+  }
+
+ private:
+  // A relay passes on its peer's codes, so only the first few failure codes get a series.
+  static constexpr size_t kMaxCodes = 24;
+
+  struct Times {
+    void Add(Duration time) {
+      const double seconds = static_cast<double>(time.count()) * 1e-9;
+      counts[BucketOf(seconds, kLatencyBounds)].Add();
+      sum.Add(seconds);
+    }
+    void AddTo(HistogramTotals* totals) const;
+
+    SoloTotal<double> sum;
+    std::array<SoloCounter, kLatencyBounds.size() + 1> counts;
+  };
+
+  struct Part {
+    SoloCounter ok;
+    Times latency;
+    Times queue_wait;
+    Times handler;
+    std::array<SoloCounter, kMaxCodes + 1> failed;  // As in codes_, and then all others.
+  };
+
+  explicit CallMetrics(std::string_view method) : method_(method) {}
+
+  void Count(Part& part, int status, Duration latency) {
+    (status == 0 ? part.ok : part.failed[PlaceOf(status)]).Add();
+    part.latency.Add(latency);
+  }
+  size_t PlaceOf(int code);
+  Totals Read() const;
+
+  const std::string method_;
+  PerThread<Part> parts_;
+  std::array<std::atomic<int>, kMaxCodes> codes_{};
+};
+
+// Like "timeout" for one of the framework's codes, and the number for any other.
+std::string NameOfStatus(int code);
+
+}  // namespace flare::internal
