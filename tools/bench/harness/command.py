@@ -47,17 +47,19 @@ def new_parser(description: str | None) -> argparse.ArgumentParser:
     add("parts", nargs="*", metavar="PART", help="the parts to run (default: all)")
     add("--build", type=Path, default=REPOSITORY / "build", help="the build folder")
     add("--stretch", type=positive, default=1.0, help="make every run this many times as long")
-    add("--write", action="store_true", help="put the results in docs/performance.md")
+    add("--write", action="store_true", help="put the results in their page under docs/")
     return parser
 
 
-def main(benchmark: str, parts: Mapping[str, Part], parser: argparse.ArgumentParser) -> int:
+def main(
+    benchmark: str, parts: Mapping[str, Part], parser: argparse.ArgumentParser, page: Path = PAGE
+) -> int:
     """Runs the chosen parts. Returns 1 if a target is missed, and 2 if a run gave no result."""
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.parts if name not in parts]:
         parser.error(f"there is no part named {unknown[0]}; choose from {', '.join(parts)}")
     settings = Settings(arguments.build.resolve() / "bin", arguments.stretch, arguments)
-    chart_folder = (PAGE.parent if arguments.write else arguments.build) / "charts"
+    chart_folder = (page.parent if arguments.write else arguments.build) / "charts"
 
     misses: list[str] = []
     try:
@@ -67,7 +69,7 @@ def main(benchmark: str, parts: Mapping[str, Part], parser: argparse.ArgumentPar
             parts[name](settings, section)
             misses += section.misses
             if arguments.write:
-                section.write_to(PAGE)
+                section.write_to(page)
     except BenchmarkError as error:
         print(f"{benchmark}: {error}", file=sys.stderr)
         return 2
