@@ -145,7 +145,9 @@ bool HttpParser::ChooseFraming() {
   if (is_response &&
       (answers_head_ || head_.status / 100 == 1 || head_.status == 204 || head_.status == 304)) {
     state_ = State::kDone;
-  } else if (coding_ != Coding::kNone) {
+    return true;
+  }
+  if (coding_ != Coding::kNone) {
     if (head_.content_length) {
       return Fail(HttpStatus::BadRequest, "both Content-Length and Transfer-Encoding are given");
     }
