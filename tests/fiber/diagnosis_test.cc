@@ -27,6 +27,7 @@
 #include "flare/fiber/latch.h"
 #include "flare/fiber/this_fiber.h"
 #include "tests/fiber/fixture.h"
+#include "tests/support/eventually.h"
 
 namespace flare::internal {
 namespace {
@@ -60,34 +61,34 @@ void NoTailCall() { asm volatile(""); }
 #if defined(__x86_64__)
 
 // Blocks a thread in poll, which any signal would interrupt.
-class Gate {
+class SlowPeer {
  public:
   [[gnu::noinline]] void Await() {
     pollfd readable{fd_.get(), POLLIN, 0};
     EXPECT_EQ(poll(&readable, 1, -1), 1);
   }
-  void Open() { eventfd_write(fd_.get(), 1); }
+  void Answer() { eventfd_write(fd_.get(), 1); }
 
  private:
   UniqueFd fd_{eventfd(0, EFD_CLOEXEC)};
 };
 
-[[gnu::noinline]] void QueryDatabase(Gate& gate) {
-  gate.Await();
+[[gnu::noinline]] void QueryDatabase(SlowPeer& peer) {
+  peer.Await();
   NoTailCall();
 }
 
 // Only its frame pointer leads to its caller.
-[[gnu::noinline]] void QueryWithScratch(Gate& gate, size_t bytes) {
+[[gnu::noinline]] void QueryWithScratch(SlowPeer& peer, size_t bytes) {
   void* volatile scratch = alloca(bytes);
   std::fill_n(static_cast<char*>(scratch), bytes, 0);
-  QueryDatabase(gate);
+  QueryDatabase(peer);
   NoTailCall();
 }
 
-[[gnu::noinline]] void HandleOrder(Gate& gate) {
+[[gnu::noinline]] void HandleOrder(SlowPeer& peer) {
   const volatile size_t bytes = 200;
-  QueryWithScratch(gate, bytes);
+  QueryWithScratch(peer, bytes);
   NoTailCall();
 }
 
@@ -150,11 +151,11 @@ class StallReport : public testing::Test, private google::LogSink {
 
 TEST_F(StallReport, NamesABlockedMethodAndItsStackWithoutInterruptingIt) {
   const Scheduler scheduler = ImpatientScheduler();
-  Gate gate;
-  const NamedFiber call("Shop.Order", [&] { HandleOrder(gate); });
+  SlowPeer peer;
+  const NamedFiber call("Shop.Order", [&] { HandleOrder(peer); });
   EXPECT_TRUE(HasInOrder(AwaitLine(), {"Shop.Order has held its worker", "blocked in", "Await",
                                        "QueryDatabase", "QueryWithScratch", "HandleOrder"}));
-  gate.Open();
+  peer.Answer();
 }
 
 TEST_F(StallReport, NamesAComputingMethodAndItsStack) {
@@ -168,12 +169,12 @@ TEST_F(StallReport, NamesAComputingMethodAndItsStack) {
 TEST_F(StallReport, ThatWaitsForTheHandlersLockDoesNotStopTheMonitor) {
   const Scheduler scheduler = ImpatientScheduler();
   struct Visit {
-    Gate gate;
+    SlowPeer peer;
     Latch locked{1};
   } visit;
   const auto hold_loader_lock = [](dl_phdr_info*, size_t, void* data) {
     static_cast<Visit*>(data)->locked.count_down();
-    static_cast<Visit*>(data)->gate.Await();
+    static_cast<Visit*>(data)->peer.Await();
     return 1;
   };
   const SteadyTime began = ReadSteadyClock();
@@ -182,9 +183,9 @@ TEST_F(StallReport, ThatWaitsForTheHandlersLockDoesNotStopTheMonitor) {
   // Past the threshold and the limit on reports, the monitor still looks, again and again.
   while (ReadSteadyClock() < began + 1200ms) {
     const uint64_t looks = scheduler.ReadCounters().monitor_looks;
-    while (scheduler.ReadCounters().monitor_looks == looks) std::this_thread::sleep_for(1ms);
+    EXPECT_TRUE(test::Eventually([&] { return scheduler.ReadCounters().monitor_looks > looks; }));
   }
-  visit.gate.Open();
+  visit.peer.Answer();
 }
 
 TEST(SampleThread, NeverCutsASleepShort) {
@@ -217,24 +218,32 @@ std::string Describe(const FiberCohort& cohort) {
 
 TEST(FiberCensus, GroupsWaitingFibersAndShowsBlockedOnes) {
   const TestScheduler scheduler(1);
+  Latch began(100);
   Latch stock(1);
-  Gate gate;
+  SlowPeer peer;
   std::vector<std::unique_ptr<NamedFiber>> calls;
   calls.reserve(101);
   for (int i = 0; i < 100; ++i) {
-    calls.push_back(std::make_unique<NamedFiber>("Shop.Reserve", [&] { AwaitStock(stock); }));
+    calls.push_back(std::make_unique<NamedFiber>("Shop.Reserve", [&] {
+      began.count_down();
+      AwaitStock(stock);
+    }));
   }
-  calls.push_back(std::make_unique<NamedFiber>("Shop.Order", [&] { HandleOrder(gate); }));
+  began.wait();  // The next one takes the only worker.
+  calls.push_back(std::make_unique<NamedFiber>("Shop.Order", [&] { HandleOrder(peer); }));
 
   std::vector<FiberCohort> census;
-  while (census.size() != 2 || census[1].state != FiberCohort::State::kBlocked ||
-         census[0].count != 100) {
+  EXPECT_TRUE(test::Eventually([&] {
     census = TakeFiberCensus();
-  }
+    return census.size() == 2 && census[0].count == 100 &&
+           census[1].state == FiberCohort::State::kBlocked &&
+           HasInOrder(Describe(census[1]), {"poll"});
+  }));
+  census.resize(2);
   EXPECT_EQ(census[0].state, FiberCohort::State::kSuspended);
   EXPECT_TRUE(HasInOrder(Describe(census[0]), {"100 Shop.Reserve", "AwaitStock", "NamedFiber"}));
   EXPECT_TRUE(HasInOrder(Describe(census[1]), {"1 Shop.Order", "QueryDatabase", "HandleOrder"}));
-  gate.Open();
+  peer.Answer();
   stock.count_down();
 }
 
@@ -338,11 +347,7 @@ TEST(FiberStacks, GoBackToTheKernelAfterABurst) {
     all_began.count_down();
     all_began.wait();
   });
-  const SteadyTime deadline = TimeAfter(60s);
-  while (resident() > kKeptAtMost && ReadSteadyClock() < deadline) {
-    std::this_thread::sleep_for(20ms);
-  }
-  EXPECT_LE(resident(), kKeptAtMost);
+  EXPECT_TRUE(test::Eventually([&] { return resident() <= kKeptAtMost; }));
 }
 
 }  // namespace

@@ -49,18 +49,21 @@ def find_fibers() -> Iterator[Fiber]:
         raise gdb.GdbError(
             f"{error} Is the program running, unstripped, and of this script's version of flare?"
         ) from None
-    unreadable = 0
+    # A pool keeps some fibers for good, so where there are stacks, some have a label.
+    missing = listing != 0
+    unreadable = False
     while listing:
         listing, base, stride, count = read_words(listing, 4)
         for top in range(base + stride, base + stride * count + 1, stride):
             try:
                 name, outer, paused = read_words(top - LABEL_WORDS * WORD_BYTES, LABEL_WORDS)
+                missing = missing and not outer
                 if name:
                     yield Fiber(pointer(name).string(), top - stride, top, outer, paused)
             except gdb.MemoryError:
-                unreadable += 1
-    if unreadable:
-        print(f"warning: {unreadable} stacks cannot be read; the core is incomplete")
+                unreadable = True
+    if missing or unreadable:
+        print("warning: stacks are missing. Was the core cut short, or written by gcore?")
 
 
 class Graft(gdb.unwinder.Unwinder):  # type: ignore[misc, unused-ignore]

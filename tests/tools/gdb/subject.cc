@@ -41,9 +41,16 @@ int main() {
   options.stall_report_threshold = {};
   const flare::internal::Scheduler scheduler(placement, options);
 
-  // With one worker, each has begun and is suspended before the next starts.
+  // With one worker, those that have begun are suspended before the next starts.
+  flare::fiber::Latch began(3);
   flare::fiber::Latch never(1);
-  for (int i = 0; i < 3; ++i) flare::Fiber([&] { TakeOrder(never); }).detach();
+  for (int i = 0; i < 3; ++i) {
+    flare::Fiber([&] {
+      began.count_down();
+      TakeOrder(never);
+    }).detach();
+  }
+  began.wait();
   flare::Fiber([] { flare::Fiber([] {}).join(); }).join();
   flare::Fiber([] { ReadInput(); }).join();
 }
