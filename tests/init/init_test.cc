@@ -9,6 +9,7 @@
 
 #include "flare/fiber/internal/scheduler.h"
 #include "flare/init/override_flag.h"
+#include "flare/rpc/server.h"
 
 FLARE_OVERRIDE_FLAG(flare_concurrency_hint, 3);
 FLARE_OVERRIDE_FLAG(logtostderr, true);
@@ -56,6 +57,26 @@ TEST(StartDeathTest, OneSignalAsksToQuitAndASecondEndsTheProcess) {
     return 1;
   };
   EXPECT_EXIT(RunMain({}, entry), testing::KilledBySignal(SIGINT), "");
+}
+
+// Signals itself between Server::Start and WaitForQuitSignal.
+template <bool kAsks>
+int ServeAndSignal(int /*argc*/, char** /*argv*/) {
+  Server server;
+  server.ListenOn(EndpointFromIpv4("127.0.0.1", 0));
+  if (!server.Start()) return 1;
+  raise(SIGTERM);
+  kAsks ? WaitForQuitSignal() : void(server.Join());
+  server.Stop();
+  return server.Join() ? 7 : 1;
+}
+
+TEST(StartDeathTest, ASignalRightAfterTheServerStartsStopsItInOrder) {
+  EXPECT_EXIT(RunMain({}, ServeAndSignal<true>), ExitedWithCode(7), "");
+}
+
+TEST(StartDeathTest, ASignalThatNobodyAsksForStillEndsTheProcess) {
+  EXPECT_EXIT(RunMain({}, ServeAndSignal<false>), testing::KilledBySignal(SIGTERM), "");
 }
 
 }  // namespace
