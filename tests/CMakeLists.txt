@@ -59,6 +59,7 @@ if(NOT FLARE_SANITIZE)
   add_subdirectory(tools/gdb)
 endif()
 
+add_subdirectory(admin)
 add_subdirectory(tools/plugin)
 if(FLARE_BUILD_PROGRAMS)
   flare_add_subdirectory(tools/press)

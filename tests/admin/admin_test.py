@@ -1,0 +1,219 @@
+"""/metrics and /inspect, as Prometheus and a browser see them.  admin_test.py SERVER [SUITE]"""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+SERVER = sys.argv.pop(1)
+ECHO = "example.protobuf_echo.EchoService.Echo"
+JSON = {"Content-Type": "application/json"}
+PATIENCE_S = 60
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def ask(port: int, path: str, body: str | None = None, **headers: str) -> tuple[int, str]:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, PATIENCE_S)) as peer:
+        peer.request("GET" if body is None else "POST", path, body, JSON | headers)
+        response = peer.getresponse()
+        return response.status, response.read().decode()
+
+
+def eventually(answer: Callable[[], Any]) -> Any:
+    deadline = time.monotonic() + PATIENCE_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(ConnectionError):
+            if found := answer():
+                return found
+        time.sleep(0.02)
+    raise AssertionError("it never happened")
+
+
+class WithProcesses(unittest.TestCase):
+    def spawn(self, *command: str) -> None:
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self.addCleanup(process.wait)
+        self.addCleanup(process.kill)
+
+    def serve(self, *flags: str) -> int:
+        port = free_port()
+        self.spawn(SERVER, f"--port={port}", "--logtostderr", "--flare_concurrency_hint=2", *flags)
+        eventually(lambda: ask(port, "/healthz"))
+        return port
+
+    def scratch(self) -> Path:
+        folder = tempfile.mkdtemp()
+        self.addCleanup(shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+
+class Metrics(WithProcesses):
+    def test_a_real_prometheus_scrapes_them_and_promtool_finds_no_fault(self) -> None:
+        port, web, folder = self.serve(), free_port(), self.scratch()
+        for body in ("{}", "{}", "{"):
+            ask(port, f"/rpc/{ECHO}", body)
+        text = ask(port, "/metrics")[1]
+        lint = subprocess.run(
+            ["promtool", "check", "metrics"], input=text, text=True, capture_output=True
+        )
+        self.assertEqual((lint.returncode, lint.stdout + lint.stderr), (0, ""))
+
+        job = {"job_name": "flare", "static_configs": [{"targets": [f"127.0.0.1:{port}"]}]}
+        config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}
+        (folder / "config").write_text(json.dumps(config))
+        self.spawn(
+            "prometheus",
+            f"--config.file={folder}/config",
+            f"--storage.tsdb.path={folder}/data",
+            f"--web.listen-address=127.0.0.1:{web}",
+        )
+
+        def query() -> Any:
+            status, body = ask(web, "/api/v1/query?query=flare_server_calls_total")
+            return status == 200 and json.loads(body)["data"]["result"]
+
+        series = [one for one in eventually(query) if one["metric"]["method"] == ECHO]
+        calls = {one["metric"]["status"]: one["value"][1] for one in series}
+        self.assertEqual(calls, {"ok": "2", "parse_request": "1"})
+
+    def test_a_peer_cannot_create_series(self) -> None:
+        port = self.serve()
+
+        def series_after_asking_for(names: range) -> set[str]:
+            for name in names:
+                ask(port, f"/rpc/no.Such.Method{name}", "{}")
+                ask(port, f"/no/page/{name}")
+            ask(port, "/metrics")
+            return {line.rsplit(" ", 1)[0] for line in ask(port, "/metrics")[1].splitlines()}
+
+        self.assertEqual(series_after_asking_for(range(1)), series_after_asking_for(range(1, 30)))
+
+    def test_handler_time_is_apart_from_queue_wait(self) -> None:
+        port = self.serve("--fiber_sleep_us=50000")
+        ask(port, f"/rpc/{ECHO}", "{}")
+        pattern = rf'flare_server_(\w+)_seconds_sum{{method="{ECHO}"}} (\S+)'
+        sums = {name: float(total) for name, total in re.findall(pattern, ask(port, "/metrics")[1])}
+        self.assertGreaterEqual(sums["handler"], 0.05)
+        self.assertAlmostEqual(sums["latency"], sums["queue_wait"] + sums["handler"])
+
+
+class StatusViews(WithProcesses):
+    def test_they_answer_and_name_the_culprit_while_every_worker_is_blocked(self) -> None:
+        port = self.serve("--stall_every=1", "--stall_us=100000000", "--flare_max_spare_workers=8")
+        for _ in range(30):
+            peer = http.client.HTTPConnection("127.0.0.1", port)
+            self.addCleanup(peer.close)
+            peer.request("POST", f"/rpc/{ECHO}", "{}", JSON)
+
+        def view(name: str) -> Any:
+            return json.loads(ask(port, f"/inspect/{name}")[1])[name]
+
+        def blocked() -> list[str]:
+            return [w["task"] for w in view("groups")[0]["workers"] if w["state"] == "blocked"]
+
+        eventually(lambda: blocked().count(ECHO) == 8)
+        self.assertGreaterEqual(sum(one["calls"] for one in view("connections")), 8)
+        eventually(lambda: "OccupyThread" in "".join(view("fibers")[0]["stack"]))
+        self.assertIn("stall_us", [flag["name"] for flag in view("flags") if flag["set"]])
+
+    def test_only_those_who_are_allowed_get_them(self) -> None:
+        proxied = {"X-Forwarded-For": "192.0.2.1"}
+        port = self.serve()
+        self.assertEqual(ask(port, "/inspect")[0], 200)
+        self.assertEqual(ask(port, "/inspect/flags", None, **proxied)[0], 403)
+        self.assertEqual(json.loads(ask(port, "/inspect/server")[1])["callable_methods"], [])
+
+        port = self.serve("--flare_server_inspect_access=anyone")
+        self.assertEqual(ask(port, "/inspect/flags", None, **proxied)[0], 200)
+
+        admin = free_port()
+        port = self.serve(
+            "--flare_server_inspect_access=admin_port",
+            f"--flare_server_admin_address=127.0.0.1:{admin}",
+        )
+        self.assertEqual(ask(port, "/inspect")[0], 404)
+        self.assertEqual(eventually(lambda: ask(admin, "/inspect", None, **proxied))[0], 200)
+
+
+class StatusPage(WithProcesses):
+    def setUp(self) -> None:
+        self.port = self.serve("--flare_server_inspect_can_call")
+        self.driver = free_port()
+        flags = [
+            "--headless",
+            "--disable-gpu",
+            "--disable-quic",
+            "--no-first-run",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            f"--user-data-dir={self.scratch()}",
+            *(["--no-sandbox"] if os.geteuid() == 0 else []),
+        ]
+        self.spawn("chromedriver", f"--port={self.driver}")
+        eventually(lambda: ask(self.driver, "/status"))
+        wanted = {"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}}
+        self.session = "/session"
+        self.session += "/" + self.command("", wanted)["sessionId"]
+        self.addCleanup(self.quit_browser)
+        self.command("/url", {"url": f"http://127.0.0.1:{self.port}/inspect"})
+
+    def quit_browser(self) -> None:
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.driver)) as peer:
+            peer.request("DELETE", self.session)
+            peer.getresponse()
+
+    def command(self, path: str, arguments: object) -> Any:
+        status, body = ask(self.driver, self.session + path, json.dumps(arguments))
+        self.assertEqual(status, 200, body)
+        return json.loads(body)["value"]
+
+    def evaluate(self, script: str) -> Any:
+        return self.command("/execute/sync", {"script": f"return {script}", "args": []})
+
+    def expect(self, tab: str, text: str) -> None:
+        self.evaluate(f"location.hash = '#{tab}'")
+        eventually(lambda: text in self.evaluate("document.querySelector('main').innerText"))
+
+    def test_it_draws_every_view_calls_a_method_and_keeps_text_as_text(self) -> None:
+        self.expect("server", "Reply")
+        self.evaluate("""document.querySelector('textarea').value = '{"body": "<i>hi</i>"}'""")
+        self.evaluate("document.querySelector('button').click()")
+        self.expect("server", '200 {"body":')
+
+        self.expect("methods", ECHO)
+        self.assertGreaterEqual(self.evaluate("document.querySelectorAll('polyline').length"), 4)
+        self.expect("groups", "Blocking now")
+        self.expect("connections", "127.0.0.1:")
+        self.expect("fibers", "/inspect/fibers")
+        self.expect("flags", "flare_concurrency_hint")
+
+        # The browser's own request for an icon may take the place of the first.
+        def listed() -> bool:
+            ask(self.port, "/rpc/<img/src=x>", "{}")
+            return "<img" in ask(self.port, "/inspect/calls")[1]
+
+        eventually(listed)
+        self.expect("calls", "<img/src=x>")
+        self.assertEqual(self.evaluate("document.querySelectorAll('img').length"), 0)
+
+
+if __name__ == "__main__":
+    unittest.main()
