@@ -9,7 +9,9 @@
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/scheduler.h"
 #include "flare/init/internal/allocator.h"
+#include "flare/init/internal/async_logging.h"
 #include "flare/init/internal/flags.h"
+#include "flare/init/internal/protobuf_logging.h"
 #include "flare/init/internal/quit_signal.h"
 #include "flare/rpc/internal/channel.h"
 #include "flare/rpc/internal/defaults.h"
@@ -61,6 +63,8 @@ int Start(int argc, char** argv, const std::function<int(int, char**)>& entry,
   internal::ApplyFlagOverrides();
   gflags::ParseCommandLineFlags(&argc, &argv, /*remove_flags=*/true);
   if (!google::IsGoogleLoggingInitialized()) google::InitGoogleLogging(argv[0]);
+  const internal::AsyncLogging logging;
+  internal::CaptureProtobufLogging();
   signal(SIGPIPE, SIG_IGN);
   internal::ReturnFreedMemoryWhileIdle();
   internal::Defaults().before_server_start = internal::HoldQuitSignals;

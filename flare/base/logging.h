@@ -7,6 +7,7 @@
 //
 // Lines go to glog. A message is always one line: its control characters are escaped, so text from
 // a peer cannot forge another. Logging never suspends a fiber, and leaves errno as it was.
+// Under flare::Start it never waits for a file or a pipe either, and nor does glog's own LOG().
 #pragma once
 
 #include "flare/base/internal/logging.h"  // IWYU pragma: export
