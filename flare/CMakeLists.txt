@@ -14,7 +14,7 @@ flare_add_layer(fiber PUBLIC flare_base PRIVATE Boost::context hwloc::hwloc
                 unwind-generic::unwind-generic)
 flare_add_layer(io PUBLIC flare_fiber)
 flare_add_layer(http PUBLIC flare_io PRIVATE Boost::headers)
-flare_add_layer(rpc PUBLIC flare_http)
+flare_add_layer(rpc PUBLIC flare_http PRIVATE cares::cares)
 flare_add_layer(admin PUBLIC flare_rpc PRIVATE gflags)
 flare_add_layer(init PUBLIC flare_admin gflags)
 add_library(flare::flare ALIAS flare_init)

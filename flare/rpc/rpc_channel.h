@@ -25,12 +25,16 @@ class Stub;
 class RpcChannel final : public google::protobuf::RpcChannel {
  public:
   struct Options {
-    // How servers are found and picked. "list+rr", the default, takes them from the URI, in turn.
+    // How servers are found and picked: "naming+balancer", by default "list+p2c". Either half may
+    // be left out. See NameResolver and LoadBalancer.
     std::string override_nslb;
 
     // 0: what --flare_rpc_client_max_connections_per_server says; by default one for each
     // scheduling group that calls.
     int max_connections_per_server = 0;
+
+    // Like "10.0.0.53:53,[::1]:53". Empty: those of /etc/resolv.conf.
+    std::string dns_servers = {};
   };
 
   RpcChannel();
@@ -38,6 +42,9 @@ class RpcChannel final : public google::protobuf::RpcChannel {
 
   // `uri` is like "flare://10.0.0.1:80,[::1]:80" or "http+pb://unix:/run/echo.sock". The runtime
   // must be running. On failure it logs why, and calls fail with that reason.
+  //
+  // It waits for the naming's first answer. Finding no server is no failure: calls fail with
+  // STATUS_NO_PEER until one is found.
   bool Open(std::string_view uri) { return Open(uri, Options()); }
   bool Open(std::string_view uri, const Options& options);
 

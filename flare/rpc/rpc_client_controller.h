@@ -3,14 +3,17 @@
 #include <google/protobuf/service.h>
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "flare/base/buffer.h"
 #include "flare/base/chrono.h"
 #include "flare/base/endpoint.h"
 #include "flare/base/status.h"
+#include "flare/rpc/internal/hash.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {
@@ -37,8 +40,20 @@ class RpcClientController final : public google::protobuf::RpcController {
     SetTimeout(internal::TimeAfter(deadline - std::chrono::system_clock::now()));
   }
 
-  // How many more attempts may follow one that provably did not run. The default is 2.
+  // How many more attempts may follow the first, within the timeout and the channel's budget. The
+  // default is 2. Only an attempt that provably did not run is retried, unless the method has
+  // protobuf's idempotency_level option.
   void SetMaxRetries(int retries) { settings_.max_retries = retries; }
+
+  // If a method with that option has not answered after `delay`, a second server is asked too, and
+  // the first answer counts. That is one of the retries. Other methods are never hedged.
+  template <class Rep, class Period>
+  void SetHedgingDelay(std::chrono::duration<Rep, Period> delay) {
+    settings_.hedging_delay = internal::TimeAfter(delay, SteadyTime()).time_since_epoch();
+  }
+
+  // With the "hash" balancer, calls with the same key go to the same server, from every client.
+  void SetBalancingKey(std::string_view key) { settings_.key = internal::HashBytes(key); }
 
   // Bytes that travel beside a message, and are never copied. Only flare:// carries them.
   void SetRequestAttachment(NoncontiguousBuffer bytes) { settings_.attachment = std::move(bytes); }
@@ -63,6 +78,8 @@ class RpcClientController final : public google::protobuf::RpcController {
     std::optional<internal::Duration> timeout;
     std::optional<SteadyTime> deadline;
     int max_retries = 2;
+    std::optional<internal::Duration> hedging_delay;
+    std::optional<uint64_t> key;
     NoncontiguousBuffer attachment;
   };
 

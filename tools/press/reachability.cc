@@ -7,6 +7,7 @@
 
 #include "flare/base/internal/unique_fd.h"
 #include "flare/rpc/internal/uri.h"
+#include "flare/rpc/naming/internal/resolvers.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tools/press/refusal.h"
 
@@ -32,10 +33,14 @@ Status Connect(const Endpoint& address) {
 Status CheckReachable(std::string_view uri, const std::string& override_nslb) {
   RpcChannel channel;
   if (!channel.Open(uri, {.override_nslb = override_nslb})) return channel.GetOpenStatus();
-  const auto addresses = internal::ResolveAddressList(internal::ParseUri(uri)->target);
-  if (!addresses) return addresses.error();
-  for (const internal::ServerAddress& address : *addresses) {
-    if (Status status = Connect(address.endpoint); !status.ok()) return status;
+  const auto resolver = internal::NewNameResolver(internal::ParseNslb(override_nslb).naming,
+                                                  {internal::ParseUri(uri)->target, ""});
+  if (!resolver) return resolver.error();
+  const auto answer = (*resolver)->Resolve();
+  if (!answer) return answer.error();
+  if (answer->servers.empty()) return Refusal("{} lists no server", uri);
+  for (const auto& server : answer->servers) {
+    if (Status status = Connect(server.address); !status.ok()) return status;
   }
   return {};
 }

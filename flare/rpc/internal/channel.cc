@@ -4,12 +4,14 @@
 
 #include <map>
 #include <mutex>
+#include <vector>
 
-#include "flare/fiber/internal/group.h"
 #include "flare/fiber/internal/scheduler.h"
-#include "flare/rpc/internal/backend.h"
+#include "flare/rpc/internal/attempts.h"
 #include "flare/rpc/internal/defaults.h"
+#include "flare/rpc/internal/hedge.h"
 #include "flare/rpc/internal/uri.h"
+#include "flare/rpc/naming/internal/background_fiber.h"
 
 namespace flare::internal {
 namespace {
@@ -48,14 +50,20 @@ std::shared_ptr<Channel> Channel::Shared(std::string_view uri) {
   }
   auto channel = std::make_shared<Channel>(uri, RpcChannel::Options());
   if (!channel->open_status().ok()) return channel;
+  // Closing a channel may wait, so none is destroyed under the lock.
+  std::vector<std::shared_ptr<Channel>> unused;
   const std::lock_guard lock(mutex);
   if (by_uri.size() >= kMaxUnusedSharedChannels) {
-    std::erase_if(by_uri, [](const auto& entry) { return entry.second.use_count() == 1; });
+    for (auto& entry : by_uri) {
+      if (entry.second.use_count() == 1) unused.push_back(std::move(entry.second));
+    }
+    std::erase_if(by_uri, [](const auto& entry) { return !entry.second; });
   }
-  return by_uri.try_emplace(std::string(uri), std::move(channel)).first->second;
+  return by_uri.try_emplace(std::string(uri), channel).first->second;
 }
 
 void Channel::DropShared() {
+  BackgroundFiber::StopAll();
   const std::lock_guard lock(TheSharedChannels().mutex);
   TheSharedChannels().by_uri.clear();
 }
@@ -65,22 +73,12 @@ Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
   if (!parsed) return parsed.error();
   const auto protocol = FindProtocol(parsed->scheme);
   if (!protocol) return protocol.error();
-  if (!options.override_nslb.empty() && options.override_nslb != "list+rr") {
-    return Status(
-        rpc::STATUS_NOT_SUPPORTED,
-        fmt::format("override_nslb is \"{}\", and there is only list+rr", options.override_nslb));
-  }
-  const auto addresses = ResolveAddressList(parsed->target);
-  if (!addresses) return addresses.error();
+  auto backends = BackendSet::Open(**protocol, uri, parsed->target, options);
+  if (!backends) return backends.error();
 
   protocol_ = *protocol;
-  turns_ = std::vector<Turn>(Scheduler::Get().group_count());
-  const int connections = options.max_connections_per_server > 0
-                              ? options.max_connections_per_server
-                              : Defaults().max_connections_per_server;
-  for (const ServerAddress& address : *addresses) {
-    backends_.push_back(std::make_unique<Backend>(*protocol_, address, connections));
-  }
+  backends_ = std::move(*backends);
+  budget_ = std::make_unique<RetryBudget>(Scheduler::Get().group_count());
   return {};
 }
 
@@ -113,7 +111,7 @@ Status Channel::Call(ClientRequest& request, NoncontiguousBuffer* response,
                      RpcClientController& controller) {
   const RpcClientController::Settings& settings = controller.settings_;
   RpcClientController::Outcome& outcome = controller.outcome_;
-  SteadyTime now = outcome.sent = outcome.received = ReadSteadyClock();
+  const SteadyTime now = outcome.sent = outcome.received = ReadSteadyClock();
   outcome.attachment.Clear();
   if (!open_status_.ok()) return outcome.status = open_status_;
 
@@ -125,26 +123,30 @@ Status Channel::Call(ClientRequest& request, NoncontiguousBuffer* response,
     return outcome.status =
                Status(rpc::STATUS_TIMEOUT, "the deadline passed before the call began");
   }
-  for (size_t retries = 0, backend = PickBackend();; ++retries) {
-    ClientCall call(request, now);
-    backends_[backend]->Call(call);
-    now = call.status.ok() ? TaskStartTime() : ReadSteadyClock();
-    if (!call.never_ran || std::cmp_greater_equal(retries, settings.max_retries) ||
-        now >= request.deadline) {
-      *response = std::move(call.response);
-      outcome.attachment = std::move(call.attachment);
-      outcome.received = std::max(now, outcome.sent);
-      return outcome.status = std::move(call.status);
-    }
-    backend = (backend + 1) % backends_.size();
-  }
+  return outcome.status = Attempt(request, response, controller);
 }
 
-size_t Channel::PickBackend() {
-  if (backends_.size() == 1) return 0;
-  const size_t group = CurrentGroup().index();
-  const size_t turn = turns_[group % turns_.size()].next.fetch_add(1, std::memory_order_relaxed);
-  return (group + turn) % backends_.size();
+Status Channel::Attempt(const ClientRequest& request, NoncontiguousBuffer* response,
+                        RpcClientController& controller) {
+  const RpcClientController::Settings& settings = controller.settings_;
+  RpcClientController::Outcome& outcome = controller.outcome_;
+  SteadyTime now = outcome.sent;
+  Attempts attempts(*backends_, *budget_, settings.key, settings.max_retries);
+  Ticket ticket = attempts.First(now);
+  if (!ticket) return backends_->NoPeer();
+
+  const bool hedged = settings.hedging_delay && IsIdempotent(request);
+  while (true) {
+    ClientCall call(request, now);
+    hedged ? CallHedged(ticket, call, *settings.hedging_delay, attempts) : ticket.Call(call);
+    now = call.status.ok() ? TaskStartTime() : ReadSteadyClock();
+    if (!call.status.ok() && (ticket = attempts.After(call, now))) continue;
+
+    *response = std::move(call.response);
+    outcome.attachment = std::move(call.attachment);
+    outcome.received = std::max(now, outcome.sent);
+    return std::move(call.status);
+  }
 }
 
 }  // namespace flare::internal

@@ -1,17 +1,15 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <string_view>
-#include <vector>
 
-#include "flare/base/internal/spin_lock.h"
 #include "flare/rpc/internal/client_call.h"
 #include "flare/rpc/rpc_channel.h"
 
 namespace flare::internal {
 
-class Backend;
+class BackendSet;
+class RetryBudget;
 struct Protocol;
 
 // What an RpcChannel is made of: the steps of a call that are the same for every protocol. A call
@@ -25,6 +23,7 @@ class Channel {
 
   // The channel that stubs which are made from `uri` share, so that a stub is cheap to make.
   static std::shared_ptr<Channel> Shared(std::string_view uri);
+  // For a runtime that is ending. The channels that outlive it stop looking for servers.
   static void DropShared();
 
   const Status& open_status() const { return open_status_; }
@@ -38,16 +37,14 @@ class Channel {
               RpcClientController& controller);
 
  private:
-  struct alignas(kCacheLineBytes) Turn {
-    std::atomic<size_t> next{0};
-  };
-
   Status Open(std::string_view uri, const RpcChannel::Options& options);
-  size_t PickBackend();
+  // Makes attempts until one is final, and leaves its reply in `response` and the controller.
+  Status Attempt(const ClientRequest& request, NoncontiguousBuffer* response,
+                 RpcClientController& controller);
 
   const Protocol* protocol_ = nullptr;
-  std::vector<std::unique_ptr<Backend>> backends_;
-  std::vector<Turn> turns_;  // One for each group.
+  std::unique_ptr<BackendSet> backends_;
+  std::unique_ptr<RetryBudget> budget_;
   Status open_status_;
 };
 

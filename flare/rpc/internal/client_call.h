@@ -20,6 +20,8 @@ class HttpResponse;
 
 namespace flare::internal {
 
+class Interrupter;
+
 // What a caller asks for. It is the same for every attempt.
 struct ClientRequest {
   // Either a protobuf call,
@@ -45,12 +47,14 @@ struct ClientCall {
 
   const ClientRequest& request;
   const SteadyTime started;
-  uint64_t id = 0;        // Unique on its connection, and never 0.
-  std::string_view host;  // The server as the URI names it, for protocols that say so.
+  uint64_t id = 0;                     // Unique on its connection, and never 0.
+  std::string_view host;               // The server as the URI names it, for protocols that say so.
+  Interrupter* interrupter = nullptr;  // If another party may end it.
 
   // Whoever claims the call from its connection fills these in, and then wakes `done`.
   Status status;
-  bool never_ran = false;  // It failed, and the server provably did not start it.
+  bool never_ran = false;    // It failed, and the server provably did not start it.
+  bool interrupted = false;  // Its interrupter ended it.
   NoncontiguousBuffer response;
   NoncontiguousBuffer attachment;
   Waiter done;

@@ -4,6 +4,7 @@
 
 #include "flare/fiber/internal/current.h"
 #include "flare/io/internal/socket.h"
+#include "flare/rpc/internal/interrupter.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -34,6 +35,7 @@ void ClientConnection::Call(ClientCall& call) {
     call.never_ran = true;
     return;
   }
+  if (call.interrupter && !call.interrupter->Attach(*this, call.id)) return;
   WindDown();
   if (Status sent = codec_->Send(call); !sent.ok()) return Abandon(call, std::move(sent));
   if (call.done.WaitUntil(call.request.deadline)) return;

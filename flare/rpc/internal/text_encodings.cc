@@ -131,14 +131,24 @@ std::string Reword(std::string error) {
   return error;
 }
 
-}  // namespace
-
-Status ParseJson(std::string_view json, pb::Message* message) {
+Status ParseJsonWith(bool ignore_unknown, std::string_view json, pb::Message* message) {
   if (Status status = Prepare(&json); !status.ok()) return status;
   if (json.empty()) return Invalid("the JSON is empty; a message without fields is {}");
   message->Clear();
-  const auto status = pb::util::JsonStringToMessage({json.data(), json.size()}, message);
+  pb::util::JsonParseOptions options;
+  options.ignore_unknown_fields = ignore_unknown;
+  const auto status = pb::util::JsonStringToMessage({json.data(), json.size()}, message, options);
   return status.ok() ? Status() : Invalid(Reword(std::string(status.message())));
+}
+
+}  // namespace
+
+Status ParseJson(std::string_view json, pb::Message* message) {
+  return ParseJsonWith(/*ignore_unknown=*/false, json, message);
+}
+
+Status ParseJsonIgnoringUnknown(std::string_view json, pb::Message* message) {
+  return ParseJsonWith(/*ignore_unknown=*/true, json, message);
 }
 
 Status ParseText(std::string_view text, pb::Message* message) {

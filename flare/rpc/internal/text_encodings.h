@@ -19,6 +19,7 @@ inline constexpr int kMaxTextNesting = 64;
 // or the place at fault, and logs nothing. String fields must hold UTF-8. The input is UTF-8, with
 // or without a byte order mark.
 Status ParseJson(std::string_view json, google::protobuf::Message* message);
+Status ParseJsonIgnoringUnknown(std::string_view json, google::protobuf::Message* message);
 Status ParseText(std::string_view text, google::protobuf::Message* message);
 Status PrintJson(const google::protobuf::Message& message, std::string* json);
 Status PrintText(const google::protobuf::Message& message, std::string* text);

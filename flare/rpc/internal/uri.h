@@ -23,8 +23,15 @@ struct ServerAddress {
   std::string host;  // As it was written, with its port. "localhost" for a Unix socket.
 };
 
-// Reads addresses that are separated by commas. A host name is looked up, once, and stands for its
-// first address.
-Expected<std::vector<ServerAddress>, Status> ResolveAddressList(std::string_view list);
+// The halves of override_nslb, "naming+balancer", with defaults for those that are left out.
+struct Nslb {
+  std::string_view naming;
+  std::string_view balancer;
+};
+
+Nslb ParseNslb(std::string_view text);
+
+// Keeps empty parts.
+std::vector<std::string_view> SplitList(std::string_view list, char separator);
 
 }  // namespace flare::internal

@@ -1,0 +1,50 @@
+// The power of two choices: of two servers drawn at random, the one whose latency times its calls
+// in flight is lower. Always taking the best of all would send every client to the same server.
+#include <algorithm>
+#include <utility>
+
+#include "flare/rpc/balancing/internal/balancers.h"
+#include "flare/rpc/internal/hash.h"
+
+namespace flare::internal {
+namespace {
+
+// Latencies within this ratio count as equal, so that noise does not skew the load.
+constexpr double kAlike = 1.5;
+
+// A server that loses every choice would never get to show that it has recovered. So one that is r
+// times slower still gets a call after 20 r rounds without: too few to reach the 99th percentile.
+constexpr double kRoundsPerRatio = 20;
+constexpr double kMaxRounds = 1000;
+
+class TwoChoices final : public LoadBalancer {
+  size_t Pick(const Choice& choice) override {
+    const uint64_t count = choice.candidates.size();
+    if (count == 1) return 0;
+    const uint64_t random = MixBits(choice.turn);
+    const size_t first = (random >> 32) * count >> 32;
+    size_t second = (random & UINT32_MAX) * (count - 1) >> 32;
+    second += second >= first;
+    return Prefers(*choice.candidates[first], *choice.candidates[second], choice) ? first : second;
+  }
+
+  static bool Prefers(const Candidate& a, const Candidate& b, const Choice& choice) {
+    const auto [fast, slow] = a.latency <= b.latency ? std::pair(&a, &b) : std::pair(&b, &a);
+    const double ratio = fast->latency.count() == 0
+                             ? 1
+                             : static_cast<double>(slow->latency.count()) / fast->latency.count();
+    if (ratio < kAlike) return a.calls_in_flight <= b.calls_in_flight;
+
+    const double rounds = std::min(kRoundsPerRatio * ratio, kMaxRounds);
+    const bool overdue = slow->calls_in_flight == 0 &&
+                         choice.turn - slow->last_turn > rounds * choice.candidates.size();
+    const bool cheaper = ratio * (slow->calls_in_flight + 1) < fast->calls_in_flight + 1;
+    return (overdue || cheaper ? slow : fast) == &a;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<LoadBalancer> NewTwoChoices() { return std::make_unique<TwoChoices>(); }
+
+}  // namespace flare::internal

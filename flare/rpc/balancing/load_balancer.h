@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "flare/base/endpoint.h"
+
+namespace flare {
+
+// Picks the server for each attempt at a call. "p2c", "rr" and "hash" are built in.
+//
+// A channel makes one for each scheduling group, so that groups share nothing, and the figures that
+// it sees are its group's. The channel does the measuring, ejecting and retrying.
+class LoadBalancer {
+ public:
+  struct Candidate {
+    Endpoint address;
+    uint64_t address_hash = 0;  // The same in every process.
+    uint32_t calls_in_flight = 0;
+    // A moving average, which failures raise. 0 until a call has ended.
+    std::chrono::nanoseconds latency{0};
+    uint64_t last_turn = 0;  // When it was last picked.
+  };
+
+  struct Choice {
+    // Never empty. It leaves out the servers that are ejected, or that this call has tried.
+    std::span<const Candidate* const> candidates;
+    // One more for each choice, from a random start.
+    uint64_t turn = 0;
+    // A hash of what RpcClientController::SetBalancingKey was given.
+    std::optional<uint64_t> key;
+  };
+
+  virtual ~LoadBalancer() = default;
+
+  // Returns an index into the candidates, which is taken modulo their number. It runs under the
+  // group's lock: never twice at once, and it must be quick and neither wait nor throw.
+  virtual size_t Pick(const Choice& choice) = 0;
+};
+
+// Several threads may call it at once.
+using LoadBalancerFactory = std::function<std::unique_ptr<LoadBalancer>()>;
+
+// Lets the second half of RpcChannel::Options::override_nslb say `name`. False if the name is
+// taken, is empty or has a '+'. Thread-safe, and needs no runtime.
+bool RegisterLoadBalancer(std::string_view name, LoadBalancerFactory factory);
+
+}  // namespace flare

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "flare/rpc/naming/name_resolver.h"
+
+namespace flare::internal {
+
+struct NamingTarget {
+  std::string_view text;         // What follows "://".
+  std::string_view dns_servers;  // As in RpcChannel::Options.
+};
+
+// One that is built in, or registered.
+Expected<std::unique_ptr<NameResolver>> NewNameResolver(std::string_view name, NamingTarget target);
+
+Expected<std::unique_ptr<NameResolver>> NewListResolver(NamingTarget target);
+Expected<std::unique_ptr<NameResolver>> NewFileResolver(NamingTarget target);
+Expected<std::unique_ptr<NameResolver>> NewEtcdResolver(NamingTarget target);
+
+}  // namespace flare::internal
