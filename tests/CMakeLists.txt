@@ -64,6 +64,7 @@ add_subdirectory(tools/plugin)
 if(FLARE_BUILD_PROGRAMS)
   flare_add_subdirectory(tools/press)
   flare_add_subdirectory(tools/bench)
+  flare_add_subdirectory(interop)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS benchmark/*.cc)
