@@ -24,6 +24,10 @@ function(flare_add_test name)
   add_executable(${name} ${ARGN})
   flare_enable_warnings(${name})
   target_link_libraries(${name} PRIVATE test_support GTest::gtest_main)
+  # Optimising a test costs more than running it. The exception tests what optimisers do to fibers.
+  if(NOT name STREQUAL "fiber_test")
+    target_compile_options(${name} PRIVATE -O0)
+  endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT ${test_timeout_s}
                        WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
                        PROPERTIES TIMEOUT ${test_timeout_s})
