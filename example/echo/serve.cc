@@ -5,9 +5,12 @@
 
 #include "flare/base/logging.h"
 #include "flare/init.h"
+#include "flare/rpc/naming/etcd_registration.h"
 
 DEFINE_string(ip, "127.0.0.1", "The IPv4 or IPv6 address to listen on.");
 DEFINE_uint32(port, 5567, "The port to listen on.");
+DEFINE_string(etcd, "", "Where to register: etcd and a name, like 10.0.0.1:2379/services/echo.");
+DEFINE_uint32(etcd_ttl_s, 10, "For how long etcd lists this server after it has died.");
 
 namespace example {
 
@@ -19,9 +22,23 @@ int ServeUntilQuit(flare::Server& server) {
     FLARE_LOG_ERROR("--ip={} and --port={} do not make an address.", FLAGS_ip, FLAGS_port);
     return 2;
   }
-  server.ListenOn(*address);
+  const flare::Endpoint bound = server.ListenOn(*address);
   if (!server.Start()) return 1;
+
+  std::unique_ptr<flare::EtcdRegistration> registration;
+  if (!FLAGS_etcd.empty() && !flare::CheckForQuitSignal()) {
+    flare::EtcdRegistration::Options options;
+    options.ttl = std::chrono::seconds(FLAGS_etcd_ttl_s);
+    auto started = flare::EtcdRegistration::Start(FLAGS_etcd, bound, options);
+    if (!started) {
+      FLARE_LOG_ERROR("Cannot register with --etcd: {}", started.error().message());
+      return 2;
+    }
+    registration = std::move(*started);
+  }
+
   flare::WaitForQuitSignal();
+  registration.reset();  // First, so that clients stop picking this server.
   server.Stop();
   server.Join();
   return 0;
