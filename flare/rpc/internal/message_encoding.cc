@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "flare/io/internal/connection.h"
+#include "flare/rpc/internal/compression.h"
 #include "flare/rpc/internal/text_encodings.h"
 
 namespace flare::internal {
@@ -121,6 +122,13 @@ Status Payload::Encode(const Message& message, Encoding encoding) {
   Status status = (encoding == Encoding::kJson ? PrintJson : PrintText)(message, &text);
   if (status.ok()) *this = Payload(CreateBufferSlow(text));
   return status;
+}
+
+void Payload::Compress(rpc::CompressionAlgorithm algorithm) {
+  if (size_ == 0) return;
+  NoncontiguousBuffer bytes;
+  AppendTo(&bytes);
+  *this = Payload(internal::Compress(algorithm, bytes));
 }
 
 void Payload::CopyTo(char* out) const {

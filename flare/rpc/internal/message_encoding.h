@@ -8,6 +8,7 @@
 
 #include "flare/base/buffer.h"
 #include "flare/base/status.h"
+#include "flare/rpc/compression_algorithm.h"
 
 namespace google::protobuf {
 class Message;
@@ -29,6 +30,9 @@ class Payload {
 
   // For an empty payload. A failure's message names the cause; its code means nothing.
   Status Encode(const google::protobuf::Message& message, Encoding encoding);
+
+  // Replaces it by its compressed bytes.
+  void Compress(rpc::CompressionAlgorithm algorithm);
 
   size_t size() const { return size_; }
   void CopyTo(char* out) const;
