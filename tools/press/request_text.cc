@@ -154,6 +154,9 @@ Expected<Requests> ParseRequests(std::string_view text, std::string_view source,
                                  const pb::Message& prototype) {
   const std::string_view content = Trim(text);
   if (content.empty()) return Refusal("{} holds no request; an empty one is {{}}", source);
+  if (content[0] == '/' || content[0] == '`') {
+    return Refusal("{} starts with a comment or a code fence, which JSON does not allow", source);
+  }
   return content[0] == '{' || content[0] == '[' ? ParseJsonObjects(text, source, prototype)
                                                 : ParseTextFormat(text, source, prototype);
 }

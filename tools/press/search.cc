@@ -10,10 +10,10 @@ namespace flare::press {
 namespace {
 
 constexpr double kMinRate = 1;
-constexpr double kResolution = 1.02;       // Finer than this, steps differ by noise.
+constexpr double kResolution = 1.01;       // Finer than this, steps differ by noise.
 constexpr double kConfirmationLength = 3;  // In steps.
 // The shares of the bisection's answer that are tried in turn, until a long run holds.
-constexpr double kBackOffs[] = {1, 0.98, 0.95, 0.9, 0.8, 0.65, 0.5};
+constexpr double kBackOffs[] = {1, 0.99, 0.97, 0.94, 0.9, 0.8, 0.65, 0.5};
 
 // Rates are kept to three digits, so that they read well and can be typed again.
 double Rounded(double rate) {
@@ -51,7 +51,9 @@ class Searcher {
 
   void Bisect() {
     while (!last_.interrupted() && passed_ != 0 && broke_ > passed_ * kResolution) {
-      Try(Rounded(std::sqrt(passed_ * broke_)), 1);
+      const double middle = Rounded(std::sqrt(passed_ * broke_));
+      if (middle <= passed_ || middle >= broke_) return;
+      Try(middle, 1);
     }
   }
 

@@ -11,7 +11,7 @@ namespace flare::press {
 inline constexpr double kMaxRate = 1e8;
 
 // Finds the highest rate that keeps within `limits`. Starting at `first.rate()`, it doubles or
-// halves the rate until one step passes and one does not, bisects to 2%, and confirms the answer
+// halves the rate until one step passes and one does not, bisects to 1%, and confirms the answer
 // with a run three times as long, backing off if that fails.
 //
 // A server that falls behind, or fails its calls, has not taken the load. So unless `limits` say
