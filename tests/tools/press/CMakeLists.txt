@@ -1,0 +1,11 @@
+flare_add_test(press_test input_test.cc measuring_test.cc program_test.cc results_test.cc)
+target_link_libraries(press_test PRIVATE press_core)
+target_compile_definitions(press_test PRIVATE
+  PRESS_PROGRAM="$<TARGET_FILE:press>" SERVER_PROGRAM="$<TARGET_FILE:server>")
+add_dependencies(press_test press server)
+
+add_test(NAME Histogram.AgreesWithHdrHistogram
+         COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/hdrhistogram_test" $<TARGET_FILE:press>
+                 "${CMAKE_CURRENT_BINARY_DIR}/venv")
+set_tests_properties(Histogram.AgreesWithHdrHistogram PROPERTIES
+                     TIMEOUT ${test_timeout_s} SKIP_RETURN_CODE 77)
