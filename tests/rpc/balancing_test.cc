@@ -1,0 +1,202 @@
+// The balancers and ejection, on a simulated clock.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "flare/rpc/balancing/internal/balancers.h"
+#include "flare/rpc/balancing/internal/rotation.h"
+#include "flare/rpc/internal/hash.h"
+
+namespace flare::internal {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Servers are known by their ports.
+class Simulation {
+ public:
+  Simulation(std::string_view balancer, const std::vector<int>& ports)
+      : rotation_(*NewLoadBalancer(balancer)) {
+    List(ports);
+  }
+
+  void List(const std::vector<int>& ports) {
+    std::vector<Rotation::Member> members;
+    for (const int port : ports) {
+      const Endpoint address = EndpointFromIpv4("127.0.0.1", port);
+      members.push_back({address, HashBytes(address.ToString()), nullptr});
+    }
+    std::sort(members.begin(), members.end(),
+              [](const auto& a, const auto& b) { return a.address_hash < b.address_hash; });
+    rotation_.Update(members);
+  }
+
+  // Makes `calls` calls, `at_once` at a time. Returns how many each server got.
+  std::map<int, int> Run(int calls, size_t at_once = 1, std::optional<uint64_t> key = {}) {
+    std::map<int, int> counts;
+    std::multimap<SteadyTime, std::pair<SteadyTime, RefPtr<Rotation::Seat>>> in_flight;
+    while (calls > 0 || !in_flight.empty()) {
+      for (; calls > 0 && in_flight.size() < at_once; --calls) {
+        Route route(key);
+        auto seat = rotation_.Pick(route, Rotation::Repeat::kNo, now);
+        const int port = seat->address.Port();
+        ++counts[port];
+        const Duration latency = latencies.try_emplace(port, 1ms).first->second;
+        in_flight.emplace(now + latency, std::pair(now, std::move(seat)));
+      }
+      const auto ended = in_flight.extract(in_flight.begin());
+      const auto& [started, seat] = ended.mapped();
+      now = ended.key();
+      rotation_.Finish(*seat, verdicts[seat->address.Port()], started, now);
+    }
+    return counts;
+  }
+
+  int ServerOf(int key) { return Run(1, 1, HashBytes(std::to_string(key))).begin()->first; }
+
+  Rotation& rotation() { return rotation_; }
+
+  SteadyTime now = SteadyTime(1h);
+  std::map<int, Duration> latencies;
+  std::map<int, Verdict> verdicts;
+
+ private:
+  Rotation rotation_;
+};
+
+TEST(TwoChoices, KeepsASlowServerOutOfTheTail) {
+  for (const size_t at_once : {1, 16, 256}) {
+    Simulation fleet("p2c", {1, 2, 3, 4, 5});
+    fleet.latencies[3] = 10ms;
+    fleet.Run(2000, at_once);
+    auto counts = fleet.Run(20000, at_once);
+    EXPECT_LT(counts[3], 200) << at_once;
+    for (const int port : {1, 2, 4, 5}) EXPECT_NEAR(counts[port], 5000, 500) << at_once;
+  }
+}
+
+TEST(TwoChoices, NoticesThatAServerHasRecovered) {
+  Simulation fleet("p2c", {1, 2, 3});
+  fleet.latencies[3] = 100ms;
+  fleet.Run(100);
+  fleet.latencies[3] = 1ms;
+  fleet.Run(3500);
+  EXPECT_NEAR(fleet.Run(3000)[3], 1000, 200);
+}
+
+TEST(TwoChoices, AvoidsAServerThatHoldsItsCalls) {
+  Simulation fleet("p2c", {1, 2, 3});
+  fleet.Run(100);
+  fleet.latencies[3] = 1h;
+  // It is picked only while another server has as many, so it cannot trap over half of 30 callers.
+  EXPECT_LE(fleet.Run(5000, 30)[3], 15);
+}
+
+TEST(TwoChoices, IsNotDrawnToAServerThatFailsFast) {
+  Simulation fleet("p2c", {1, 2, 3});
+  fleet.latencies[3] = 1us;
+  fleet.verdicts[3] = Verdict::kFailed;
+  EXPECT_LT(fleet.Run(5000, 8)[3], 50);
+}
+
+TEST(ConsistentHash, SpreadsKeysAndMovesOnlyThoseOfAServerThatLeft) {
+  Simulation fleet("hash", {1, 2, 3, 4, 5});
+  Simulation smaller("hash", {5, 4, 2, 1});
+  std::map<int, int> counts;
+  for (int key = 0; key < 5000; ++key) {
+    const int server = fleet.ServerOf(key);
+    ++counts[server];
+    EXPECT_TRUE(server == 3 || smaller.ServerOf(key) == server) << key;
+  }
+  for (int port = 1; port <= 5; ++port) EXPECT_NEAR(counts[port], 1000, 120);
+}
+
+TEST(ConsistentHash, KeepsItsHashAcrossReleases) {
+  // The published first output of SplitMix64 from 0, and FNV-1a of "a".
+  EXPECT_EQ(MixBits(0x9e3779b97f4a7c15), 0xe220a8397b1dcdaf);
+  EXPECT_EQ(HashBytes("a"), MixBits(0xaf63dc4c8601ec8c));
+}
+
+TEST(Ejection, ProbesLessAndLessOftenAndEndsWithAnAnswer) {
+  Simulation fleet("rr", {1, 2, 3});
+  fleet.verdicts[2] = Verdict::kGone;
+  const int probes = fleet.Run(6000)[2];  // 6 s, with waits of 50 to 100 ms that double.
+  EXPECT_GE(probes, 6);
+  EXPECT_LE(probes, 7);
+  fleet.verdicts[2] = Verdict::kAnswered;
+  fleet.now += 10s;
+  fleet.Run(3);
+  EXPECT_EQ(fleet.Run(300)[2], 100);
+}
+
+TEST(Ejection, IsJittered) {
+  std::set<Duration> waits;
+  for (int i = 0; i < 10; ++i) waits.insert(Backoff().Next());
+  EXPECT_GT(waits.size(), 5);
+  EXPECT_GE(*waits.begin(), 50ms);
+  EXPECT_LE(*waits.rbegin(), 100ms);
+}
+
+TEST(Ejection, TakesFiveFailuresInARow) {
+  Simulation fleet("rr", {1, 2});
+  fleet.verdicts[2] = Verdict::kFailed;
+  EXPECT_EQ(fleet.Run(8)[2], 4);
+  fleet.verdicts[2] = Verdict::kAnswered;
+  EXPECT_EQ(fleet.Run(2)[2], 1);
+  fleet.verdicts[2] = Verdict::kFailed;
+  EXPECT_EQ(fleet.Run(40)[2], 5);
+}
+
+TEST(Ejection, LeavesHalfOfTheServersThatFailAndOneOfThoseThatAreGone) {
+  for (const auto& [verdict, left] : {std::pair(Verdict::kFailed, 3), {Verdict::kGone, 1}}) {
+    Simulation fleet("rr", {1, 2, 3, 4, 5, 6});
+    for (int port = 1; port <= 6; ++port) {
+      fleet.verdicts[port] = verdict;
+      fleet.latencies[port] = 1us;
+    }
+    fleet.Run(100);
+    EXPECT_EQ(fleet.Run(100).size(), left);
+  }
+}
+
+TEST(Ejection, SurvivesAnUpdateUnlessNoOtherServerIsLeft) {
+  Simulation fleet("rr", {1, 2});
+  fleet.verdicts[2] = Verdict::kGone;
+  fleet.Run(2);
+  fleet.List({1, 2, 3});
+  EXPECT_EQ(fleet.Run(10)[2], 0);
+  fleet.List({2});
+  EXPECT_EQ(fleet.Run(10)[2], 10);
+}
+
+TEST(Ejection, IsNotUndoneByTheCallsThatAStoppingServerFinishes) {
+  Simulation fleet("rr", {1});
+  Route route(std::nullopt);
+  const SteadyTime started = fleet.now;
+  const auto seat = fleet.rotation().Pick(route, Rotation::Repeat::kNo, started);
+  fleet.List({1, 2});
+  fleet.verdicts[1] = Verdict::kGone;
+  fleet.Run(2);
+  fleet.rotation().Finish(*seat, Verdict::kAnswered, started, fleet.now);
+  EXPECT_EQ(fleet.Run(10)[1], 0);
+}
+
+TEST(Route, TriesHealthyServersThenEjectedOnesThenNone) {
+  Simulation fleet("rr", {1, 2, 3});
+  fleet.verdicts[2] = Verdict::kGone;
+  fleet.Run(3);
+  Route route(std::nullopt);
+  std::vector<int> ports;
+  while (const auto seat = fleet.rotation().Pick(route, Rotation::Repeat::kNo, fleet.now)) {
+    ports.push_back(seat->address.Port());
+  }
+  ASSERT_EQ(ports.size(), 3);
+  EXPECT_EQ(ports[2], 2);
+  EXPECT_TRUE(fleet.rotation().Pick(route, Rotation::Repeat::kYes, fleet.now));
+}
+
+}  // namespace
+}  // namespace flare::internal
