@@ -58,6 +58,13 @@ class Group {
   Rationing& rationing() { return rationing_; }
   Crew& crew() { return crew_; }
 
+  // True at most once in `period`, whoever asks.
+  bool TakePollTurn(SteadyTime now, Duration period) {
+    SteadyTime due = poll_turn_at_.load(std::memory_order_relaxed);
+    return now >= due &&
+           poll_turn_at_.compare_exchange_strong(due, now + period, std::memory_order_relaxed);
+  }
+
  private:
   Task* Surrender(SteadyTime queued_before, SteadyTime now);
 
@@ -68,6 +75,7 @@ class Group {
 
   Poller poller_;
   IdleSet idle_;
+  std::atomic<SteadyTime> poll_turn_at_{};
   alignas(kCacheLineBytes) TaskQueue fast_lane_;
   TaskQueue slow_lane_;
   TaskQueue corked_;

@@ -1,5 +1,7 @@
 #include "flare/fiber/internal/load_meter.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <utility>
@@ -19,17 +21,20 @@ std::optional<SparePolicy::Load> LoadMeter::Read(std::span<const pid_t> threads,
   const std::vector<Sample> before = std::exchange(samples_, {});
   const Duration window = now - std::exchange(read_at_, now);
 
-  Duration cpu{};
+  // The reader is the monitor, whose share of the CPUs no further worker could have.
+  const Duration own_cpu = CpuTimeOf(gettid());
+  Duration cpu = own_cpu - std::exchange(own_cpu_, own_cpu);
   Duration delay{};
+  size_t ran = 0;
   int delays = 0;
   for (const pid_t thread : threads) {
-    const Sample& sample = samples_.emplace_back(
-        Sample{thread, CpuTimeOf(thread),
-               samples_.size() < kDelaySamples ? RunDelayOf(thread) : std::nullopt});
+    Sample& sample = samples_.emplace_back(Sample{thread, CpuTimeOf(thread), std::nullopt});
     const auto last = std::lower_bound(before.begin(), before.end(), thread,
                                        [](const Sample& s, pid_t id) { return s.thread < id; });
-    if (last == before.end() || last->thread != thread) continue;
-    cpu += std::max(sample.cpu - last->cpu, Duration{});
+    // One that has not run is most likely parked, and says nothing about the others.
+    if (last == before.end() || last->thread != thread || sample.cpu <= last->cpu) continue;
+    cpu += sample.cpu - last->cpu;
+    if (++ran <= kDelaySamples) sample.delay = RunDelayOf(thread);
     if (sample.delay && last->delay) {
       delay += *sample.delay - *last->delay;
       ++delays;
@@ -38,7 +43,7 @@ std::optional<SparePolicy::Load> LoadMeter::Read(std::span<const pid_t> threads,
   if (window > kMaxWindow) return std::nullopt;
 
   const auto in_cpus = [&](Duration time) { return std::chrono::duration<double>(time) / window; };
-  const double waiting = delays ? in_cpus(delay) / delays * static_cast<double>(threads.size()) : 0;
+  const double waiting = delays ? in_cpus(delay) / delays * static_cast<double>(ran) : 0;
   return SparePolicy::Load{.running = in_cpus(cpu), .runnable = in_cpus(cpu) + waiting};
 }
 

@@ -11,7 +11,7 @@
 
 namespace flare::internal {
 
-// Measures how much CPU a set of threads gets, and how much it waits for.
+// Measures how much CPU a set of threads and the calling one get, and how much the set waits for.
 class LoadMeter {
  public:
   // The load of `threads`, in ascending order, since the last reading. Empty if that was too long
@@ -26,6 +26,7 @@ class LoadMeter {
   };
 
   SteadyTime read_at_;
+  Duration own_cpu_{};
   std::vector<Sample> samples_;
 };
 

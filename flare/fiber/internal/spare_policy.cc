@@ -19,6 +19,9 @@ constexpr double kBusyEnough = 0.95;  // Of the CPUs.
 // gap between the two is wider than one step, so a step never calls for its own undoing.
 constexpr double kGrowBelow = 6;
 constexpr double kShrinkAbove = 14;
+// Near the goal a single reading is mostly noise. Growing on each low one would ratchet up to a
+// crowd, in which the kernel keeps a worker that has just read a burst waiting for tens of ms.
+constexpr int kReviewsToGrow = 2;
 
 }  // namespace
 
@@ -45,13 +48,15 @@ void SparePolicy::AdjustExtra(SteadyTime now, const Observation& seen) {
   }
   if (!seen.load) return;
   shrink_at_ = now + kShrinkPeriod;
-  if (seen.backlog && seen.idle == 0 && seen.load->running < kBusyEnough * cpus_ &&
-      seen.load->runnable < kGrowBelow * cpus_) {
-    // Far from the goal, in long strides.
-    const int threads = planned_ + extra_;
-    const int step = seen.load->runnable < cpus_ / 2 ? threads : (threads + 3) / 4;
-    extra_ = std::min(extra_ + step, max_threads_ - planned_);
-  }
+  const bool hungry = seen.backlog && seen.idle == 0 && seen.load->running < kBusyEnough * cpus_ &&
+                      seen.load->runnable < kGrowBelow * cpus_;
+  hungry_reviews_ = hungry ? hungry_reviews_ + 1 : 0;
+  // Far from the goal, in long strides and at once.
+  const bool far = seen.load->runnable < cpus_ / 2;
+  if (hungry_reviews_ < (far ? 1 : kReviewsToGrow)) return;
+  hungry_reviews_ = 0;
+  const int threads = planned_ + extra_;
+  extra_ = std::min(extra_ + (far ? threads : (threads + 3) / 4), max_threads_ - planned_);
 }
 
 }  // namespace flare::internal

@@ -50,6 +50,7 @@ class SparePolicy {
 
   int blocked_ = 0;
   int extra_ = 0;
+  int hungry_reviews_ = 0;    // Reviews in a row that have called for more threads.
   SteadyTime blocked_until_;  // Until when `blocked_` holds, should fewer be seen.
   SteadyTime short_blocks_until_;
   SteadyTime shrink_at_;

@@ -18,6 +18,9 @@ using std::chrono::milliseconds;
 
 constexpr microseconds kChorePeriod{200};  // A poll costs about a four-hundredth of this.
 constexpr microseconds kMaxCorkAge{200};
+// Behind a backlog, writes are what the next calls wait for, so fewer of them shorten every call.
+constexpr milliseconds kBacklog{2};
+constexpr microseconds kMaxCorkAgeInBacklog{600};
 constexpr microseconds kFastHeadStart{100};  // Lets a burst's fast calls out before its slow ones.
 constexpr milliseconds kMaxFastTurn{10};
 constexpr milliseconds kSparseSleep{1};
@@ -58,8 +61,8 @@ void Worker::Run() {
 
 Task* Worker::FindWork() {
   if (now_ >= chores_at_) DoChores();
-  if (corked_.oldest() <= now_ - kMaxCorkAge) Flush(corked_);
-  if (group_.corked().oldest() <= now_ - kMaxCorkAge) Flush(group_.corked());
+  if (Overdue(corked_)) Flush(corked_);
+  if (Overdue(group_.corked())) Flush(group_.corked());
   if (now_ >= slow_turn_at_) {
     if (Task* task = group_.slow_lane().Pop()) return task;
   }
@@ -76,12 +79,22 @@ Task* Worker::FindWork() {
 
 // What a worker that never runs out of tasks must still do now and then.
 void Worker::DoChores() {
-  if (group_.idle().size() == 0) Poll(/*wait=*/false);
+  // While slow work waits, more input can only join it, so one poll serves the whole group.
+  if (group_.idle().size() == 0 &&
+      (group_.slow_lane().empty() || group_.TakePollTurn(now_, kChorePeriod))) {
+    Poll(/*wait=*/false);
+  }
   chores_at_ = now_ + kChorePeriod;
   group_.fast_lane().MoveSomeTo(ready_);
   const SteadyTime oldest = ready_.oldest();
   if (oldest != kNever && group_.FindHelper(now_ - oldest)) ready_.MoveAllTo(group_.fast_lane());
   group_.CallForHelp(now_);
+}
+
+bool Worker::Overdue(const TaskQueue& corked) const {
+  const SteadyTime oldest = corked.oldest();
+  if (oldest > now_ - kMaxCorkAge) return false;
+  return oldest <= now_ - kMaxCorkAgeInBacklog || group_.slow_lane().oldest() > now_ - kBacklog;
 }
 
 bool Worker::Flush(TaskQueue& corked) {
@@ -143,9 +156,8 @@ void Worker::Execute(Task* task) {
 
 void Worker::PrepareForSlowTask() {
   // Replies may stay corked, to share a write with the next ones, if some worker is sure to come by
-  // soon: this one, or one of the many that short blocks have brought in.
-  const Crew& crew = group_.crew();
-  const bool soon = last_slow_stint_ < kMaxCorkAge || crew.active() > 2 * crew.size();
+  // soon. Each does so once in a stint.
+  const bool soon = last_slow_stint_ < kMaxCorkAge * group_.crew().active();
   if (!soon || group_.idle().size() > 0) Flush(corked_);
   if (!ready_.empty() || !corked_.empty() || group_.has_shared_work()) {
     Share(now_);
@@ -213,7 +225,8 @@ void Worker::Post(Task* task) {
 
 bool Worker::PostAfterBatch(Task* task) {
   if (!lazy_) return false;
-  corked_.Push(task, now_);
+  // now_ is when the task began, which would make a slow task's reply look overdue at once.
+  corked_.Push(task, fiber_ && !stint().fast() ? ReadSteadyClock() : now_);
   ShareIfTakenOver();
   return true;
 }

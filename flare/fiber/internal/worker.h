@@ -90,6 +90,7 @@ class alignas(kCacheLineBytes) Worker {
  private:
   Task* FindWork();
   void DoChores();
+  bool Overdue(const TaskQueue& corked) const;
   bool Flush(TaskQueue& corked);
   void Poll(bool wait);
   void WaitForEvents();
