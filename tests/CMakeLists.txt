@@ -64,6 +64,7 @@ if(NOT FLARE_SANITIZE)
 endif()
 
 add_subdirectory(admin)
+add_subdirectory(fuzz)
 add_subdirectory(tools/plugin)
 if(FLARE_BUILD_PROGRAMS)
   flare_add_subdirectory(tools/press)

@@ -1,0 +1,46 @@
+# libFuzzer programs for the parsers. They need Clang and AddressSanitizer: the asan preset.
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang" OR NOT FLARE_SANITIZE MATCHES "address")
+  # Nothing builds this, but it tells clang-tidy and editors how the files are compiled.
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(fuzzers PRIVATE echo_proto)
+  return()
+endif()
+
+# Only the code that reads a peer's bytes reports its coverage. The scheduler's would be noise, and
+# would slow down every test. In a program without libFuzzer, the sanitizer ignores the reports.
+function(flare_guide_fuzzers_by layer)
+  list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/flare/${layer}/")
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  set_property(SOURCE ${sources} TARGET_DIRECTORY flare_${layer}
+               APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+endfunction()
+
+flare_guide_fuzzers_by(base endpoint.cc)
+flare_guide_fuzzers_by(http request.cc internal/*.cc)
+flare_guide_fuzzers_by(rpc protocol/internal/*.cc naming/internal/host_list.cc
+                       internal/http_routes.cc internal/text_encodings.cc internal/uri.cc)
+
+# Makes <name>_fuzzer, and a test that tries RUNS inputs, starting from the folders seeds/<SEEDS>.
+function(flare_add_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" RUNS SEEDS)
+  add_executable(${name}_fuzzer ${name}_fuzzer.cc)
+  flare_enable_warnings(${name}_fuzzer)
+  target_link_libraries(${name}_fuzzer PRIVATE flare_rpc -fsanitize=fuzzer)
+
+  # Given as files, not folders: libFuzzer would write to a folder, and the next run would differ.
+  list(TRANSFORM arg_SEEDS APPEND /*)
+  list(TRANSFORM arg_SEEDS PREPEND seeds/)
+  file(GLOB seeds CONFIGURE_DEPENDS ${arg_SEEDS})
+  list(JOIN seeds , seeds)
+  add_test(NAME Fuzz.${name}
+           COMMAND ${name}_fuzzer -seed=1 -runs=${arg_RUNS} -seed_inputs=${seeds})
+  set_tests_properties(Fuzz.${name} PROPERTIES TIMEOUT ${test_timeout_s})
+endfunction()
+
+flare_add_fuzzer(address RUNS 20000 SEEDS address)
+flare_add_fuzzer(flare_frame RUNS 10000 SEEDS flare)
+flare_add_fuzzer(http_parser RUNS 5000 SEEDS http)
+flare_add_fuzzer(server RUNS 2000 SEEDS flare http)
+target_link_libraries(server_fuzzer PRIVATE echo_proto)
