@@ -1,3 +1,3 @@
 add_subdirectory(hello)
 add_subdirectory(echo)
-flare_add_subdirectory(fleet)
+add_subdirectory(fleet)
