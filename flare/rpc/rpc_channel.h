@@ -5,11 +5,13 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "flare/base/expected.h"
 #include "flare/base/status.h"
 #include "flare/http/request.h"
 #include "flare/http/response.h"
+#include "flare/rpc/interceptor.h"
 #include "flare/rpc/rpc_client_controller.h"
 
 namespace flare {
@@ -35,6 +37,9 @@ class RpcChannel final : public google::protobuf::RpcChannel {
 
     // Like "10.0.0.53:53,[::1]:53". Empty: those of /etc/resolv.conf.
     std::string dns_servers = {};
+
+    // They run around each protobuf call, in this order.
+    std::vector<std::shared_ptr<ClientInterceptor>> interceptors = {};
   };
 
   RpcChannel();

@@ -13,6 +13,8 @@
 #include "flare/base/chrono.h"
 #include "flare/base/endpoint.h"
 #include "flare/base/status.h"
+#include "flare/fiber/internal/call_scope.h"
+#include "flare/http/headers.h"
 #include "flare/rpc/internal/hash.h"
 #include "flare/rpc/status_code.h"
 
@@ -20,6 +22,7 @@ namespace flare {
 
 namespace internal {
 class Channel;
+class ClientStream;
 }  // namespace internal
 
 // The settings and the outcome of a call. It must outlive the call, and serves one at a time; the
@@ -29,7 +32,7 @@ class RpcClientController final : public google::protobuf::RpcController {
   RpcClientController() = default;
 
   // A duration counts from the start of each call. The default is 2 s, or what
-  // --flare_rpc_client_default_rpc_timeout_ms says.
+  // --flare_rpc_client_default_rpc_timeout_ms says; a stream has none.
   template <class Rep, class Period>
   void SetTimeout(std::chrono::duration<Rep, Period> timeout) {
     settings_.timeout = internal::TimeAfter(timeout, SteadyTime()).time_since_epoch();
@@ -39,6 +42,21 @@ class RpcClientController final : public google::protobuf::RpcController {
   void SetTimeout(std::chrono::system_clock::time_point deadline) {
     SetTimeout(internal::TimeAfter(deadline - std::chrono::system_clock::now()));
   }
+
+  // A call that is made by a handler, or by a fiber that it started, gets no more time than the
+  // handler's own call has left, and is cancelled with it. This one is to be free of both.
+  void DetachFromCaller() { settings_.detached = true; }
+
+  // Ends the call with STATUS_CANCELLED, and so every later one, until Reset. Any thread may call
+  // it, and it never waits. The server may have run the call, or may still.
+  void StartCancel() override { cancellation_.Cancel(); }
+
+  // Text that travels beside a protobuf request, as header fields do. Names match in any case, and
+  // those that protocols use themselves fail the call. It replaces an earlier value.
+  void SetRequestMetadata(std::string_view name, std::string_view value) {
+    settings_.metadata.Set(name, value);
+  }
+  const HttpHeaders& GetRequestMetadata() const { return settings_.metadata; }
 
   // How many more attempts may follow the first, within the timeout and the channel's budget. The
   // default is 2. Only an attempt that provably did not run is retried, unless the method has
@@ -62,6 +80,7 @@ class RpcClientController final : public google::protobuf::RpcController {
   void Reset() override {
     settings_ = {};
     outcome_ = {};
+    cancellation_.Reset();
   }
 
   bool Failed() const override { return !outcome_.status.ok(); }
@@ -73,11 +92,14 @@ class RpcClientController final : public google::protobuf::RpcController {
 
  private:
   friend class internal::Channel;
+  friend class internal::ClientStream;
 
   struct Settings {
     std::optional<internal::Duration> timeout;
     std::optional<SteadyTime> deadline;
     int max_retries = 2;
+    bool detached = false;
+    HttpHeaders metadata;
     std::optional<internal::Duration> hedging_delay;
     std::optional<uint64_t> key;
     NoncontiguousBuffer attachment;
@@ -91,7 +113,6 @@ class RpcClientController final : public google::protobuf::RpcController {
   };
 
   // The rest of protobuf's interface, most of which is the server's.
-  void StartCancel() override {}
   void SetFailed(const std::string& text) override {
     outcome_.status = Status(rpc::STATUS_FAILED, text);
   }
@@ -100,6 +121,7 @@ class RpcClientController final : public google::protobuf::RpcController {
 
   Settings settings_;
   Outcome outcome_;
+  internal::CancelSignal cancellation_;
 };
 
 }  // namespace flare

@@ -1,5 +1,7 @@
 #include "flare/rpc/rpc_server_controller.h"
 
+#include <algorithm>
+
 #include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/internal/server_connection.h"
 
@@ -14,7 +16,16 @@ const Endpoint& RpcServerController::GetRemotePeer() const {
   return call_ ? call_->connection().peer() : nobody;
 }
 
-bool RpcServerController::IsCanceled() const { return call_ && call_->cancelled(); }
+bool RpcServerController::IsCanceled() const {
+  return (call_ && call_->discouraged()) ||
+         (deadline_ != internal::kNever && ReadSteadyClock() >= deadline_);
+}
+
+bool RpcServerController::WaitForCancellation(SteadyTime until) const {
+  internal::CancelSignal never;
+  (call_ ? call_->scope() : never).WaitUntil(std::min(until, deadline_));
+  return IsCanceled();
+}
 
 void RpcServerController::NotifyOnCancel(google::protobuf::Closure* callback) {
   if (call_) call_->NotifyOnCancel(callback);

@@ -11,6 +11,7 @@
 #include "flare/base/chrono.h"
 #include "flare/base/endpoint.h"
 #include "flare/base/status.h"
+#include "flare/http/headers.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {
@@ -34,6 +35,10 @@ class RpcServerController final : public google::protobuf::RpcController {
 
   const Endpoint& GetRemotePeer() const;
 
+  // What the client sent beside the request. Over HTTP, that is its header fields, but for those
+  // that the protocol itself uses.
+  const HttpHeaders& GetRequestMetadata() const { return metadata_; }
+
   // When the client stops waiting, if it said.
   std::optional<SteadyTime> GetTimeout() const {
     return deadline_ == internal::kNever ? std::nullopt : std::optional(deadline_);
@@ -50,11 +55,17 @@ class RpcServerController final : public google::protobuf::RpcController {
   // the client sees.
   void WriteResponseImmediately();
 
-  // Whether the call has been cancelled, as it is when Server::Join's time is up. It then fails,
-  // whatever the handler answers. Any thread may ask.
+  // Whether the handler should stop: the deadline has passed, the client has cancelled or
+  // disconnected, or Server::Join's time is up. Any fiber or thread may use these two.
   bool IsCanceled() const override;
+  // A sleep that ends early once IsCanceled is true. Returns whether it is.
+  template <class Rep, class Period>
+  bool WaitForCancellation(std::chrono::duration<Rep, Period> at_most) const {
+    return WaitForCancellation(internal::TimeAfter(at_most));
+  }
+  bool WaitForCancellation(SteadyTime until = internal::kNever) const;
   // Runs `callback` exactly once: on cancellation, beside the handler, or else when the handler has
-  // returned. At most once for a call.
+  // returned. The deadline alone does not run it. At most once for a call.
   void NotifyOnCancel(google::protobuf::Closure* callback) override;
 
  private:
@@ -70,6 +81,7 @@ class RpcServerController final : public google::protobuf::RpcController {
   SteadyTime deadline_ = internal::kNever;
   NoncontiguousBuffer request_attachment_;
   NoncontiguousBuffer response_attachment_;
+  HttpHeaders metadata_;
 };
 
 }  // namespace flare

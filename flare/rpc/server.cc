@@ -55,6 +55,12 @@ void Server::AddHttpFilter(std::unique_ptr<HttpFilter> filter) {
   core_->Own(std::move(filter));
 }
 
+void Server::AddInterceptor(std::unique_ptr<ServerInterceptor> interceptor) {
+  // Owned like a service, so that it is destroyed with them.
+  core_->methods().AddInterceptor({std::shared_ptr<void>(), interceptor.get()});
+  core_->Own(std::move(interceptor));
+}
+
 Endpoint Server::ListenOn(const Endpoint& address) { return core_->Bind(address); }
 
 bool Server::Start() {

@@ -11,6 +11,7 @@
 #include "flare/base/endpoint.h"
 #include "flare/rpc/http_filter.h"
 #include "flare/rpc/http_handler.h"
+#include "flare/rpc/interceptor.h"
 #include "flare/rpc/rpc_server_controller.h"
 #include "flare/rpc/service.h"
 
@@ -98,6 +99,9 @@ class Server {
   void AddService(Service* service);
   void AddService(std::unique_ptr<google::protobuf::Service> service);
   void AddService(google::protobuf::Service* service);
+
+  // Runs around the calls of all services.
+  void AddInterceptor(std::unique_ptr<ServerInterceptor> interceptor);
 
   // Plain HTTP; any of these adds the protocol "http". A request goes to the handlers of exactly
   // its path, or else of its longest prefix: "/a" covers "/a" and "/a/b", but not "/ab". A path may

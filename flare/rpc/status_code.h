@@ -22,6 +22,7 @@ enum StatusCode : int {
   STATUS_MALFORMED_DATA = 102,
   STATUS_INVALID_CHANNEL = 103,
   STATUS_IO_ERROR = 104,
+  STATUS_CANCELLED = 200,  // By this call's client, or by the client of the call that made it.
   STATUS_RESERVED_MAX = 1000,
 };
 

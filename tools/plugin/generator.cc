@@ -19,10 +19,12 @@ namespace pb = google::protobuf;
 // What each $name$ in a template stands for.
 using Variables = std::map<std::string, std::string>;
 
-// A piece of output for a service: `open`, then `method` for each unary method, then `close`.
+// A piece of output for a service: `open`, then `method` for each unary method and `streaming`
+// for each other one, then `close`.
 struct Section {
   const char* open;
   const char* method;
+  const char* streaming;
   const char* close;
 };
 
@@ -49,6 +51,12 @@ class $Base$ : public ::flare::Service {
       ::flare::RpcServerController* controller);
 
 )",
+    .streaming = R"(  virtual void $Method$(
+      $In$ $in$,
+      $Out$ $out$,
+      ::flare::RpcServerController* controller);
+
+)",
     .close = R"(  const ::google::protobuf::ServiceDescriptor* GetDescriptor() const override;
   void CallMethod(int method_index, ::flare::internal::ServerCall& call) override;
 };
@@ -64,10 +72,14 @@ class $SyncStub$ : public ::flare::internal::Stub {
   ::flare::Expected<$Response$, ::flare::Status> $Method$(
       const $Request$& request, ::flare::RpcClientController* controller = nullptr);
 )",
+                                          .streaming = R"(
+  [[nodiscard]] $Opened$ $Method$(
+      $request_parameter$::flare::RpcClientController* controller = nullptr);
+)",
                                           .close = "};\n"};
 
 constexpr Section kAsyncStubDeclaration = {.open = R"(
-// Calls $service$, and returns a future of each reply.
+// Calls the unary methods of $service$, and returns a future of each reply.
 class $AsyncStub$ : public ::flare::internal::Stub {
  public:
   using ::flare::internal::Stub::Stub;
@@ -76,6 +88,7 @@ class $AsyncStub$ : public ::flare::internal::Stub {
   ::flare::Future<::flare::Expected<$Response$, ::flare::Status>> $Method$(
       const $Request$& request, ::flare::RpcClientController* controller = nullptr);
 )",
+                                           .streaming = "",
                                            .close = "};\n"};
 
 constexpr Section kBaseDefinition = {.open = R"(
@@ -95,6 +108,12 @@ void $Base$::$Method$(
   ::flare::internal::FailUnimplemented(controller, "$method$");
 }
 )",
+                                     .streaming = R"(
+void $Base$::$Method$(
+    $In$, $Out$, ::flare::RpcServerController* controller) {
+  ::flare::internal::FailUnimplemented(controller, "$method$");
+}
+)",
                                      .close = ""};
 
 constexpr Section kDispatch = {.open = R"(
@@ -103,6 +122,10 @@ void $Base$::CallMethod(int method_index, [[maybe_unused]] ::flare::internal::Se
 )",
                                .method = R"(    case $index$:
       ::flare::internal::ServeUnary(this, &$Base$::$Method$, call);
+      break;
+)",
+                               .streaming = R"(    case $index$:
+      ::flare::internal::ServeStream(this, &$Base$::$Method$, call);
       break;
 )",
                                .close = R"(    default:
@@ -123,6 +146,14 @@ constexpr Section kStubDefinitions = {.open = "",
     const $Request$& request, ::flare::RpcClientController* controller) {
   static const auto* const method = $Describe$()->method($index$);
   return ::flare::internal::CallUnaryAsync<$Response$>(*this, method, request, controller);
+}
+)",
+                                      .streaming = R"(
+$Opened$ $SyncStub$::$Method$(
+    $request_parameter$::flare::RpcClientController* controller) {
+  static const auto* const method = $Describe$()->method($index$);
+  return ::flare::internal::CallStream<$Request$, $Response$>(
+      *this, method, $request_argument$controller);
 }
 )",
                                       .close = ""};
@@ -147,6 +178,23 @@ FileTemplate SourceTemplate() {
           .sections = {kBaseDefinition, kDispatch, kStubDefinitions}};
 }
 
+// Adds the parts of a streaming method's signatures, which depend on the sides that stream.
+void DescribeStreams(const pb::MethodDescriptor& method, Variables& variables) {
+  const std::string request = variables["Request"];
+  const std::string response = variables["Response"];
+  const auto reader = [](const std::string& type) { return "::flare::StreamReader<" + type + ">"; };
+  const auto writer = [](const std::string& type) { return "::flare::StreamWriter<" + type + ">"; };
+  const bool uploads = method.client_streaming();
+  variables["In"] = uploads ? reader(request) : "const " + request + "&";
+  variables["in"] = uploads ? "reader" : "request";
+  variables["Out"] = method.server_streaming() ? writer(response) : response + "*";
+  variables["out"] = method.server_streaming() ? "writer" : "response";
+  variables["Opened"] =
+      uploads ? "::std::pair<" + reader(response) + ", " + writer(request) + ">" : reader(response);
+  variables["request_parameter"] = uploads ? "" : "const " + request + "& request, ";
+  variables["request_argument"] = uploads ? "" : "request, ";
+}
+
 void PrintSection(const Section& section, const pb::ServiceDescriptor& service,
                   pb::io::Printer& printer) {
   const ClassNames classes(service);
@@ -158,13 +206,14 @@ void PrintSection(const Section& section, const pb::ServiceDescriptor& service,
   printer.Print(variables, section.open);
   for (int i = 0; i < service.method_count(); ++i) {
     const pb::MethodDescriptor& method = *service.method(i);
-    if (method.client_streaming() || method.server_streaming()) continue;
     variables["index"] = std::to_string(i);
     variables["method"] = std::string(method.full_name());
     variables["Method"] = FunctionOf(method);
     variables["Request"] = pb::compiler::cpp::QualifiedClassName(method.input_type());
     variables["Response"] = pb::compiler::cpp::QualifiedClassName(method.output_type());
-    printer.Print(variables, section.method);
+    const bool streams = method.client_streaming() || method.server_streaming();
+    if (streams) DescribeStreams(method, variables);
+    printer.Print(variables, streams ? section.streaming : section.method);
   }
   printer.Print(variables, section.close);
 }

@@ -9,6 +9,7 @@
 
 namespace flare::internal {
 
+class CallScopeSource;
 class Group;
 
 // What hangs off a fiber that has used fiber-local or execution-local storage.
@@ -26,6 +27,7 @@ class Locals {
 struct FiberContext {
   uint64_t id = 0;  // Given out on first use.
   Locals* locals = nullptr;
+  CallScopeSource* call = nullptr;  // Set while it runs an incoming call.
 };
 
 // Null on a plain thread, and in an inline task.

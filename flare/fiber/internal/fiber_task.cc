@@ -7,7 +7,7 @@
 namespace flare::internal {
 
 FiberTask::FiberTask(TaskProfile* profile)
-    : Task(profile), id_(NewUniqueId()), execution_(&FiberLocals::Current().execution()) {}
+    : Task(profile), id_(NewUniqueId()), execution_(&FiberLocals::Current().ShareExecution()) {}
 
 void FiberTask::Run() {
   FiberContext& fiber = *CurrentFiber();

@@ -62,6 +62,13 @@ Execution& FiberLocals::execution() {
   return *execution_;
 }
 
+Execution& FiberLocals::ShareExecution() {
+  Execution& shared = execution();
+  const FiberContext* fiber = CurrentFiber();
+  if (fiber && fiber->call && !shared.scope) shared.scope = RefPtr(&fiber->call->scope());
+  return shared;
+}
+
 void FiberLocals::Clear() {
   while (!values_.empty() || execution_) {
     values_.Clear();

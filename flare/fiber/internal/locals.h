@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "flare/base/internal/ref_ptr.h"
+#include "flare/fiber/internal/call_scope.h"
 #include "flare/fiber/internal/current.h"
 
 namespace flare::internal {
@@ -71,6 +72,7 @@ class LocalValues {
 // What a call shares with the fibers that it starts.
 struct Execution : RefCounted<Execution> {
   LocalValues values;
+  RefPtr<CallScope> scope;  // Set by the call's own fiber, before it starts the first other one.
 };
 
 // The locals of one fiber or plain thread.
@@ -83,6 +85,9 @@ class FiberLocals final : public Locals {
 
   LocalValues& values() { return values_; }
   Execution& execution();
+  // The same, for a fiber that the caller is about to start.
+  Execution& ShareExecution();
+  CallScope* inherited_scope() const { return execution_ ? execution_->scope.get() : nullptr; }
 
   // Destroys the values and leaves the execution. That may wait, and use locals again, so this
   // object must still be the caller's current one.

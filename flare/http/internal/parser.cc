@@ -221,6 +221,7 @@ bool HttpParser::ReadChunkEnd(NoncontiguousBuffer& input) {
   }
   input.Skip(2);
   state_ = State::kChunkSize;
+  OnChunk();
   return true;
 }
 

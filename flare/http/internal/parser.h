@@ -70,6 +70,8 @@ class HttpParser : private HttpFieldVisitor {
   // be incomplete or malformed.
   virtual void OnHeader(std::string_view /*name*/, std::string_view /*value*/) {}
   virtual void ForgetHeaders() {}
+  // A chunk is complete, at the end of body(). What is taken from there is free of the size limit.
+  virtual void OnChunk() {}
 
  private:
   enum class State : uint8_t {

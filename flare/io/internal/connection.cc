@@ -17,6 +17,7 @@ namespace {
 constexpr uint32_t kReadEvents = EPOLLIN | EPOLLRDHUP;
 constexpr size_t kMinReadBytes = 4096;
 constexpr int kSlicesPerWrite = 64;
+constexpr size_t kRoomBytes = size_t{128} * 1024;  // Two full writes.
 constexpr std::chrono::seconds kConnectTimeout{5};
 constexpr std::chrono::seconds kStalledWriteTimeout{10};  // While closing.
 constexpr std::chrono::seconds kLinger{1};
@@ -48,6 +49,18 @@ void Connection::Close(Status reason) {
     reason_ = std::move(reason);
   }
   registration_.Raise(kClose);
+}
+
+void Connection::Abort(Status reason) {
+  aborted_ = true;
+  Close(std::move(reason));
+}
+
+// This sets the flag and then asks again; WriteAll lowers the backlog and then reads the flag.
+bool Connection::HasRoom() {
+  if (backlog() < kRoomBytes) return true;
+  room_wanted_ = true;
+  return backlog() < kRoomBytes;
 }
 
 void Connection::CloseAfterWriting() {
@@ -90,7 +103,9 @@ bool Connection::FinishConnecting(uint32_t events) {
     return false;
   }
   SetAlarm(kNever);
-  return established_ = true;
+  established_ = true;
+  OnEstablished();
+  return true;
 }
 
 void Connection::HandleEvents(uint32_t events) {
@@ -102,6 +117,7 @@ void Connection::HandleEvents(uint32_t events) {
   readable_ |= (events & (kReadEvents | kBroken)) != 0;
 
   if (events & kPoke) OnPoke();
+  if (events & kRoom) OnRoom();
   OfferDeferredInput();
   if (readable_ && !input_ended_ && (closing_ || (!input_deferred_ && MayRead()))) Read();
   OfferDeferredInput();
@@ -187,6 +203,7 @@ void Connection::AdvanceClosing(bool alarm) {
 void Connection::TearDown() {
   Cancel();
   registration_.Remove(fd_.get());
+  if (aborted_) ResetOnClose(fd_.get());
   if (outbox_.Close()) fd_ = {};
   input_.Clear();
   OnClosed(reason_);
@@ -225,6 +242,7 @@ void Connection::WriteAll() {
     fd_ = {};
   } else {
     if (next == Outbox::Next::kDrained && closing_) Raise(kDrained);
+    if (room_wanted_.load() && room_wanted_.exchange(false)) Raise(kRoom);
     ResumeReading();
   }
 }

@@ -44,8 +44,14 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   size_t backlog() { return outbox_.backlog(); }
   size_t backlog_hint() const { return outbox_.backlog_hint(); }
 
+  // Whether a writer that can wait should write more now. After a false, OnRoom is called once
+  // something has been sent.
+  bool HasRoom();
+
   // Closes it now, and drops what is not yet written. The first reason given is the one reported.
   void Close(Status reason);
+  // The same, with a reset, which reaches even a peer that is not reading.
+  void Abort(Status reason);
 
   // Sends all that was written and then an end of stream. It discards input until the peer closes
   // too, for a short while, as closing with unread input sends a reset, which destroys replies.
@@ -79,6 +85,9 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   // Asked before each read. While it is false, TCP holds the peer back.
   virtual bool WantsInput() { return true; }
   virtual void OnPoke() {}
+  virtual void OnRoom() {}
+  // Only for one that was connecting.
+  virtual void OnEstablished() {}
   virtual void OnAlarm() {}
   // Follows the other hooks each time that the strand runs, until CloseAfterWriting.
   virtual void OnTurnEnd(NoncontiguousBuffer& /*unused_input*/) {}
@@ -103,6 +112,7 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
     kResume = kFirstOwnEvent << 3,
     kPoke = kFirstOwnEvent << 4,
     kAlarm = kFirstOwnEvent << 5,
+    kRoom = kFirstOwnEvent << 6,
   };
   enum class Phase : uint8_t { kOpen, kFinishingWrites, kLingering };
 
@@ -130,6 +140,8 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   Outbox outbox_;
   bool watches_writable_;  // The writer's.
   std::atomic<bool> paused_{false};
+  std::atomic<bool> room_wanted_{false};
+  std::atomic<bool> aborted_{false};
   std::atomic<bool> closing_{false};  // CloseAfterWriting was called.
 
   SpinLock reason_lock_;

@@ -97,4 +97,9 @@ void UnlinkSocketFile(const Endpoint& address) {
   if (const std::string file = FileOf(address); !file.empty()) unlink(file.c_str());
 }
 
+void ResetOnClose(int fd) {
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
 }  // namespace flare::internal

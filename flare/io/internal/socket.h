@@ -24,4 +24,7 @@ int TakeSocketError(int fd);
 // Removes the file of a Unix address. Does nothing for any other.
 void UnlinkSocketFile(const Endpoint& address);
 
+// Has closing the socket drop what it has not sent, and reset the connection.
+void ResetOnClose(int fd);
+
 }  // namespace flare::internal

@@ -4,6 +4,7 @@
 
 #include "flare/fiber/internal/group.h"
 #include "flare/fiber/internal/scheduler.h"
+#include "flare/rpc/internal/client_stream.h"
 
 namespace flare::internal {
 namespace {
@@ -34,15 +35,23 @@ Backend::~Backend() {
 
 void Backend::Call(ClientCall& call) {
   Shard& shard = shards_[static_cast<uint32_t>(CurrentGroup().index()) % shards_.size()];
-  auto connection = protocol_.multiplexed ? Share(shard) : Borrow(shard);
+  ClientStream* const stream = call.request.stream;
+  auto connection = Connect(shard, stream != nullptr);
   if (!connection) {
     call.status = connection.error();
     call.never_ran = true;
     return;
   }
   call.host = address_.host;
+  if (stream) return stream->Attach(call, std::move(*connection), stream_pool_);
   (*connection)->Call(call);
   if (!protocol_.multiplexed) Return(shard, std::move(*connection));
+}
+
+Expected<Backend::ConnectionPtr, Status> Backend::Connect(Shard& shard, bool for_stream) {
+  if (!for_stream || !stream_pool_) return protocol_.multiplexed ? Share(shard) : Borrow(shard);
+  if (ConnectionPtr idle = stream_pool_->Take()) return idle;
+  return ClientConnection::Open(protocol_, address());
 }
 
 Expected<Backend::ConnectionPtr, Status> Backend::Share(Shard& shard) {

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 #include "flare/base/endpoint.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/rpc/internal/client_connection.h"
+#include "flare/rpc/internal/stream_pool.h"
 #include "flare/rpc/internal/uri.h"
 
 namespace flare::internal {
@@ -34,6 +36,7 @@ class Backend {
     std::vector<ConnectionPtr> connections;
   };
 
+  Expected<ConnectionPtr, Status> Connect(Shard& shard, bool for_stream);
   Expected<ConnectionPtr, Status> Share(Shard& shard);
   Expected<ConnectionPtr, Status> Borrow(Shard& shard);
   void Return(Shard& shard, ConnectionPtr connection);
@@ -41,6 +44,9 @@ class Backend {
   const Protocol& protocol_;
   const ServerAddress address_;
   std::vector<Shard> shards_;
+  // Null if streams share connections. Streams may outlive this object.
+  const std::shared_ptr<StreamPool> stream_pool_ =
+      protocol_.streams_share_connections ? nullptr : std::make_shared<StreamPool>();
 };
 
 }  // namespace flare::internal

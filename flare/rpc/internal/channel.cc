@@ -10,6 +10,8 @@
 #include "flare/rpc/internal/attempts.h"
 #include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/internal/hedge.h"
+#include "flare/rpc/internal/interception.h"
+#include "flare/rpc/internal/metadata.h"
 #include "flare/rpc/internal/uri.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
 
@@ -32,7 +34,8 @@ SharedChannels& TheSharedChannels() {
 
 Channel::Channel() : open_status_(rpc::STATUS_INVALID_CHANNEL, "the channel is not open") {}
 
-Channel::Channel(std::string_view uri, const RpcChannel::Options& options) {
+Channel::Channel(std::string_view uri, const RpcChannel::Options& options)
+    : interceptors_(options.interceptors) {
   if (const Status status = Open(uri, options); !status.ok()) {
     open_status_ =
         Status(rpc::STATUS_INVALID_CHANNEL,
@@ -89,6 +92,18 @@ Status Channel::CallMethod(const google::protobuf::MethodDescriptor* method,
     RpcClientController defaults;
     return CallMethod(method, request, response, &defaults);
   }
+  if (interceptors_.empty()) return Exchange(method, request, response, controller);
+  ClientInterception interception(interceptors_, *method, *controller);
+  controller->outcome_ = {};
+  if (Status refusal = interception.Start(); !refusal.ok()) {
+    return controller->outcome_.status = std::move(refusal);
+  }
+  return Exchange(method, request, response, controller);
+}
+
+Status Channel::Exchange(const google::protobuf::MethodDescriptor* method,
+                         const google::protobuf::Message& request,
+                         google::protobuf::Message* response, RpcClientController* controller) {
   const auto fail = [&](int code, const char* what, const Status& cause) {
     return controller->outcome_.status = Status(code, what + cause.message());
   };
@@ -116,9 +131,21 @@ Status Channel::Call(ClientRequest& request, NoncontiguousBuffer* response,
   if (!open_status_.ok()) return outcome.status = open_status_;
 
   request.attachment = &settings.attachment;
-  request.deadline = settings.deadline
-                         ? *settings.deadline
-                         : TimeAfter(settings.timeout.value_or(Defaults().timeout), now);
+  request.metadata = &settings.metadata;
+  if (!settings.metadata.empty()) {
+    if (Status fault = CheckMetadata(settings.metadata); !fault.ok()) {
+      return outcome.status = std::move(fault);
+    }
+  }
+  const Duration usual = request.stream ? Duration::max() : Duration(Defaults().timeout);
+  request.deadline =
+      settings.deadline ? *settings.deadline : TimeAfter(settings.timeout.value_or(usual), now);
+  request.cancellation = &controller.cancellation_;
+  request.parent = settings.detached ? nullptr : CallScope::Current();
+  if (request.parent) request.deadline = std::min(request.deadline, request.parent->deadline());
+  if (request.cancellation->cancelled() || (request.parent && request.parent->cancelled())) {
+    return outcome.status = Status(rpc::STATUS_CANCELLED, "the call was cancelled before it began");
+  }
   if (now >= request.deadline) {
     return outcome.status =
                Status(rpc::STATUS_TIMEOUT, "the deadline passed before the call began");
@@ -135,7 +162,7 @@ Status Channel::Attempt(const ClientRequest& request, NoncontiguousBuffer* respo
   Ticket ticket = attempts.First(now);
   if (!ticket) return backends_->NoPeer();
 
-  const bool hedged = settings.hedging_delay && IsIdempotent(request);
+  const bool hedged = settings.hedging_delay && !request.stream && IsIdempotent(request);
   while (true) {
     ClientCall call(request, now);
     hedged ? CallHedged(ticket, call, *settings.hedging_delay, attempts) : ticket.Call(call);

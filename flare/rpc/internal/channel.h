@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "flare/rpc/internal/client_call.h"
 #include "flare/rpc/rpc_channel.h"
@@ -27,6 +29,7 @@ class Channel {
   static void DropShared();
 
   const Status& open_status() const { return open_status_; }
+  std::span<const std::shared_ptr<ClientInterceptor>> interceptors() const { return interceptors_; }
 
   // Both wait until the call has ended. `controller` may be null.
   Status CallMethod(const google::protobuf::MethodDescriptor* method,
@@ -39,6 +42,9 @@ class Channel {
  private:
   Status Open(std::string_view uri, const RpcChannel::Options& options);
   // Makes attempts until one is final, and leaves its reply in `response` and the controller.
+  Status Exchange(const google::protobuf::MethodDescriptor* method,
+                  const google::protobuf::Message& request, google::protobuf::Message* response,
+                  RpcClientController* controller);
   Status Attempt(const ClientRequest& request, NoncontiguousBuffer* response,
                  RpcClientController& controller);
 
@@ -46,6 +52,7 @@ class Channel {
   std::unique_ptr<BackendSet> backends_;
   std::unique_ptr<RetryBudget> budget_;
   Status open_status_;
+  std::vector<std::shared_ptr<ClientInterceptor>> interceptors_;
 };
 
 }  // namespace flare::internal

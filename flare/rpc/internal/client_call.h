@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -14,13 +15,23 @@ class MethodDescriptor;
 }  // namespace google::protobuf
 
 namespace flare {
+class HttpHeaders;
 class HttpRequest;
 class HttpResponse;
 }  // namespace flare
 
 namespace flare::internal {
 
+class CallScope;
+class CancelSignal;
+class ClientStream;
 class Interrupter;
+
+// A timeout for the wire: rounded up, and 0 for none.
+inline uint32_t MillisecondsLeft(SteadyTime deadline, SteadyTime now) {
+  const int64_t left = std::chrono::ceil<std::chrono::milliseconds>(deadline - now).count();
+  return left > INT32_MAX ? 0 : static_cast<uint32_t>(std::max<int64_t>(left, 1));
+}
 
 // What a caller asks for. It is the same for every attempt.
 struct ClientRequest {
@@ -28,22 +39,23 @@ struct ClientRequest {
   const google::protobuf::MethodDescriptor* method = nullptr;
   Payload body;
   const NoncontiguousBuffer* attachment = nullptr;  // Never null once it reaches a codec.
+  const HttpHeaders* metadata = nullptr;            // Likewise.
+  ClientStream* stream = nullptr;                   // If it streams. It then has no body.
   // or a plain HTTP one, whose codec fills in the response.
   const HttpRequest* http_request = nullptr;
   HttpResponse* http_response = nullptr;
 
   SteadyTime deadline;
+  // Either ends it. They may be null.
+  CancelSignal* cancellation = nullptr;
+  CallScope* parent = nullptr;
 };
 
 // One attempt, on the stack of the fiber or thread that waits for it.
 struct ClientCall {
   ClientCall(const ClientRequest& asked, SteadyTime now) : request(asked), started(now) {}
 
-  // What is left of the timeout, for the wire: rounded up, and 0 for none.
-  uint32_t TimeoutMs() const {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(request.deadline - started);
-    return left.count() > INT32_MAX ? 0 : static_cast<uint32_t>(left.count());
-  }
+  uint32_t TimeoutMs() const { return MillisecondsLeft(request.deadline, started); }
 
   const ClientRequest& request;
   const SteadyTime started;
@@ -54,7 +66,7 @@ struct ClientCall {
   // Whoever claims the call from its connection fills these in, and then wakes `done`.
   Status status;
   bool never_ran = false;    // It failed, and the server provably did not start it.
-  bool interrupted = false;  // Its interrupter ended it.
+  bool interrupted = false;  // Its interrupter or a cancellation ended it.
   NoncontiguousBuffer response;
   NoncontiguousBuffer attachment;
   Waiter done;

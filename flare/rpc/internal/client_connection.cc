@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "flare/fiber/internal/call_scope.h"
 #include "flare/fiber/internal/current.h"
 #include "flare/io/internal/socket.h"
 #include "flare/rpc/internal/interrupter.h"
@@ -38,6 +39,15 @@ void ClientConnection::Call(ClientCall& call) {
   if (call.interrupter && !call.interrupter->Attach(*this, call.id)) return;
   WindDown();
   if (Status sent = codec_->Send(call); !sent.ok()) return Abandon(call, std::move(sent));
+  Await(call);
+}
+
+void ClientConnection::Await(ClientCall& call) {
+  const auto cancel = [this, id = call.id] {
+    Interrupt(id, Status(rpc::STATUS_CANCELLED, "the call was cancelled"));
+  };
+  const CancelSignal::Watch own(call.request.cancellation, cancel);
+  const CancelSignal::Watch inherited(call.request.parent, cancel);
   if (call.done.WaitUntil(call.request.deadline)) return;
   const auto waited =
       std::chrono::round<std::chrono::milliseconds>(call.request.deadline - call.started);
@@ -45,6 +55,67 @@ void ClientConnection::Call(ClientCall& call) {
                                                         peer().ToString(), waited.count())));
   // Without ids, a late reply would be taken for the next call's.
   if (!protocol_.multiplexed && !call.status.ok()) Retire();
+}
+
+bool ClientConnection::Interrupt(uint64_t id, const Status& why) {
+  ClientCall* call = Claim(id);
+  if (!call) return false;
+  // Without ids, a late reply would be taken for the next call's.
+  protocol_.multiplexed ? codec_->SendCancel(id) : Retire();
+  call->status = why;
+  call->interrupted = true;
+  call->done.Wake();
+  return true;
+}
+
+std::unique_ptr<StreamCodec> ClientConnection::OpenStream(ClientCall& call,
+                                                          std::shared_ptr<Stream> stream) {
+  AwaitConnection(call);
+  if (!call.status.ok()) return nullptr;
+  {
+    const SpinGuard guard(lock_);
+    call.status = refusal_;
+    call.never_ran = !refusal_.ok();
+    if (call.never_ran) return nullptr;
+    streams_.Add(call.id, std::move(stream));
+  }
+  auto codec = codec_->OpenStream(call);
+  if (codec) return std::move(*codec);
+  call.status = codec.error();
+  CloseStream(call.id);
+  return nullptr;
+}
+
+// The attempt waits in the table like any other, so the same things end it.
+void ClientConnection::AwaitConnection(ClientCall& call) {
+  call.status = Register(call);
+  call.never_ran = !call.status.ok();
+  if (call.never_ran) return;
+  lock_.lock();
+  const bool connected = connected_;
+  if (!connected) awaiting_connection_.push_back(call.id);
+  lock_.unlock();
+  connected ? Abandon(call, {}) : Await(call);
+  call.never_ran = !call.status.ok() && !call.interrupted;
+}
+
+void ClientConnection::OnEstablished() {
+  lock_.lock();
+  connected_ = true;
+  const std::vector<uint64_t> ids = std::move(awaiting_connection_);
+  lock_.unlock();
+  for (const uint64_t id : ids) {
+    if (ClientCall* call = Claim(id)) call->done.Wake();
+  }
+}
+
+void ClientConnection::CloseStream(uint64_t id) {
+  streams_.Remove(id);
+  usable_ ? ResumeReading() : Poke();
+}
+
+void ClientConnection::OnRoom() {
+  for (const auto& stream : streams_.All()) stream->OnRoom();
 }
 
 Status ClientConnection::Register(ClientCall& call) {
@@ -94,7 +165,7 @@ void ClientConnection::Retire() {
 
 void ClientConnection::OnPoke() {
   lock_.lock();
-  const bool finished = calls_.size() == 0;
+  const bool finished = calls_.size() == 0 && streams_.size() == 0;
   lock_.unlock();
   if (finished) Close({});
 }
@@ -125,6 +196,7 @@ void ClientConnection::OnClosed(const Status& reason) {
   refusal_ = status;
   const std::vector<ClientCall*> calls = calls_.RemoveAll();
   lock_.unlock();
+  for (const auto& stream : streams_.All()) stream->End(status);
   for (ClientCall* call : calls) {
     call->status = status;
     call->never_ran = !established();

@@ -6,10 +6,12 @@
 
 #include <atomic>
 #include <memory>
+#include <vector>
 
 #include "flare/base/expected.h"
 #include "flare/io/internal/connection.h"
 #include "flare/rpc/internal/call_table.h"
+#include "flare/rpc/internal/stream_set.h"
 #include "flare/rpc/protocol/internal/protocol.h"
 
 namespace flare::internal {
@@ -25,6 +27,16 @@ class ClientConnection final : public Connection {
   // Sends `call`, and waits until it has ended. Any number of fibers and threads may at once, if
   // the protocol is multiplexed.
   void Call(ClientCall& call);
+
+  // Ends the call with `why`, and tells the server, unless it has ended. Returns whether it did.
+  // Any thread may call it, and it never waits.
+  bool Interrupt(uint64_t id, const Status& why);
+
+  // Waits until it is connected, and lists `stream` under the id that it gives `call`, until
+  // CloseStream. Returns null if it cannot, and `call` then says why.
+  std::unique_ptr<StreamCodec> OpenStream(ClientCall& call, std::shared_ptr<Stream> stream);
+  void CloseStream(uint64_t id);
+  StreamSet& streams() { return streams_; }
 
   // Whether new calls should use it.
   bool usable() const { return usable_.load(std::memory_order_relaxed); }
@@ -47,8 +59,13 @@ class ClientConnection final : public Connection {
   void OnEndOfInput(NoncontiguousBuffer& input) override;
   void OnClosed(const Status& reason) override;
   void OnPoke() override;
+  void OnRoom() override;
+  void OnEstablished() override;
+  bool WantsInput() override { return streams_.WantsInput(); }
 
   Status Register(ClientCall& call);
+  void Await(ClientCall& call);
+  void AwaitConnection(ClientCall& call);
   void Abandon(ClientCall& call, Status why);
 
   const Protocol& protocol_;
@@ -58,6 +75,9 @@ class ClientConnection final : public Connection {
   SpinLock lock_;
   CallTable calls_;
   Status refusal_;  // Why it takes no more calls.
+  bool connected_ = false;
+  std::vector<uint64_t> awaiting_connection_;  // Ids in `calls_`.
+  StreamSet streams_;                          // Added to only under `lock_`.
 };
 
 }  // namespace flare::internal

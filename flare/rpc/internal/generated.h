@@ -10,10 +10,12 @@
 #include "flare/base/status.h"
 #include "flare/fiber/async.h"
 #include "flare/rpc/internal/server_call.h"
+#include "flare/rpc/internal/streaming_call.h"
 #include "flare/rpc/rpc_channel.h"
 #include "flare/rpc/rpc_client_controller.h"
 #include "flare/rpc/rpc_server_controller.h"
 #include "flare/rpc/service.h"
+#include "flare/rpc/stream.h"
 
 namespace flare::internal {
 
@@ -27,6 +29,42 @@ void ServeUnary(Base* service,
   if (!call.Begin(&request, &response)) return;
   (service->*handler)(request, &response, &call.controller());
   call.End();
+}
+
+// Reads the request of a method that streams only its responses. Fails the call if it returns
+// false.
+bool ReadOnlyRequest(ServerCall& call, google::protobuf::Message* request);
+
+template <class Base, class Request, class Response>
+void ServeStream(Base* service,
+                 void (Base::*handler)(const Request&, StreamWriter<Response>,
+                                       RpcServerController*),
+                 ServerCall& call) {
+  Request request;
+  if (!ReadOnlyRequest(call, &request)) return;
+  (service->*handler)(request, StreamWriter<Response>(call.AsStreaming()->stream()),
+                      &call.controller());
+}
+
+template <class Base, class Request, class Response>
+void ServeStream(Base* service,
+                 void (Base::*handler)(StreamReader<Request>, Response*, RpcServerController*),
+                 ServerCall& call) {
+  Response response;
+  call.set_response(&response);
+  (service->*handler)(StreamReader<Request>(call.AsStreaming()->stream()), &response,
+                      &call.controller());
+  call.End();
+}
+
+template <class Base, class Request, class Response>
+void ServeStream(Base* service,
+                 void (Base::*handler)(StreamReader<Request>, StreamWriter<Response>,
+                                       RpcServerController*),
+                 ServerCall& call) {
+  const std::shared_ptr<Stream>& stream = call.AsStreaming()->stream();
+  (service->*handler)(StreamReader<Request>(stream), StreamWriter<Response>(stream),
+                      &call.controller());
 }
 
 void FailUnimplemented(RpcServerController* controller, std::string_view method);
@@ -86,6 +124,27 @@ Future<Expected<Response, Status>> CallUnaryAsync(const Stub& stub,
   return fiber::Async([channel = ChannelOf(stub), method, request = request, controller] {
     return CallUnary<Response>(*channel, method, request, controller);
   });
+}
+
+std::shared_ptr<Stream> OpenStream(const Stub& stub,
+                                   const google::protobuf::MethodDescriptor* method,
+                                   RpcClientController* controller);
+
+template <class Request, class Response>
+StreamReader<Response> CallStream(const Stub& stub,
+                                  const google::protobuf::MethodDescriptor* method,
+                                  const Request& request, RpcClientController* controller) {
+  std::shared_ptr<Stream> stream = OpenStream(stub, method, controller);
+  stream->Write(&request, /*last=*/true);
+  return StreamReader<Response>(std::move(stream));
+}
+
+template <class Request, class Response>
+std::pair<StreamReader<Response>, StreamWriter<Request>> CallStream(
+    const Stub& stub, const google::protobuf::MethodDescriptor* method,
+    RpcClientController* controller) {
+  const std::shared_ptr<Stream> stream = OpenStream(stub, method, controller);
+  return {StreamReader<Response>(stream), StreamWriter<Request>(stream)};
 }
 
 }  // namespace flare::internal

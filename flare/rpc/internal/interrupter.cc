@@ -26,14 +26,7 @@ bool Interrupter::EndIfBothKnown() {
   const RefPtr<ClientConnection> connection = why_.ok() ? nullptr : std::move(connection_);
   const uint64_t id = id_;
   lock_.unlock();
-  ClientCall* call = connection ? connection->Claim(id) : nullptr;
-  if (!call) return false;
-  // Without ids, a late reply would be taken for the next call's.
-  if (!connection->protocol().multiplexed) connection->Retire();
-  call->status = why_;
-  call->interrupted = true;
-  call->done.Wake();
-  return true;
+  return connection && connection->Interrupt(id, why_);
 }
 
 }  // namespace flare::internal

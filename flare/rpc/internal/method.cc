@@ -7,8 +7,9 @@
 
 namespace flare::internal {
 
-Method::Method(std::string_view name)
+Method::Method(std::string_view name, bool streams)
     : profile_(TaskProfile::Named(name)),
+      streams_(streams),
       metrics_(CallMetrics::Of(CallMetrics::Side::kServer, name)) {}
 
 Method::~Method() { delete load_.load(); }

@@ -9,6 +9,10 @@
 #include "flare/rpc/internal/quota.h"
 #include "flare/rpc/internal/standing_queue.h"
 
+namespace google::protobuf {
+class MethodDescriptor;
+}  // namespace google::protobuf
+
 namespace flare::internal {
 
 class CallMetrics;
@@ -34,12 +38,17 @@ struct MethodLoad {
 class Method {
  public:
   // `name` is how logs and metrics know it.
-  explicit Method(std::string_view name);
+  explicit Method(std::string_view name, bool streams = false);
   virtual ~Method();
 
   // Runs the user's code on the call's fiber, and replies. If it returns or throws without having
   // replied, the call replies with its status.
   virtual void Invoke(ServerCall& call) const = 0;
+
+  // Null for an HTTP route.
+  virtual const google::protobuf::MethodDescriptor* descriptor() const { return nullptr; }
+  // Whether either side does, so that its calls must be StreamingCalls.
+  bool streams() const { return streams_; }
 
   std::string_view name() const { return profile_->name(); }
   TaskProfile* profile() const { return profile_; }
@@ -59,6 +68,7 @@ class Method {
   MethodLoad& MakeLoad() const;
 
   TaskProfile* const profile_;
+  const bool streams_;
   CallMetrics& metrics_;
   MethodLimits limits_;
   mutable std::atomic<MethodLoad*> load_{nullptr};

@@ -6,6 +6,7 @@
 #include <google/protobuf/service.h>
 
 #include "flare/fiber/internal/waiter.h"
+#include "flare/rpc/internal/interception.h"
 #include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/rpc_options.pb.h"
 #include "flare/rpc/service.h"
@@ -18,35 +19,80 @@ using google::protobuf::MethodDescriptor;
 
 constexpr size_t kMaxQuotedBytes = 200;
 
-// A method of a class that our plugin generated.
-class SyncMethod final : public Method {
- public:
-  SyncMethod(Service* service, const MethodDescriptor* method)
-      : Method(method->full_name()), service_(service), index_(method->index()) {}
+using Interceptors = std::vector<std::shared_ptr<ServerInterceptor>>;
 
-  void Invoke(ServerCall& call) const override { service_->CallMethod(index_, call); }
+// What all methods of services have in common: the interceptors run around them.
+class ProtobufMethod : public Method {
+ public:
+  ProtobufMethod(const MethodDescriptor* method, const Interceptors& interceptors)
+      : Method(method->full_name(), method->client_streaming() || method->server_streaming()),
+        method_(method),
+        interceptors_(interceptors) {}
+
+  const MethodDescriptor* descriptor() const final { return method_; }
+
+  void Invoke(ServerCall& call) const final {
+    if (streams() && !call.AsStreaming()) [[unlikely]] {
+      return call.Fail(
+          Status(rpc::STATUS_MALFORMED_DATA,
+                 fmt::format("{} is a streaming method, and this is a unary call", name())));
+    }
+    interceptors_.empty() ? Serve(call) : Intercept(call);
+  }
 
  private:
+  virtual void Serve(ServerCall& call) const = 0;
+
+  void Intercept(ServerCall& call) const {
+    ServerInterception interception(interceptors_, *method_, call.controller());
+    try {
+      if (Status refusal = interception.Start(); !refusal.ok()) call.Fail(std::move(refusal));
+      if (call.status().ok()) Serve(call);
+    } catch (...) {
+      call.FailWithException();
+    }
+    call.Reply();
+  }
+
+  const MethodDescriptor* const method_;
+  const Interceptors& interceptors_;
+};
+
+// A method of a class that our plugin generated.
+class SyncMethod final : public ProtobufMethod {
+ public:
+  SyncMethod(Service* service, const MethodDescriptor* method, const Interceptors& interceptors)
+      : ProtobufMethod(method, interceptors), service_(service), index_(method->index()) {}
+
+ private:
+  void Serve(ServerCall& call) const override { service_->CallMethod(index_, call); }
+
   Service* const service_;
   const int index_;
 };
 
 // A method of a cc_generic_services class. It may run `done` later, on any thread.
-class GenericMethod final : public Method {
+class GenericMethod final : public ProtobufMethod {
  public:
-  GenericMethod(google::protobuf::Service* service, const MethodDescriptor* method)
-      : Method(method->full_name()), service_(service), method_(method) {}
+  GenericMethod(google::protobuf::Service* service, const MethodDescriptor* method,
+                const Interceptors& interceptors)
+      : ProtobufMethod(method, interceptors), service_(service) {}
 
-  void Invoke(ServerCall& call) const override {
-    const std::unique_ptr<Message> request(service_->GetRequestPrototype(method_).New());
-    const std::unique_ptr<Message> response(service_->GetResponsePrototype(method_).New());
+ private:
+  void Serve(ServerCall& call) const override {
+    if (streams()) {
+      return call.Fail(
+          Status(rpc::STATUS_NOT_SUPPORTED, "a cc_generic_services class cannot stream"));
+    }
+    const MethodDescriptor* const method = descriptor();
+    const std::unique_ptr<Message> request(service_->GetRequestPrototype(method).New());
+    const std::unique_ptr<Message> response(service_->GetResponsePrototype(method).New());
     if (!call.Begin(request.get(), response.get())) return;
     Done done(call);
-    service_->CallMethod(method_, &call.controller(), request.get(), response.get(), &done);
+    service_->CallMethod(method, &call.controller(), request.get(), response.get(), &done);
     done.waiter.Wait();
   }
 
- private:
   struct Done final : google::protobuf::Closure {
     explicit Done(ServerCall& served) : call(served) {}
     void Run() override {
@@ -59,17 +105,6 @@ class GenericMethod final : public Method {
   };
 
   google::protobuf::Service* const service_;
-  const MethodDescriptor* const method_;
-};
-
-class StreamingMethod final : public Method {
- public:
-  using Method::Method;
-
-  void Invoke(ServerCall& call) const override {
-    call.Fail(Status(rpc::STATUS_MALFORMED_DATA,
-                     fmt::format("{} is a streaming method, and this is a unary call", name())));
-  }
 };
 
 MethodLimits LimitsOf(const MethodDescriptor& method) {
@@ -90,12 +125,7 @@ Status MethodTable::AddMethods(AnyService* service) {
   const google::protobuf::ServiceDescriptor* descriptor = service->GetDescriptor();
   for (int i = 0; i < descriptor->method_count(); ++i) {
     const MethodDescriptor* described = descriptor->method(i);
-    std::unique_ptr<Method> method;
-    if (described->client_streaming() || described->server_streaming()) {
-      method = std::make_unique<StreamingMethod>(described->full_name());
-    } else {
-      method = std::make_unique<Adapter>(service, described);
-    }
+    auto method = std::make_unique<Adapter>(service, described, interceptors_);
     method->set_limits(LimitsOf(*described));
     const std::string_view name = method->name();
     if (!methods_.try_emplace(name, std::move(method)).second) {

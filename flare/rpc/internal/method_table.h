@@ -4,6 +4,7 @@
 #include <set>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "flare/base/status.h"
 #include "flare/rpc/internal/method.h"
@@ -13,6 +14,7 @@ class Service;
 }  // namespace google::protobuf
 
 namespace flare {
+class ServerInterceptor;
 class Service;
 }  // namespace flare
 
@@ -24,6 +26,11 @@ class MethodTable {
   // The service must outlive the table. Fails if it is there already.
   Status Add(Service* service);
   Status Add(google::protobuf::Service* service);
+
+  // It applies to all methods, whenever they were added.
+  void AddInterceptor(std::shared_ptr<ServerInterceptor> interceptor) {
+    interceptors_.push_back(std::move(interceptor));
+  }
 
   // `name` is like "pkg.Service.Method". Null if there is none.
   const Method* Find(std::string_view name) const {
@@ -44,6 +51,7 @@ class MethodTable {
   template <class Adapter, class AnyService>
   Status AddMethods(AnyService* service);
 
+  std::vector<std::shared_ptr<ServerInterceptor>> interceptors_;
   std::unordered_map<std::string_view, std::unique_ptr<Method>> methods_;
 };
 

@@ -13,18 +13,19 @@
 #include "flare/rpc/internal/recent_calls.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"
+#include "flare/rpc/internal/streaming_call.h"
 
 namespace flare::internal {
 namespace {
 
-constexpr size_t kPooledCallBytes = 448;
+constexpr size_t kPooledCallBytes = 512;
 constexpr std::string_view kUnknownMethod = "unknown";  // A peer's own words are never a label.
 using CallCache = ThreadCache<kPooledCallBytes, 1024>;
 
 Status StatusOf(ServerCall::Cancellation why) {
   return why == ServerCall::Cancellation::kServerStopping
              ? Status(rpc::STATUS_OUT_OF_SERVICE, "the server is stopping (shutdown_timeout)")
-             : Status(rpc::STATUS_IO_ERROR, "the caller has gone");
+             : Status(rpc::STATUS_CANCELLED, "the caller has cancelled or gone");
 }
 
 }  // namespace
@@ -40,6 +41,10 @@ void ServerCall::operator delete(void* memory, size_t bytes) {
 ServerCall::ServerCall(ServerConnection& connection) : Task(nullptr), connection_(connection) {
   controller_.call_ = this;
   controller_.received_ = connection.received_at();
+}
+
+ServerCall::~ServerCall() {
+  if (CallScope* scope = scope_.load(std::memory_order_acquire)) scope->Unref();
 }
 
 void ServerCall::SetMethod(std::string_view full_name) {
@@ -92,15 +97,18 @@ void ServerCall::Run() {
   started_ = TaskStartTime();
   connection_.server().admission().NoteStart(*method_, connection_.group_index(),
                                              started_ - controller_.received_);
-  fiber_.store(CurrentFiber(), std::memory_order_relaxed);
+  FiberContext* const fiber = CurrentFiber();
+  fiber_.store(fiber, std::memory_order_relaxed);
+  fiber->call = this;
   try {
     method_->Invoke(*this);
   } catch (...) {
     FailWithException();
   }
   response_ = nullptr;  // It was the method's.
-  if (!replied_) End();
+  if (!replied()) End();
   if (on_cancel_.load(std::memory_order_relaxed)) RunCancelCallback();
+  fiber->call = nullptr;
   Finish();
 }
 
@@ -112,10 +120,17 @@ bool ServerCall::GiveUp() {
   return true;
 }
 
-// This sets the reason and then looks for a callback; NotifyOnCancel does the reverse.
 void ServerCall::Cancel(Cancellation why) {
   Cancellation none = Cancellation::kNone;
   if (!cancellation_.compare_exchange_strong(none, why)) return;
+  if (const StreamingCall* streaming = AsStreaming()) streaming->stream()->Abort(StatusOf(why));
+  Discourage();
+}
+
+// This sets the flag and then looks for a scope and a callback; whoever adds one does the reverse.
+void ServerCall::Discourage() {
+  discouraged_ = true;
+  if (CallScope* scope = scope_.load()) scope->Cancel();
   if (google::protobuf::Closure* callback = on_cancel_.exchange(nullptr)) {
     // The reference makes Server::Join wait for it.
     Fiber([callback, held = RefPtr<ServerConnection>(&connection_)] { callback->Run(); }).detach();
@@ -124,7 +139,17 @@ void ServerCall::Cancel(Cancellation why) {
 
 void ServerCall::NotifyOnCancel(google::protobuf::Closure* callback) {
   on_cancel_ = callback;
-  if (cancelled()) RunCancelCallback();
+  if (discouraged()) RunCancelCallback();
+}
+
+CallScope& ServerCall::scope() {
+  CallScope* scope = scope_.load(std::memory_order_acquire);
+  if (scope) return *scope;
+  auto made = MakeRef<CallScope>(controller_.deadline_);
+  if (!scope_.compare_exchange_strong(scope, made.get())) return *scope;
+  if (discouraged()) made->Cancel();
+  if (replied()) made->Release();
+  return *made.Release();
 }
 
 void ServerCall::RunCancelCallback() {
@@ -170,7 +195,11 @@ void ServerCall::Reply() {
 }
 
 void ServerCall::SendReply() {
-  if (replied_) return;
+  if (replied()) return;
+  // Before the client has its reply, and may leave.
+  replied_.store(true, std::memory_order_relaxed);
+  CallScope* scope = scope_.load(std::memory_order_acquire);
+  if (scope && !controller_.IsCanceled()) scope->Release();
   if (cancelled() && !never_started_) Fail(StatusOf(cancellation_));
   Payload payload;
   if (status().ok() && response_) {
@@ -181,7 +210,6 @@ void ServerCall::SendReply() {
   }
   Count();
   WriteReply(payload);
-  replied_ = true;
 }
 
 void ServerCall::Count() {

@@ -6,6 +6,7 @@
 
 #include "flare/base/buffer.h"
 #include "flare/base/status.h"
+#include "flare/fiber/internal/call_scope.h"
 #include "flare/fiber/internal/task.h"
 #include "flare/rpc/internal/message_encoding.h"
 #include "flare/rpc/internal/method.h"
@@ -15,17 +16,18 @@ namespace flare::internal {
 
 struct FiberContext;
 class ServerConnection;
+class StreamingCall;
 
 // One call on the server, from its last byte in to its reply. A codec derives from it, fills it in
 // and hands it to ServerConnection::Dispatch. From there on it is the same for every protocol: it
 // is admitted, waits in a run queue, runs on a fiber, replies exactly once, and deletes itself. Its
 // destructor must not touch the connection.
-class ServerCall : public Task {
+class ServerCall : public Task, public CallScopeSource {
  public:
   enum class Cancellation : uint8_t { kNone, kServerStopping, kCallerGone };
 
   explicit ServerCall(ServerConnection& connection);
-  virtual ~ServerCall() = default;
+  virtual ~ServerCall();
 
   // Calls are pooled.
   static void* operator new(size_t bytes);
@@ -42,12 +44,17 @@ class ServerCall : public Task {
   void SetTimeout(uint64_t milliseconds);  // 0: none.
   NoncontiguousBuffer& request() { return request_; }
   NoncontiguousBuffer& request_attachment() { return controller_.request_attachment_; }
+  HttpHeaders& metadata() { return controller_.metadata_; }
   void set_encoding(Encoding encoding) { encoding_ = encoding; }
 
   // For the method.
 
   // Parses the request, and notes where the response will be. Fails the call if it returns false.
   bool Begin(google::protobuf::Message* request, const google::protobuf::Message* response);
+  // `response` may be null, and must last until the reply.
+  void set_response(const google::protobuf::Message* response) { response_ = response; }
+  // In a catch block.
+  void FailWithException();
   // The user's code has returned: replies, if that has not been done.
   void End();
   // Replies, if that has not been done, while the user's code goes on.
@@ -60,7 +67,15 @@ class ServerCall : public Task {
   // OpenCalls::ForEach.
   void Cancel(Cancellation why);
   bool cancelled() const { return cancellation_.load() != Cancellation::kNone; }
+  // The half of Cancel that only tells the handler, and cancels the calls that it has made.
+  void Discourage();
+  bool discouraged() const { return discouraged_.load(); }
   void NotifyOnCancel(google::protobuf::Closure* callback);
+  // Made on first use. Any thread may ask while the call lasts.
+  CallScope& scope() final;
+  bool replied() const { return replied_.load(std::memory_order_relaxed); }
+
+  virtual StreamingCall* AsStreaming() { return nullptr; }
 
   bool RunsOn(const FiberContext* fiber) const {
     return fiber_.load(std::memory_order_relaxed) == fiber;
@@ -77,6 +92,8 @@ class ServerCall : public Task {
   // Whether the server refused it for overload or for stopping. The reply should say so, as the
   // caller may then try it elsewhere. No handler can make this true.
   bool never_started() const { return never_started_; }
+  bool has_run() const { return !RunsOn(nullptr); }
+  bool has_response() const { return response_ != nullptr; }
 
   // Sends status() and, if that is ok, `response` and the controller's attachment. Called once, on
   // the call's fiber, or on the strand for a call that never starts. Other calls of the connection
@@ -99,7 +116,6 @@ class ServerCall : public Task {
   void RunCancelCallback();
   void SendReply();
   void Count();
-  void FailWithException();
   void Finish();
 
   ServerConnection& connection_;
@@ -111,12 +127,14 @@ class ServerCall : public Task {
   ServerCall* newer_ = nullptr;
   std::atomic<const FiberContext*> fiber_{nullptr};
   std::atomic<google::protobuf::Closure*> on_cancel_{nullptr};  // Whoever takes it out runs it.
+  std::atomic<CallScope*> scope_{nullptr};                      // Holds a reference.
+  std::atomic<bool> discouraged_{false};
   std::atomic<Cancellation> cancellation_{Cancellation::kNone};
   bool entered_ = false;    // It counts against Admission's limits.
   bool held_back_ = false;  // It has waited for its own peer, which says nothing about the server.
   bool never_started_ = false;
   Encoding encoding_ = Encoding::kBinary;
-  bool replied_ = false;
+  std::atomic<bool> replied_{false};
   NoncontiguousBuffer request_;
   RpcServerController controller_;
 };

@@ -105,13 +105,24 @@ void ServerConnection::EndCall(ServerCall* call) {
 }
 
 bool ServerConnection::WantsInput() {
-  return !calls_.full() && backlog() < kMaxUnsentBytes && (!codec_ || codec_->WantsInput());
+  return !calls_.full() && backlog() < kMaxUnsentBytes && streams_.WantsInput() &&
+         (!codec_ || codec_->WantsInput());
+}
+
+void ServerConnection::OnRoom() {
+  active_at_ = TaskStartTime();
+  for (const auto& stream : streams_.All()) stream->OnRoom();
 }
 
 void ServerConnection::OnTurnEnd(NoncontiguousBuffer& input) {
   const Server::Options& options = server_->options();
   const bool draining = draining_.load();
-  if (draining) input.Clear();
+  if (draining) {
+    input.Clear();
+    for (const auto& stream : streams_.All()) {
+      stream->EndIfIncomplete(Status(rpc::STATUS_IO_ERROR, "the client's stream was cut short"));
+    }
+  }
   const size_t partial_bytes = input.ByteSize() + (codec_ ? codec_->partial_bytes() : 0);
   if (partial_bytes == 0 || draining) {
     request_due_at_ = kNever;
@@ -228,10 +239,20 @@ void ServerConnection::AdvanceLeaving() {
   (has_had_calls_ || draining_) ? CloseAfterWriting() : Close({});
 }
 
-void ServerConnection::OnEndOfInput(NoncontiguousBuffer& /*input*/) { Drain(); }
+// This is what a client that has gone looks like, but so does one that has only finished sending.
+// So handlers are told, and what they answer is still sent.
+void ServerConnection::OnEndOfInput(NoncontiguousBuffer& /*input*/) {
+  calls_.ForEach([](ServerCall& call) {
+    if (!call.replied()) call.Discourage();
+  });
+  Drain();
+}
 
 void ServerConnection::OnClosed(const Status& /*reason*/) {
   gone_ = true;
+  calls_.ForEach([](ServerCall& call) {
+    if (!call.replied()) call.Cancel(ServerCall::Cancellation::kCallerGone);
+  });
   ReleaseHeld();
   Charge(0);
   server_->OnConnectionClosed(group_index_);

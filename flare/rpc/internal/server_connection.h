@@ -7,6 +7,7 @@
 #include "flare/fiber/internal/task_queue.h"
 #include "flare/io/internal/connection.h"
 #include "flare/rpc/internal/open_calls.h"
+#include "flare/rpc/internal/stream_set.h"
 #include "flare/rpc/protocol/internal/protocol.h"
 
 namespace flare::internal {
@@ -26,6 +27,8 @@ class ServerConnection final : public Connection {
   // For the codec, on the strand: starts `call`, or answers it at once if it has failed or is
   // refused.
   void Dispatch(std::unique_ptr<ServerCall> call);
+  // For the codec, on the strand: a frame of a stream is complete, so the peer is not dawdling.
+  void NoteProgress() { request_due_at_ = kNever; }
 
   // Any thread may call these two. Both close it once the calls in flight have been answered.
 
@@ -51,6 +54,7 @@ class ServerConnection final : public Connection {
   bool refuses_calls() const;
 
   OpenCalls& calls() { return calls_; }
+  StreamSet& streams() { return streams_; }
   ServerCore& server() const { return *server_; }
   size_t group_index() const { return group_index_; }
 
@@ -63,6 +67,7 @@ class ServerConnection final : public Connection {
   void OnClosed(const Status& reason) override;
   bool WantsInput() override;
   void OnAlarm() override;
+  void OnRoom() override;
   void OnTurnEnd(NoncontiguousBuffer& input) override;
 
   Status Decode(NoncontiguousBuffer& input);
@@ -83,6 +88,7 @@ class ServerConnection final : public Connection {
   std::atomic<bool> gone_{false};  // The socket is closed.
   OpenCalls calls_;                // While there are any, they hold one reference between them.
   TaskQueue held_;
+  StreamSet streams_;
 
   // The strand's.
   std::unique_ptr<ServerCodec> codec_;  // Null until the protocol is known.

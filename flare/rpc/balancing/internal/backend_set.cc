@@ -17,6 +17,7 @@ namespace {
 
 Verdict Judge(const ClientCall& call) {
   if (call.interrupted) return Verdict::kAbandoned;
+  if (call.request.stream && call.status.ok()) return Verdict::kConnected;
   switch (call.status.code()) {
     case rpc::STATUS_FAIL_TO_CONNECT:
     case rpc::STATUS_OUT_OF_SERVICE:

@@ -93,9 +93,9 @@ void Rotation::Finish(Seat& seat, Verdict verdict, SteadyTime started, SteadyTim
   {
     const SpinGuard guard(lock_);
     --seat.calls_in_flight;
-    Measure(seat, verdict, now - started);
+    if (verdict != Verdict::kConnected) Measure(seat, verdict, now - started);
     if (verdict == Verdict::kAbandoned || seat.removed) return;
-    if (verdict == Verdict::kAnswered) {
+    if (verdict == Verdict::kAnswered || verdict == Verdict::kConnected) {
       if (seat.health.NoteAnswer(started)) Recount();
       return;
     }

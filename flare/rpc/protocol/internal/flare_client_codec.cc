@@ -1,10 +1,15 @@
 #include <google/protobuf/descriptor.h>
 
 #include <atomic>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "flare/rpc/internal/client_connection.h"
 #include "flare/rpc/protocol/internal/flare_codec.h"
 #include "flare/rpc/protocol/internal/flare_frame.h"
+#include "flare/rpc/protocol/internal/flare_metadata.h"
+#include "flare/rpc/protocol/internal/flare_streams.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -25,6 +30,9 @@ class FlareClientCodec final : public ClientCodec {
     meta.id = call.id;
     meta.method = request.method->full_name();
     meta.timeout_ms = call.TimeoutMs();
+    std::string metadata;
+    if (!request.metadata->empty())
+      meta.metadata = metadata = WriteFlareMetadata(*request.metadata);
     const bool first = !announced_.load(std::memory_order_acquire);
     if (first) meta.extensions = FlareMeta::kOurExtensions;
     const FlareHead head(meta, request.body.size(), request.attachment->ByteSize());
@@ -37,8 +45,9 @@ class FlareClientCodec final : public ClientCodec {
     FlareFrameReader frames(input, ClientConnection::kMaxReplyBytes);
     while (frames.Next()) {
       const FlareMeta& meta = frames.meta();
-      if (meta.go_away) {
-        connection_.Retire();
+      if (meta.extensions & FlareMeta::kCancel) AllowCancels();
+      if (meta.kind == FlareMeta::Kind::kNeither && (meta.go_away || meta.extensions != 0)) {
+        if (meta.go_away) connection_.Retire();
         frames.Take(nullptr, nullptr);
         continue;
       }
@@ -47,7 +56,7 @@ class FlareClientCodec final : public ClientCodec {
       }
       ClientCall* call = connection_.Claim(meta.id);
       if (!call) {
-        frames.Take(nullptr, nullptr);
+        ReceiveStreamReply(frames, connection_);  // Which drops a late reply.
         continue;
       }
       if (meta.status != 0) {
@@ -62,8 +71,40 @@ class FlareClientCodec final : public ClientCodec {
     return frames.error();
   }
 
+  void SendCancel(uint64_t id) override {
+    {
+      const SpinGuard guard(lock_);
+      if (!may_cancel_) {
+        if (early_cancels_.size() < kMaxEarlyCancels) early_cancels_.push_back(id);
+        return;
+      }
+    }
+    FlareMeta meta;
+    meta.id = id;
+    meta.cancel = true;
+    connection_.Write(FlareHead(meta, 0, 0).bytes());
+  }
+
+  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const ClientCall& call) override {
+    return NewFlareStreamCodec(connection_, call);
+  }
+
  private:
+  // Cancellations wait for the server to announce that it knows them, which it may never do.
+  static constexpr size_t kMaxEarlyCancels = 1024;
+
+  void AllowCancels() {
+    lock_.lock();
+    may_cancel_ = true;
+    const std::vector<uint64_t> ids = std::exchange(early_cancels_, {});
+    lock_.unlock();
+    for (const uint64_t id : ids) SendCancel(id);
+  }
+
   ClientConnection& connection_;
+  SpinLock lock_;
+  bool may_cancel_ = false;
+  std::vector<uint64_t> early_cancels_;
   std::atomic<bool> announced_{false};  // Set once a request with our extensions is queued.
 };
 

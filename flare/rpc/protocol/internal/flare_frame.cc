@@ -22,8 +22,9 @@ enum MetaField {
   kCompression = 9,
   kExtensions = 1000,
   kGoAway = 1001,
+  kCancel = 1002,
 };
-enum RequestField { kMethod = 2, kTimeout = 4 };
+enum RequestField { kMethod = 2, kTimeout = 4, kMetadata = 1000 };
 enum ResponseField { kStatus = 1, kDescription = 2, kNeverStarted = 1000 };
 constexpr size_t kMaxDescriptionBytes = kMaxFlareMetaBytes - 1024;  // The rest is cut off.
 constexpr size_t kMaxFields = 12;
@@ -34,6 +35,7 @@ bool ParseRequest(std::string_view bytes, FlareMeta* meta) {
   while (reader.Next()) {
     if (reader.field() == kMethod) meta->method = reader.bytes();
     if (reader.field() == kTimeout) meta->timeout_ms = reader.number();
+    if (reader.field() == kMetadata) meta->metadata = reader.bytes();
   }
   return reader.ok();
 }
@@ -77,6 +79,9 @@ bool ParseMeta(std::string_view bytes, FlareMeta* meta) {
       case kExtensions:
         meta->extensions = reader.number();
         break;
+      case kCancel:
+        meta->cancel = reader.number() != 0;
+        break;
       case kGoAway:
         meta->go_away = reader.number() != 0;
         break;
@@ -94,6 +99,7 @@ char* WriteMeta(const FlareMeta& meta, char* out) {
     writer.Nested(kRequest, [&] {
       writer.Bytes(kMethod, meta.method);
       if (meta.timeout_ms != 0) writer.Number(kTimeout, meta.timeout_ms);
+      if (!meta.metadata.empty()) writer.Bytes(kMetadata, meta.metadata);
     });
   } else if (meta.kind == FlareMeta::Kind::kResponse) {
     writer.Nested(kResponse, [&] {
@@ -109,6 +115,7 @@ char* WriteMeta(const FlareMeta& meta, char* out) {
   if (meta.compression != 0) writer.Number(kCompression, meta.compression);
   if (meta.extensions != 0) writer.Number(kExtensions, meta.extensions);
   if (meta.go_away) writer.Number(kGoAway, 1);
+  if (meta.cancel) writer.Number(kCancel, 1);
   return writer.end();
 }
 
@@ -118,7 +125,7 @@ FlareHead::FlareHead(const FlareMeta& meta, size_t message_bytes, size_t attachm
   FlareFrameReader::Header header{};
   char* out = small_;
   const size_t most = sizeof header + kMaxFields * FieldWriter::kMaxOverhead + meta.method.size() +
-                      meta.description.size();
+                      meta.metadata.size() + meta.description.size();
   if (most > sizeof small_) {
     large_.resize(most);
     out = large_.data();

@@ -21,8 +21,8 @@ struct FlareMeta {
   enum Flag : uint8_t { kFirst = 1, kLast = 2, kNoMessage = 4 };
   static constexpr uint64_t kUncompressed = 1;
   // The kinds of frame that go only to a peer which has announced them.
-  enum Extension : uint8_t { kGoAway = 1 };
-  static constexpr uint64_t kOurExtensions = kGoAway;
+  enum Extension : uint8_t { kGoAway = 1, kCancel = 2 };
+  static constexpr uint64_t kOurExtensions = kGoAway | kCancel;
 
   Kind kind = Kind::kNeither;
   uint64_t id = 0;
@@ -31,9 +31,11 @@ struct FlareMeta {
   uint64_t compression = 0;
   uint64_t extensions = 0;  // Those that the sender understands.
   bool go_away = false;     // In a frame of neither kind.
+  bool cancel = false;      // Likewise, with the id of a unary call.
 
   std::string_view method;
   uint64_t timeout_ms = 0;
+  std::string_view metadata;  // See flare_metadata.h.
 
   int32_t status = 0;
   std::string_view description;

@@ -1,8 +1,13 @@
+#include <algorithm>
+#include <vector>
+
 #include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"
 #include "flare/rpc/protocol/internal/flare_codec.h"
 #include "flare/rpc/protocol/internal/flare_frame.h"
+#include "flare/rpc/protocol/internal/flare_metadata.h"
+#include "flare/rpc/protocol/internal/flare_streams.h"
 
 namespace flare::internal {
 namespace {
@@ -10,18 +15,18 @@ namespace {
 class FlareCall final : public ServerCall {
  public:
   FlareCall(ServerConnection& connection, const FlareMeta& meta)
-      : ServerCall(connection),
-        id_(meta.id),
-        streams_(meta.method_type == FlareMeta::kStream),
-        announces_(meta.extensions != 0) {
+      : ServerCall(connection), id_(meta.id), announces_(meta.extensions != 0) {
     SetMethod(meta.method);
     SetTimeout(meta.timeout_ms);
-    if (streams_) {
-      Fail(Status(rpc::STATUS_NOT_SUPPORTED, "this server does not stream"));
-    } else if (meta.compression > FlareMeta::kUncompressed) {
+    if (!meta.metadata.empty()) {
+      if (Status read = ReadFlareMetadata(meta.metadata, &metadata()); !read.ok()) Fail(read);
+    }
+    if (meta.compression > FlareMeta::kUncompressed) {
       Fail(Status(rpc::STATUS_NOT_SUPPORTED, "this server does not decompress"));
     }
   }
+
+  uint64_t id() const { return id_; }
 
  private:
   void WriteReply(const Payload& response) override {
@@ -41,15 +46,10 @@ class FlareCall final : public ServerCall {
     meta.status = status().code();
     meta.description = status().message();
     meta.never_started = never_started();
-    if (streams_) {
-      meta.method_type = FlareMeta::kStream;
-      meta.flags = FlareMeta::kFirst | FlareMeta::kLast | FlareMeta::kNoMessage;
-    }
     connection().Write(FlareHead(meta, 0, 0).bytes());
   }
 
   const uint64_t id_;
-  const bool streams_;
   const bool announces_;  // The request announced extensions, so its reply does.
 };
 
@@ -59,20 +59,27 @@ class FlareServerCodec final : public ServerCodec {
 
   Status Decode(NoncontiguousBuffer& input) override {
     FlareFrameReader frames(input, connection_.server().options().maximum_packet_size);
+    std::vector<uint64_t> cancelled;
     while (frames.Next()) {
       const FlareMeta& meta = frames.meta();
       if (meta.kind != FlareMeta::Kind::kRequest) {
+        if (meta.cancel) {
+          cancelled.push_back(meta.id);
+          frames.Take(nullptr, nullptr);
+          continue;
+        }
         return Status(rpc::STATUS_MALFORMED_DATA, "a frame is not a request");
       }
-      peer_extensions_ |= meta.extensions;
-      if (meta.method_type == FlareMeta::kStream && !(meta.flags & FlareMeta::kFirst)) {
-        frames.Take(nullptr, nullptr);  // Its call has ended.
+      if (meta.extensions != 0) NoteExtensions(meta.extensions);
+      if (meta.method_type == FlareMeta::kStream) {
+        ReceiveStreamRequest(frames, connection_);
         continue;
       }
       auto call = std::make_unique<FlareCall>(connection_, meta);
       frames.Take(&call->request(), &call->request_attachment());
       connection_.Dispatch(std::move(call));
     }
+    if (!cancelled.empty()) CancelCalls(cancelled);
     return frames.error();
   }
 
@@ -85,6 +92,28 @@ class FlareServerCodec final : public ServerCodec {
   }
 
  private:
+  // A client that can cancel is told at once that it may, as its first call may be the one.
+  void NoteExtensions(uint64_t extensions) {
+    const bool can_cancel_now = extensions & ~peer_extensions_ & FlareMeta::kCancel;
+    peer_extensions_ |= extensions;
+    if (!can_cancel_now) return;
+    FlareMeta meta;
+    meta.extensions = FlareMeta::kOurExtensions;
+    connection_.Write(FlareHead(meta, 0, 0).bytes());
+  }
+
+  // One search for all those of a read, so that calls need no index.
+  void CancelCalls(std::vector<uint64_t>& ids) {
+    std::ranges::sort(ids);
+    connection_.NoteProgress();
+    connection_.calls().ForEach([&](ServerCall& call) {
+      if (call.AsStreaming() || call.replied()) return;
+      if (std::ranges::binary_search(ids, static_cast<FlareCall&>(call).id())) {
+        call.Cancel(ServerCall::Cancellation::kCallerGone);
+      }
+    });
+  }
+
   ServerConnection& connection_;
   uint64_t peer_extensions_ = 0;
 };

@@ -10,7 +10,9 @@
 #include "flare/http/internal/syntax.h"
 #include "flare/http/internal/writer.h"
 #include "flare/rpc/internal/client_connection.h"
+#include "flare/rpc/internal/client_stream.h"
 #include "flare/rpc/protocol/internal/http_codec.h"
+#include "flare/rpc/protocol/internal/http_streams.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -59,6 +61,43 @@ class HttpClientCodec : public ClientCodec, protected HttpParser {
   ClientConnection& connection_;
 };
 
+void SendRpc(ClientConnection& connection, const ClientCall& call, std::string_view media_type,
+             const Payload& body) {
+  HttpHeadWriter writer;
+  writer.RequestLine(HttpMethod::Post, kRpcPathPrefix, call.request.method->full_name());
+  writer.Field("Host", call.host);
+  writer.Field(kRpcSeqNo, call.id);
+  if (const uint32_t timeout = call.TimeoutMs()) writer.Field(kRpcTimeout, timeout);
+  for (const auto& [name, value] : *call.request.metadata) writer.Field(name, value);
+  writer.Field("Content-Type", media_type);
+  writer.Field("Content-Length", body.size());
+  SendFrame(connection, writer.End(), body);
+}
+
+// Sends the one request of a server stream.
+class HttpStreamCodec final : public SoleStreamCodec {
+ public:
+  HttpStreamCodec(ClientConnection& connection, const ClientCall& call, std::string_view media_type)
+      : SoleStreamCodec(connection), host_(call.host), media_type_(media_type), id_(call.id) {
+    request_.method = call.request.method;
+    request_.metadata = call.request.metadata;  // The stub sends before it returns.
+    request_.deadline = call.request.deadline;
+  }
+
+  void Send(const Payload* message, bool /*last*/) override {
+    ClientCall call(request_, ReadSteadyClock());
+    call.id = id_;
+    call.host = host_;
+    SendRpc(connection(), call, media_type_, *message);
+  }
+
+ private:
+  ClientRequest request_;
+  const std::string host_;
+  const std::string_view media_type_;
+  const uint64_t id_;
+};
+
 class HttpRpcClientCodec final : public HttpClientCodec {
  public:
   explicit HttpRpcClientCodec(ClientConnection& connection)
@@ -75,15 +114,15 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     if (!request.attachment->Empty()) {
       return Status(rpc::STATUS_NOT_SUPPORTED, "HTTP carries no attachment; flare:// does");
     }
-    HttpHeadWriter writer;
-    writer.RequestLine(HttpMethod::Post, kRpcPathPrefix, request.method->full_name());
-    writer.Field("Host", call.host);
-    writer.Field(kRpcSeqNo, call.id);
-    if (const uint32_t timeout = call.TimeoutMs()) writer.Field(kRpcTimeout, timeout);
-    writer.Field("Content-Type", media_type_);
-    writer.Field("Content-Length", request.body.size());
-    SendFrame(connection(), writer.End(), request.body);
+    SendRpc(connection(), call, media_type_, request.body);
     return {};
+  }
+
+  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const ClientCall& call) override {
+    if (call.request.method->client_streaming()) {
+      return Status(rpc::STATUS_NOT_SUPPORTED, "HTTP/1 carries no stream from the client");
+    }
+    return std::make_unique<HttpStreamCodec>(connection(), call, media_type_);
   }
 
  private:
@@ -108,13 +147,41 @@ class HttpRpcClientCodec final : public HttpClientCodec {
 
   void ForgetHeaders() override { fields_ = {}; }
 
+  void OnChunk() override {
+    if (!fields_.seqno || head().status != 200) return;
+    const std::shared_ptr<Stream> stream = connection().streams().Find(*fields_.seqno);
+    if (!stream) return;
+    if (body().ByteSize() == kEmptyMessageChunk.size() &&
+        FlattenSlow(body()) == kEmptyMessageChunk) {
+      body().Clear();
+    }
+    connection().streams().Deliver(stream, std::move(body()));
+  }
+
+  void EndStream(uint64_t id) {
+    const std::shared_ptr<Stream> stream = connection().streams().Find(id);
+    if (!stream) return;
+    if (fields_.error_code != 0 || head().status != 200) return stream->End(Outcome());
+    const std::optional<std::string_view> word = trailers().TryGet(kRpcErrorCode);
+    if (!word) {
+      return stream->End(Status(rpc::STATUS_MALFORMED_DATA, "the reply is not a stream"));
+    }
+    if (*word == kStreamSuccess) return stream->End({});
+    const int code = ParseDecimal<int>(*word).value_or(0);
+    stream->End(Status(code != 0 ? code : rpc::STATUS_FAILED,
+                       std::string(trailers().TryGet(kRpcErrorReason).value_or(*word))));
+  }
+
   Status Deliver(bool /*more_follows*/) override {
     if (!fields_.seqno) {
       return Status(rpc::STATUS_MALFORMED_DATA, "a reply has no Rpc-SeqNo: " + DescribeResponse());
     }
     if (!head().keep_alive) connection().Retire();
     ClientCall* call = connection().Claim(*fields_.seqno);
-    if (!call) return {};
+    if (!call) {
+      EndStream(*fields_.seqno);
+      return {};
+    }
     call->status = Outcome();
     call->never_ran = fields_.never_started && fields_.error_code != 0;
     call->response = std::move(body());
@@ -150,8 +217,10 @@ class PlainHttpClientCodec final : public HttpClientCodec {
       return Status(rpc::STATUS_NOT_SUPPORTED,
                     "http:// is for CallHttp; a protobuf method needs the likes of http+pb://");
     }
-    if (request->method() == HttpMethod::Connect || !call.request.attachment->Empty()) {
-      return Status(rpc::STATUS_NOT_SUPPORTED, "CallHttp supports no CONNECT and no attachment");
+    if (request->method() == HttpMethod::Connect || !call.request.attachment->Empty() ||
+        !call.request.metadata->empty()) {
+      return Status(rpc::STATUS_NOT_SUPPORTED,
+                    "CallHttp supports no CONNECT, no attachment and no metadata");
     }
     sent_head_.store(request->method() == HttpMethod::Head, std::memory_order_release);
     HttpHeadWriter writer;

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <google/protobuf/descriptor.h>
 
 #include <algorithm>
 #include <bitset>
@@ -8,10 +9,12 @@
 
 #include "flare/http/internal/parser.h"
 #include "flare/http/internal/syntax.h"
+#include "flare/rpc/internal/metadata.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"
 #include "flare/rpc/protocol/internal/http_codec.h"
 #include "flare/rpc/protocol/internal/http_server_calls.h"
+#include "flare/rpc/protocol/internal/http_streams.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -94,6 +97,7 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
     std::optional<uint64_t> seqno;
     uint64_t timeout_ms = 0;
     int hosts = 0;
+    bool has_metadata = false;
     bool bad_seqno = false;
     bool bad_timeout = false;
     bool compressed = false;
@@ -119,6 +123,8 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
       const bool known = EqualsIgnoringCase(value, "100-continue");
       fields_.expects_continue |= known;
       fields_.expects_other |= !known && !value.empty();
+    } else {
+      fields_.has_metadata = fields_.has_metadata || !IsReservedMetadataName(name);
     }
   }
 
@@ -155,8 +161,12 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
     const std::optional<HttpMethod> method = HttpMethodFromString(head().method);
     // A plain request that may change something runs alone (RFC 9112, section 9.3.2). Protobuf
     // calls are as independent here as on any other protocol.
-    const bool alone = !is_rpc && method && !IsSafe(*method);
-    if (!(is_rpc && fields_.seqno)) {
+    // A stream runs alone too, as nothing may come between its chunks.
+    const Method* called =
+        is_rpc ? connection_.server().methods().Find(MethodName(target)) : nullptr;
+    const bool streams = called && called->streams();
+    const bool alone = streams || (!is_rpc && method && !IsSafe(*method));
+    if (!(is_rpc && fields_.seqno) || streams || last_ran_alone_) {
       const uint64_t room = alone || last_ran_alone_ ? 1 : kMaxPipelinedRequests;
       if (replies_.unsent() >= room) {
         awaited_room_ = room;
@@ -174,7 +184,7 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
     } else if (!target.valid) {
       slot.SendResponse(HttpResponse());  // "OPTIONS *" asks only whether the server is there.
     } else if (is_rpc) {
-      StartRpc(slot, *method, target);
+      StartRpc(slot, *method, target, called);
     } else {
       StartPlain(slot, *method, target);
     }
@@ -218,7 +228,13 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
     slot.SendFailure(http_status, Status(rpc::STATUS_NOT_SUPPORTED, std::move(cause)));
   }
 
-  void StartRpc(const HttpReplySlot& slot, HttpMethod method, const Target& target) {
+  static std::string_view MethodName(const Target& target) {
+    std::string_view rest = target.uri.substr(kRpcPathPrefix.size());
+    return TakeUntil(&rest, '?');
+  }
+
+  void StartRpc(const HttpReplySlot& slot, HttpMethod method, const Target& target,
+                const Method* called) {
     if (method != HttpMethod::Post) {
       return Decline(slot, HttpStatus::MethodNotAllowed, "a method is called with POST");
     }
@@ -230,16 +246,45 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
     if (fields_.compressed) {
       return Decline(slot, HttpStatus::UnsupportedMediaType, "no Content-Encoding is supported");
     }
+    if (called && called->streams()) return StartStream(slot, called);
     auto call = std::make_unique<Http1RpcCall>(connection_, slot);
-    std::string_view name = target.uri.substr(kRpcPathPrefix.size());
-    call->SetMethod(TakeUntil(&name, '?'));
-    call->SetTimeout(fields_.timeout_ms);
-    if (fields_.bad_timeout) {
-      call->Fail(Status(rpc::STATUS_PARSE_REQUEST, "Rpc-Timeout is not a number of milliseconds"));
-    }
-    call->set_encoding(slot.media_type->encoding);
+    called ? call->SetMethod(called) : call->Fail(MethodTable::NotFound(MethodName(target)));
+    Describe(*call, slot);
+    has_multiplexed_ |= slot.multiplexed;
     call->request() = std::move(body());
     connection_.Dispatch(std::move(call));
+  }
+
+  void StartStream(const HttpReplySlot& slot, const Method* called) {
+    const HttpReplyQueue::Ticket ticket = slot.multiplexed ? replies_.NewTicket() : slot.number;
+    auto call = std::make_unique<Http1StreamingCall>(connection_, slot, ticket);
+    call->SetMethod(called);
+    Describe(*call, slot);
+    if (called->descriptor()->client_streaming()) {
+      call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "HTTP/1 carries no stream from the client"));
+    } else if (head().version != HttpVersion::V_1_1) {
+      call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "a stream needs the chunks of HTTP/1.1"));
+    } else if (has_multiplexed_) {
+      call->Fail(Status(rpc::STATUS_MALFORMED_DATA,
+                        "the method streams, and this connection carries multiplexed unary calls"));
+    }
+    call->Open(ticket);
+    call->stream()->Deliver(std::move(body()));
+    call->stream()->EndInput();
+    connection_.Dispatch(std::move(call));
+  }
+
+  // Gives a protobuf call what the head says about it.
+  void Describe(ServerCall& call, const HttpReplySlot& slot) {
+    call.SetTimeout(fields_.timeout_ms);
+    if (fields_.bad_timeout) {
+      call.Fail(Status(rpc::STATUS_PARSE_REQUEST, "Rpc-Timeout is not a number of milliseconds"));
+    }
+    call.set_encoding(slot.media_type->encoding);
+    if (!fields_.has_metadata) return;
+    for (const HttpHeaders headers = CopyHeaders(); const auto& [name, value] : headers) {
+      if (!IsReservedMetadataName(name)) call.metadata().Append(name, value);
+    }
   }
 
   void StartPlain(const HttpReplySlot& slot, HttpMethod method, const Target& target) {
@@ -262,6 +307,7 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
   // While a parsed request waits: it can start when fewer replies than this are unsent.
   uint64_t awaited_room_ = kNoLimit;
   bool last_ran_alone_ = false;
+  bool has_multiplexed_ = false;  // Replies to those may be written at any time.
 };
 
 }  // namespace

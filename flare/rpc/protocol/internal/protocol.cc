@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "flare/rpc/internal/stream.h"
 #include "flare/rpc/protocol/internal/flare_codec.h"
 #include "flare/rpc/protocol/internal/http_codec.h"
 #include "flare/rpc/status_code.h"
@@ -22,6 +23,10 @@ constexpr Protocol kProtocols[] = {
 };
 
 }  // namespace
+
+Expected<std::unique_ptr<StreamCodec>, Status> ClientCodec::OpenStream(const ClientCall& /*call*/) {
+  return Status(rpc::STATUS_NOT_SUPPORTED, "this protocol carries no streams");
+}
 
 std::span<const Protocol> AllProtocols() { return kProtocols; }
 

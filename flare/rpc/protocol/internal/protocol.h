@@ -18,6 +18,7 @@ namespace flare::internal {
 struct ClientCall;
 class ClientConnection;
 class ServerConnection;
+class StreamCodec;
 
 // One for each connection. It runs on the connection's strand, so it must not wait. Replies are
 // written by the codec's subclass of ServerCall.
@@ -54,6 +55,15 @@ class ClientCodec {
   // it in and wakes it. A failure closes the connection.
   virtual Status Decode(NoncontiguousBuffer& input) = 0;
 
+  // Tells the server, if the protocol can, that nobody waits for that unary call any more. Any
+  // thread may call it, and it must not wait.
+  virtual void SendCancel(uint64_t /*id*/) {}
+
+  // The protocol's part in the stream that the connection lists under the id of `call`, which does
+  // not outlive this function. Decode gives that stream its messages and its end. A failure says
+  // that this protocol cannot carry it.
+  virtual Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const ClientCall& call);
+
   // The server has finished sending, and the connection is about to close.
   virtual void OnEndOfInput() {}
 };
@@ -73,6 +83,9 @@ struct Protocol {
   Match (*detect)(std::string_view prefix);
   std::unique_ptr<ServerCodec> (*new_server_codec)(ServerConnection& connection);
   std::unique_ptr<ClientCodec> (*new_client_codec)(ClientConnection& connection);
+
+  // Whether it has flow control for each stream. If not, each gets a connection of its own.
+  bool streams_share_connections = false;
 };
 
 // In the order in which they are tried.

@@ -1,0 +1,100 @@
+// How a piece of work, and all that it has started, learns that it is no longer wanted.
+//
+// Listeners are linked, run and unlinked under one lock. So each runs at most once, none that was
+// there before Cancel is missed, and none is still running when its Watch has been destroyed.
+#pragma once
+
+#include <atomic>
+#include <utility>
+
+#include "flare/base/chrono.h"
+#include "flare/base/internal/ref_ptr.h"
+#include "flare/base/internal/spin_lock.h"
+
+namespace flare::internal {
+
+// Thread-safe.
+class CancelSignal {
+ public:
+  template <class F>
+  class Watch;
+
+  CancelSignal() = default;
+  CancelSignal(const CancelSignal&) = delete;
+  CancelSignal& operator=(const CancelSignal&) = delete;
+
+  // Never waits.
+  void Cancel();
+  bool cancelled() const { return cancelled_.load(std::memory_order_acquire); }
+
+  // Returns whether it was cancelled by then.
+  bool WaitUntil(SteadyTime deadline);
+
+  // Only while nothing watches.
+  void Reset() { cancelled_.store(false, std::memory_order_relaxed); }
+
+ private:
+  struct Listener {
+    void (*run)(Listener*) = nullptr;
+    Listener* next = nullptr;
+    Listener** link = nullptr;  // What points to it.
+  };
+
+  void Add(Listener* listener);
+  void Remove(Listener* listener);
+
+  SpinLock lock_;
+  std::atomic<bool> cancelled_{false};
+  Listener* first_ = nullptr;
+};
+
+// While it lives, has `action` run when `source`, which may be null, is cancelled; at once, if it
+// already is. The action runs under a spin lock, so it must be brief and must not wait.
+template <class F>
+class CancelSignal::Watch : private Listener {
+ public:
+  Watch(CancelSignal* source, F action) : source_(source), action_(std::move(action)) {
+    run = [](Listener* self) { static_cast<Watch*>(self)->action_(); };
+    if (source_) source_->Add(this);
+  }
+  ~Watch() {
+    if (source_) source_->Remove(this);
+  }
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+
+ private:
+  CancelSignal* const source_;
+  F action_;
+};
+
+// The limits of an incoming call, which the calls that it makes inherit.
+class CallScope final : public RefCounted<CallScope>, public CancelSignal {
+ public:
+  explicit CallScope(SteadyTime deadline) : deadline_(deadline) {}
+
+  // That of the call which the caller's fiber serves, or was started from. Null if there is none,
+  // or if it has been released. It lasts as long as that fiber's task.
+  static CallScope* Current();
+
+  SteadyTime deadline() const { return deadline_; }
+
+  // The call was answered in time, so what is started from now on is no longer done for its client.
+  void Release() { released_.store(true, std::memory_order_release); }
+
+ private:
+  const SteadyTime deadline_;
+  std::atomic<bool> released_{false};
+};
+
+// A task that is a call. It makes its scope only when asked, on its own fiber, so that a call which
+// starts nothing pays nothing.
+class CallScopeSource {
+ public:
+  virtual CallScope& scope() = 0;
+
+ protected:
+  ~CallScopeSource() = default;
+};
+
+}  // namespace flare::internal
