@@ -47,6 +47,10 @@ bool Supervisor::Look() {
   crew.Resize(threads);
   FlushAbandonedOutput();
   group_.CallForHelp(now_);
+  // A helper from another group may miss the call, or be too far away to answer it yet.
+  if (seen.backlog && seen.idle == 0 && group_.FindHelper(Duration::max())) {
+    look_at = std::min(look_at, now_ + Watchdog::kTimeout);
+  }
   group_.watchdog().Rearm(now_, look_at, NextReview());
   return take_overs() != take_overs_before || policy_.alert(now_);
 }

@@ -219,7 +219,12 @@ void Worker::Post(Task* task) {
     group_.LaneFor(*task).Push(task, now);
     return group_.CallForHelp(now);
   }
-  (task->fast() ? ready_ : group_.slow_lane()).Push(task, now_);
+  if (task->fast()) {
+    ready_.Push(task, now_);
+  } else {
+    group_.slow_lane().Push(task, now_);
+    std::atomic_thread_fence(std::memory_order_seq_cst);  // TakeOver does not lock this queue.
+  }
   ShareIfTakenOver();
 }
 
