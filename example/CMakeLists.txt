@@ -1,3 +1,7 @@
 add_subdirectory(hello)
 add_subdirectory(echo)
 add_subdirectory(fleet)
+add_subdirectory(streaming)
+add_subdirectory(auth)
+add_subdirectory(fanout)
+add_subdirectory(porting)

@@ -7,6 +7,7 @@
 
 #include "flare/admin/internal/builtin_pages.h"
 #include "flare/base/logging.h"
+#include "flare/fiber/internal/migration.h"
 #include "flare/fiber/internal/scheduler.h"
 #include "flare/init/internal/allocator.h"
 #include "flare/init/internal/async_logging.h"
@@ -43,6 +44,7 @@ Runtime::Runtime(const Options& options) {
                                             .numa_aware = options.numa_aware});
   FLARE_LOG_INFO("{}", placement.ToString());
   internal::Defaults().add_builtin_pages = internal::AddBuiltinPages;
+  internal::migrate_at_every_wait = options.debug_migrate_fibers;
   scheduler_ = std::make_unique<internal::Scheduler>(
       placement,
       internal::SchedulerOptions{.stack_bytes = options.fiber_stack_size,

@@ -30,6 +30,10 @@ class Runtime {
     // are the place for a library's per-thread set-up.
     std::function<void()> on_worker_start;
     std::function<void()> on_worker_exit;
+
+    // Moves a fiber to another thread at every wait, to flush out code that depends on its thread.
+    // It is slow, and needs two workers in a group. Also --flare_debug_migrate_fibers.
+    bool debug_migrate_fibers = false;
   };
 
   Runtime() : Runtime(Options()) {}

@@ -6,10 +6,10 @@
 #include "echo.flare.pb.h"
 #include "example/echo/serve.h"
 #include "example/echo/workload.h"
-#include "flare/fiber/this_fiber.h"
 #include "flare/init.h"
 
-DEFINE_uint32(fiber_sleep_us, 0, "Wait on the fiber for this long.");
+DEFINE_uint32(fiber_sleep_us, 0,
+              "Wait on the fiber for this long, or until the call is cancelled.");
 DEFINE_int32(fail_with, 0, "Fail every call with this code.");
 
 namespace example {
@@ -18,8 +18,12 @@ class Echoer : public protobuf_echo::SyncEchoService {
   void Echo(const protobuf_echo::EchoRequest& request, protobuf_echo::EchoResponse* response,
             flare::RpcServerController* controller) override {
     OccupyThread();
-    if (FLAGS_fiber_sleep_us != 0) {
-      flare::this_fiber::SleepFor(std::chrono::microseconds(FLAGS_fiber_sleep_us));
+    if (FLAGS_fiber_sleep_us != 0 &&
+        controller->WaitForCancellation(std::chrono::microseconds(FLAGS_fiber_sleep_us))) {
+      const bool late =
+          flare::ReadSteadyClock() >= controller->GetTimeout().value_or(flare::SteadyTime::max());
+      return controller->SetFailed(late ? flare::rpc::STATUS_TIMEOUT : flare::rpc::STATUS_CANCELLED,
+                                   "nobody waits for the answer");
     }
     if (FLAGS_fail_with != 0) return controller->SetFailed(FLAGS_fail_with, "--fail_with is set");
     response->set_body(request.body());

@@ -6,6 +6,7 @@
 
 #include "flare/base/internal/thread_local.h"
 #include "flare/fiber/internal/group.h"
+#include "flare/fiber/internal/migration.h"
 #include "flare/fiber/internal/scheduler.h"
 #include "flare/fiber/internal/timer.h"
 #include "flare/fiber/internal/worker.h"
@@ -61,6 +62,8 @@ void Yield() {
     return;
   }
   worker->fiber()->Suspend({[](FiberState* fiber, void*) { Post(fiber); }, nullptr});
+  if (migrate_at_every_wait.load(std::memory_order_relaxed)) [[unlikely]]
+    LeaveWorker(worker);
 }
 
 SteadyTime TaskStartTime() {

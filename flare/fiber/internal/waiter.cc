@@ -10,6 +10,7 @@
 #include <ctime>
 
 #include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/migration.h"
 #include "flare/fiber/internal/timer.h"
 #include "flare/fiber/internal/worker.h"
 
@@ -45,7 +46,11 @@ void Waiter::SuspendFiber() {
   const auto fall_asleep = [](FiberState* fiber, void* waiter) {
     if (static_cast<Waiter*>(waiter)->state_.fetch_or(kFiberAsleep) != 0) Post(fiber);
   };
+  const bool migrates = migrate_at_every_wait.load(std::memory_order_relaxed);
+  const Worker* const worker = migrates ? Worker::Current() : nullptr;
   fiber_->Suspend({fall_asleep, this});
+  if (migrates) [[unlikely]]
+    LeaveWorker(worker);
 }
 
 void Waiter::Signal(uint32_t reason) {

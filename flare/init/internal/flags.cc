@@ -17,6 +17,8 @@ DEFINE_int32(flare_max_spare_workers, -1,
              "Threads that may be added for blocked workers. -1: 16 for each worker, and at least "
              "256.");
 DEFINE_uint64(flare_fiber_stack_size, 131072, "The size of a fiber's stack, in bytes.");
+DEFINE_bool(flare_debug_migrate_fibers, false,
+            "Move a fiber to another thread at every wait, to find code that needs its thread.");
 DEFINE_uint32(flare_stall_report_threshold_ms, 1000,
               "Log a handler that holds its worker for this long. 0: log none.");
 DEFINE_uint32(flare_rpc_client_max_connections_per_server, 0,
@@ -113,6 +115,7 @@ void ReadFlags(Runtime::Options* runtime, RpcDefaults* rpc) {
   FLARE_READ_FLAG(flare_numa_aware, runtime->numa_aware);
   FLARE_READ_FLAG(flare_max_spare_workers, runtime->max_spare_workers);
   FLARE_READ_FLAG(flare_fiber_stack_size, runtime->fiber_stack_size);
+  FLARE_READ_FLAG(flare_debug_migrate_fibers, runtime->debug_migrate_fibers);
   FLARE_READ_FLAG(flare_stall_report_threshold_ms, runtime->stall_report_threshold);
   FLARE_READ_FLAG(flare_rpc_client_max_connections_per_server, rpc->max_connections_per_server);
   FLARE_READ_FLAG(flare_rpc_client_default_rpc_timeout_ms, rpc->timeout);

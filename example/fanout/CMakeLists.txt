@@ -1,0 +1,2 @@
+flare_add_program(fanout fanout.cc)
+target_link_libraries(fanout PRIVATE echo_proto)

@@ -1,0 +1,1 @@
+flare_add_program(porting porting.cc)
