@@ -5,7 +5,8 @@
 #include "echo.flare.pb.h"
 #include "flare/init.h"
 
-DEFINE_string(server_addr, "flare://127.0.0.1:5567", "The server's URI.");
+DEFINE_string(server_addr, "flare://127.0.0.1:5567",
+              "The server's URI. For TLS: flare+tls://, and the --flare_rpc_client_tls_* flags.");
 DEFINE_string(body, "hello", "What to send.");
 
 namespace example {

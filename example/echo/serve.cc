@@ -9,6 +9,9 @@
 
 DEFINE_string(ip, "127.0.0.1", "The IPv4 or IPv6 address to listen on.");
 DEFINE_uint32(port, 5567, "The port to listen on.");
+DEFINE_string(tls_certificate_file, "", "Speak only TLS, with this certificate and its chain.");
+DEFINE_string(tls_private_key_file, "", "The key of that certificate.");
+DEFINE_string(tls_client_ca_file, "", "Admit only clients that these authorities vouch for.");
 DEFINE_string(etcd, "", "Where to register: etcd and a name, like 10.0.0.1:2379/services/echo.");
 DEFINE_uint32(etcd_ttl_s, 10, "For how long etcd lists this server after it has died.");
 
@@ -22,7 +25,12 @@ int ServeUntilQuit(flare::Server& server) {
     FLARE_LOG_ERROR("--ip={} and --port={} do not make an address.", FLAGS_ip, FLAGS_port);
     return 2;
   }
-  const flare::Endpoint bound = server.ListenOn(*address);
+  const flare::TlsServerOptions tls{.certificate_file = FLAGS_tls_certificate_file,
+                                    .private_key_file = FLAGS_tls_private_key_file,
+                                    .client_ca_file = FLAGS_tls_client_ca_file};
+  const bool plain =
+      tls.certificate_file.empty() && tls.private_key_file.empty() && tls.client_ca_file.empty();
+  const flare::Endpoint bound = plain ? server.ListenOn(*address) : server.ListenOn(*address, tls);
   if (!server.Start()) return 1;
 
   std::unique_ptr<flare::EtcdRegistration> registration;

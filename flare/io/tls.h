@@ -10,24 +10,24 @@ namespace flare {
 // See Server::ListenOn.
 struct TlsServerOptions {
   // The server's certificate followed by its intermediates, and its key, which has no password.
-  std::string certificate_file;
-  std::string private_key_file;
+  std::string certificate_file = {};
+  std::string private_key_file = {};
 
   // If set, every client must show a certificate that one of these authorities vouches for.
-  std::string client_ca_file;
+  std::string client_ca_file = {};
 };
 
 // See RpcChannel::Options.
 struct TlsClientOptions {
   // The authorities to trust. Empty: those of the system.
-  std::string ca_file;
+  std::string ca_file = {};
 
   // For a server that asks who the client is. Both or neither.
-  std::string certificate_file;
-  std::string private_key_file;
+  std::string certificate_file = {};
+  std::string private_key_file = {};
 
   // The name that the server's certificate must have. Empty: the host as the URI names it.
-  std::string server_name;
+  std::string server_name = {};
 
   // Accepts any certificate, so whoever is on the path can read and change everything.
   bool insecure_skip_verification = false;

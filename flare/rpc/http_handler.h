@@ -8,6 +8,7 @@
 #include "flare/base/endpoint.h"
 #include "flare/http/request.h"
 #include "flare/http/response.h"
+#include "flare/io/tls.h"
 
 namespace flare {
 
@@ -15,6 +16,12 @@ namespace flare {
 struct HttpServerContext {
   Endpoint remote_peer;
   SteadyTime received_timestamp;
+  // Null unless the port asks for a certificate (TlsServerOptions::client_ca_file).
+  const PeerIdentity* peer_identity = nullptr;
+
+  // A handler or a filter sets this to have the response's body gzipped, if the client accepts
+  // that.
+  bool compress_response = false;
 };
 
 // Answers plain HTTP requests; see Server::AddHttpHandler. Each request has a fiber of its own, so

@@ -5,6 +5,8 @@
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
 #include "flare/rpc/internal/channel.h"
+#include "flare/rpc/internal/client_connection.h"
+#include "flare/rpc/internal/http_compression.h"
 
 namespace flare {
 namespace {
@@ -53,10 +55,22 @@ Expected<HttpResponse, Status> RpcChannel::CallHttp(const HttpRequest& request,
   }
   HttpResponse response;
   internal::ClientRequest outgoing;
-  outgoing.http_request = &request;
+  std::optional<HttpRequest> gzipped;
+  if (controller->settings_.compression == rpc::COMPRESSION_ALGORITHM_GZIP) {
+    internal::GzipBody(&gzipped.emplace(request));
+    gzipped->headers().Set(internal::kAcceptEncoding, "gzip");
+  }
+  outgoing.http_request = gzipped ? &*gzipped : &request;
   outgoing.http_response = &response;
   NoncontiguousBuffer unused;
   if (Status status = channel_->Call(outgoing, &unused, *controller); !status.ok()) return status;
+  if (!gzipped) return response;
+  const Status status =
+      internal::DecompressBody(internal::ClientConnection::kMaxReplyBytes, &response);
+  if (!status.ok()) {
+    return controller->outcome_.status =
+               Status(rpc::STATUS_PARSE_RESPONSE, "cannot parse the response: " + status.message());
+  }
   return response;
 }
 

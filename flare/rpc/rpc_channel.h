@@ -3,6 +3,7 @@
 #include <google/protobuf/service.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "flare/base/status.h"
 #include "flare/http/request.h"
 #include "flare/http/response.h"
+#include "flare/io/tls.h"
 #include "flare/rpc/interceptor.h"
 #include "flare/rpc/rpc_client_controller.h"
 
@@ -29,7 +31,7 @@ class RpcChannel final : public google::protobuf::RpcChannel {
   struct Options {
     // How servers are found and picked: "naming+balancer", by default "list+p2c". Either half may
     // be left out. See NameResolver and LoadBalancer.
-    std::string override_nslb;
+    std::string override_nslb = {};
 
     // 0: what --flare_rpc_client_max_connections_per_server says; by default one for each
     // scheduling group that calls.
@@ -37,6 +39,10 @@ class RpcChannel final : public google::protobuf::RpcChannel {
 
     // Like "10.0.0.53:53,[::1]:53". Empty: those of /etc/resolv.conf.
     std::string dns_servers = {};
+
+    // If set, every connection uses TLS. If not, those of a URI like "flare+tls://" or "https://"
+    // do, as the --flare_rpc_client_tls_* flags say.
+    std::optional<TlsClientOptions> tls = {};
 
     // They run around each protobuf call, in this order.
     std::vector<std::shared_ptr<ClientInterceptor>> interceptors = {};
@@ -65,7 +71,8 @@ class RpcChannel final : public google::protobuf::RpcChannel {
 
   // Plain HTTP, on a channel to "http://host:port". It waits for the response. Any response is a
   // success, whatever its HTTP status, and redirects are not followed. A connection carries one
-  // call at a time, and is kept for later ones.
+  // call at a time, and is kept for later ones. A controller that is set to gzip compresses the
+  // request, asks for a compressed response, and decompresses it.
   Expected<HttpResponse, Status> CallHttp(const HttpRequest& request,
                                           RpcClientController* controller = nullptr);
 

@@ -15,10 +15,13 @@
 #include "flare/base/status.h"
 #include "flare/fiber/internal/call_scope.h"
 #include "flare/http/headers.h"
+#include "flare/rpc/compression_algorithm.h"
 #include "flare/rpc/internal/hash.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {
+
+class RpcChannel;
 
 namespace internal {
 class Channel;
@@ -73,6 +76,12 @@ class RpcClientController final : public google::protobuf::RpcController {
   // With the "hash" balancer, calls with the same key go to the same server, from every client.
   void SetBalancingKey(std::string_view key) { settings_.key = internal::HashBytes(key); }
 
+  // Compresses the request, with its attachment. The server chooses for the reply. A call fails if
+  // its protocol lacks the algorithm.
+  void SetCompressionAlgorithm(rpc::CompressionAlgorithm algorithm) {
+    settings_.compression = algorithm;
+  }
+
   // Bytes that travel beside a message, and are never copied. Only flare:// carries them.
   void SetRequestAttachment(NoncontiguousBuffer bytes) { settings_.attachment = std::move(bytes); }
   const NoncontiguousBuffer& GetRequestAttachment() const { return settings_.attachment; }
@@ -92,12 +101,14 @@ class RpcClientController final : public google::protobuf::RpcController {
 
  private:
   friend class internal::Channel;
+  friend class RpcChannel;
   friend class internal::ClientStream;
 
   struct Settings {
     std::optional<internal::Duration> timeout;
     std::optional<SteadyTime> deadline;
     int max_retries = 2;
+    rpc::CompressionAlgorithm compression = rpc::COMPRESSION_ALGORITHM_NONE;
     bool detached = false;
     HttpHeaders metadata;
     std::optional<internal::Duration> hedging_delay;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "flare/io/internal/tls_session.h"
 #include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/internal/server_connection.h"
 
@@ -29,6 +30,15 @@ bool RpcServerController::WaitForCancellation(SteadyTime until) const {
 
 void RpcServerController::NotifyOnCancel(google::protobuf::Closure* callback) {
   if (call_) call_->NotifyOnCancel(callback);
+}
+
+rpc::CompressionAlgorithm RpcServerController::GetPreferredCompressionAlgorithm() const {
+  return call_ ? call_->compression().Preferred() : rpc::COMPRESSION_ALGORITHM_NONE;
+}
+
+const PeerIdentity* RpcServerController::GetPeerIdentity() const {
+  const internal::TlsSession* tls = call_ ? call_->connection().tls() : nullptr;
+  return tls ? tls->peer_identity() : nullptr;
 }
 
 void RpcServerController::WriteResponseImmediately() {

@@ -12,6 +12,8 @@
 #include "flare/base/endpoint.h"
 #include "flare/base/status.h"
 #include "flare/http/headers.h"
+#include "flare/io/tls.h"
+#include "flare/rpc/compression_algorithm.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {
@@ -34,6 +36,8 @@ class RpcServerController final : public google::protobuf::RpcController {
   std::string ErrorText() const override { return status_.message(); }
 
   const Endpoint& GetRemotePeer() const;
+  // Null unless the port asks for a certificate (TlsServerOptions::client_ca_file).
+  const PeerIdentity* GetPeerIdentity() const;
 
   // What the client sent beside the request. Over HTTP, that is its header fields, but for those
   // that the protocol itself uses.
@@ -50,6 +54,12 @@ class RpcServerController final : public google::protobuf::RpcController {
   const NoncontiguousBuffer& GetRequestAttachment() const { return request_attachment_; }
   const NoncontiguousBuffer& GetResponseAttachment() const { return response_attachment_; }
   void SetResponseAttachment(NoncontiguousBuffer bytes) { response_attachment_ = std::move(bytes); }
+
+  // Compresses the reply, with its attachment. A client that has not said that it can read
+  // `algorithm` gets the preferred one instead.
+  void SetCompressionAlgorithm(rpc::CompressionAlgorithm algorithm) { compression_ = algorithm; }
+  // Of those that the client can read: that of its request, or else the best, or else none.
+  rpc::CompressionAlgorithm GetPreferredCompressionAlgorithm() const;
 
   // Replies now, with the response as it stands. The handler may go on, but changes nothing that
   // the client sees.
@@ -81,6 +91,7 @@ class RpcServerController final : public google::protobuf::RpcController {
   SteadyTime deadline_ = internal::kNever;
   NoncontiguousBuffer request_attachment_;
   NoncontiguousBuffer response_attachment_;
+  rpc::CompressionAlgorithm compression_ = rpc::COMPRESSION_ALGORITHM_NONE;
   HttpHeaders metadata_;
 };
 

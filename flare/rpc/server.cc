@@ -63,6 +63,10 @@ void Server::AddInterceptor(std::unique_ptr<ServerInterceptor> interceptor) {
 
 Endpoint Server::ListenOn(const Endpoint& address) { return core_->Bind(address); }
 
+Endpoint Server::ListenOn(const Endpoint& address, const TlsServerOptions& tls) {
+  return core_->BindWithTls(address, tls);
+}
+
 bool Server::Start() {
   if (const auto hook = internal::Defaults().before_server_start) hook();
   const Status status = core_->Start();

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "flare/base/endpoint.h"
+#include "flare/io/tls.h"
 #include "flare/rpc/http_filter.h"
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/interceptor.h"
@@ -113,6 +114,8 @@ class Server {
   // Binds an address; there may be several. Returns the address that it got, which tells the port
   // if that was 0, or else no address.
   Endpoint ListenOn(const Endpoint& address);
+  // The same, for a port that speaks every protocol over TLS, and none in the clear.
+  Endpoint ListenOn(const Endpoint& address, const TlsServerOptions& tls);
 
   // Begins to accept connections. If it cannot, it logs why, and returns false.
   [[nodiscard]] bool Start();

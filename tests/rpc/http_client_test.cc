@@ -99,6 +99,7 @@ TEST_F(HttpClient, UnderstandsCapturedReplies) {
     EXPECT_EQ(request.start_line, "POST /rpc/example.protobuf_echo.EchoService.Echo HTTP/1.1");
     EXPECT_EQ(request.headers, (std::map<std::string, std::string>{
                                    {"host", host()},
+                                   {"accept-encoding", "gzip"},
                                    {"rpc-seqno", "1"},
                                    {"rpc-timeout", "30000"},
                                    {"content-type", exchange.type},

@@ -24,6 +24,11 @@ DEFINE_uint32(flare_stall_report_threshold_ms, 1000,
 DEFINE_uint32(flare_rpc_client_max_connections_per_server, 0,
               "Connections from a channel to a server. 0: one for each group that calls it.");
 DEFINE_uint32(flare_rpc_client_default_rpc_timeout_ms, 2000, "For calls that set no timeout.");
+DEFINE_string(flare_rpc_client_tls_ca_file, "",
+              "Authorities that vouch for servers. Empty: the system's.");
+DEFINE_string(flare_rpc_client_tls_certificate_file, "", "For servers that ask who is calling.");
+DEFINE_string(flare_rpc_client_tls_private_key_file, "", "The key of that certificate.");
+DEFINE_string(flare_rpc_client_tls_server_name, "", "The name to verify. Empty: the URI's host.");
 DEFINE_uint64(flare_server_max_packet_size, 67108864, "The largest request, in bytes.");
 DEFINE_uint64(flare_server_max_concurrent_requests, 200000, "Calls that wait or run. 0: no limit.");
 DEFINE_uint64(flare_server_max_concurrent_connections, 100000, "Open connections. 0: no limit.");
@@ -119,6 +124,10 @@ void ReadFlags(Runtime::Options* runtime, RpcDefaults* rpc) {
   FLARE_READ_FLAG(flare_stall_report_threshold_ms, runtime->stall_report_threshold);
   FLARE_READ_FLAG(flare_rpc_client_max_connections_per_server, rpc->max_connections_per_server);
   FLARE_READ_FLAG(flare_rpc_client_default_rpc_timeout_ms, rpc->timeout);
+  rpc->tls.ca_file = FLAGS_flare_rpc_client_tls_ca_file;
+  rpc->tls.certificate_file = FLAGS_flare_rpc_client_tls_certificate_file;
+  rpc->tls.private_key_file = FLAGS_flare_rpc_client_tls_private_key_file;
+  rpc->tls.server_name = FLAGS_flare_rpc_client_tls_server_name;
   rpc->override_server_options = ReadServerFlags;
 }
 

@@ -10,6 +10,7 @@
 #include "flare/fiber/internal/current.h"
 #include "flare/fiber/internal/group.h"
 #include "flare/io/internal/socket.h"
+#include "flare/io/internal/tls_session.h"
 
 namespace flare::internal {
 namespace {
@@ -19,6 +20,7 @@ constexpr size_t kMinReadBytes = 4096;
 constexpr int kSlicesPerWrite = 64;
 constexpr size_t kRoomBytes = size_t{128} * 1024;  // Two full writes.
 constexpr std::chrono::seconds kConnectTimeout{5};
+constexpr std::chrono::seconds kTlsConnectTimeout{10};    // With the handshake.
 constexpr std::chrono::seconds kStalledWriteTimeout{10};  // While closing.
 constexpr std::chrono::seconds kLinger{1};
 
@@ -33,11 +35,13 @@ Connection::Connection(UniqueFd fd, Endpoint peer, Origin origin)
       watches_writable_(origin == Origin::kConnecting),
       established_(origin == Origin::kAccepted) {}
 
+Connection::~Connection() = default;
+
 void Connection::Start(Group& group) {
   Ref();
   group_ = &group;
   registration_ = group.poller().Add(this);
-  if (!established_) SetAlarm(TimeAfter(kConnectTimeout));
+  if (!established_) SetAlarm(TimeAfter(tls_ ? kTlsConnectTimeout : kConnectTimeout));
   const uint32_t events = established_ ? kReadEvents : kReadEvents | EPOLLOUT;
   if (const int error = registration_.Watch(fd_.get(), events)) Close(ErrnoStatus(error));
 }
@@ -93,13 +97,22 @@ void Connection::OnEvents(uint32_t events) {
 
 bool Connection::FinishConnecting(uint32_t events) {
   if (events & kCloseAfterWriting) Close({});
+  if (events & kPoke) OnPoke();
+  if (tls_ && tls_->transport_is_up) {
+    AdvanceHandshake(events);
+    return false;
+  }
   if (!(events & (EPOLLOUT | EPOLLERR | EPOLLHUP))) {
-    if (events & kPoke) OnPoke();
     if (events & kAlarm) Close(ErrnoStatus(ETIMEDOUT));
     return false;
   }
   if (const int error = TakeSocketError(fd_.get())) {
     Close(ErrnoStatus(error));
+    return false;
+  }
+  if (tls_) {
+    tls_->transport_is_up = true;
+    AdvanceHandshake(events);
     return false;
   }
   SetAlarm(kNever);
@@ -108,13 +121,17 @@ bool Connection::FinishConnecting(uint32_t events) {
   return true;
 }
 
-void Connection::HandleEvents(uint32_t events) {
+void Connection::NoteSocketEvents(uint32_t events) {
   constexpr uint32_t kBroken = EPOLLERR | EPOLLHUP;
-  if (events & EPOLLOUT) Perform(outbox_.OnWritable());
   // Data and the end of the stream can come as one event, and no other follows.
   peer_closed_ |= (events & (EPOLLRDHUP | kBroken)) != 0;
   broken_ |= (events & kBroken) != 0;
   readable_ |= (events & (kReadEvents | kBroken)) != 0;
+}
+
+void Connection::HandleEvents(uint32_t events) {
+  if (events & EPOLLOUT) Perform(outbox_.OnWritable());
+  NoteSocketEvents(events);
 
   if (events & kPoke) OnPoke();
   if (events & kRoom) OnRoom();
@@ -152,32 +169,47 @@ void Connection::OfferDeferredInput() {
 
 // One read for each turn, so that a flooding peer waits behind the calls that it has sent.
 void Connection::Read() {
-  const std::span<char> space = input_.Reserve(kMinReadBytes, input_.ByteSize());
+  tls_ ? ReadTls() : ReadPlain();
+  if (readable_) registration_.Raise(EPOLLIN);
+}
+
+void Connection::ReadPlain() {
+  const ssize_t got = Receive(input_, input_.ByteSize());
+  if (got == 0) {
+    EndInput();
+  } else if (got > 0) {
+    closing_ ? input_.Clear() : OfferInput();
+  }
+}
+
+// Returns what recv did. An error that will last closes the connection.
+ssize_t Connection::Receive(NoncontiguousBuffer& into, size_t expected) {
+  const std::span<char> space = into.Reserve(kMinReadBytes, expected);
   const ssize_t got = System().recv(fd_.get(), space.data(), space.size(), 0);
   const int error = got < 0 ? LastErrno() : 0;
-  input_.Commit(got < 0 ? 0 : got);
+  into.Commit(got < 0 ? 0 : got);
 
   // A short read has emptied the socket, and more data will raise an event.
   readable_ =
       error == EINTR || (got > 0 && (peer_closed_ || static_cast<size_t>(got) == space.size()));
   received_at_ = input_age_.OnRead(fd_.get(), got < 0 ? 0 : got, !readable_, TaskStartTime());
-  if (got == 0) {
-    input_ended_ = true;
-    if (!closing_) OnEndOfInput(input_);
-  } else if (got < 0) {
-    if (error != EAGAIN && error != EINTR) Close(ErrnoStatus(error));
-  } else if (closing_) {
-    input_.Clear();
-  } else {
-    // A few bytes move out of the read block, which is then neither pinned nor cold next time.
-    if (input_.ByteSize() <= BufferBlock::kSmallBytes) {
-      NoncontiguousBuffer copy;
-      for (const std::string_view slice : input_) copy.Append(slice);
-      input_ = std::move(copy);
-    }
-    OnInput(input_);
+  if (got < 0 && error != EAGAIN && error != EINTR) Close(ErrnoStatus(error));
+  return got;
+}
+
+void Connection::OfferInput() {
+  // A few bytes move out of the read block, which is then neither pinned nor cold next time.
+  if (input_.ByteSize() <= BufferBlock::kSmallBytes) {
+    NoncontiguousBuffer copy;
+    for (const std::string_view slice : input_) copy.Append(slice);
+    input_ = std::move(copy);
   }
-  if (readable_) registration_.Raise(EPOLLIN);
+  OnInput(input_);
+}
+
+void Connection::EndInput() {
+  input_ended_ = true;
+  if (!closing_) OnEndOfInput(input_);
 }
 
 void Connection::AdvanceClosing(bool alarm) {
@@ -189,6 +221,7 @@ void Connection::AdvanceClosing(bool alarm) {
   const size_t backlog = outbox_.backlog();
   if (backlog == 0) {
     phase_ = Phase::kLingering;
+    if (tls_) EndTls();
     shutdown(fd_.get(), SHUT_WR);
     input_ended_ ? Close({}) : SetAlarm(TimeAfter(kLinger));
   } else if (phase_ == Phase::kOpen || (alarm && backlog < backlog_at_alarm_)) {
@@ -204,7 +237,10 @@ void Connection::TearDown() {
   Cancel();
   registration_.Remove(fd_.get());
   if (aborted_) ResetOnClose(fd_.get());
-  if (outbox_.Close()) fd_ = {};
+  if (outbox_.Close()) {
+    if (tls_) EndTls();
+    fd_ = {};
+  }
   input_.Clear();
   OnClosed(reason_);
   Unref();
@@ -230,7 +266,7 @@ void Connection::WriteAll() {
   int error = 0;
   Outbox::Next next;
   while ((next = outbox_.Take(batch, error != 0)) == Outbox::Next::kWrite) {
-    error = WriteSome(batch);
+    error = tls_ ? WriteSomeTls(batch) : WriteSome(batch);
     // Asked for only now, since a Unix socket reports it whenever the peer reads.
     if (error == EAGAIN && !std::exchange(watches_writable_, true)) {
       registration_.Rewatch(fd_.get(), kReadEvents | EPOLLOUT);

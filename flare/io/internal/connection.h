@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 #include "flare/base/buffer.h"
@@ -17,6 +18,8 @@
 
 namespace flare::internal {
 
+class TlsSession;
+
 // A stream socket that belongs to one scheduling group. A subclass says what its bytes mean.
 //
 // Any thread may call the public functions, and none of them waits. The hooks run on the
@@ -27,9 +30,14 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   enum class Origin : uint8_t { kAccepted, kConnecting };
 
   Connection(UniqueFd fd, Endpoint peer, Origin origin);
-  virtual ~Connection() = default;
+  virtual ~Connection();
 
-  // Once, before anything else.
+  // Before Start: puts TLS below the bytes of this class. It is established after the handshake.
+  void UseTls(std::unique_ptr<TlsSession> session);
+  // Null without TLS.
+  const TlsSession* tls() const { return tls_.get(); }
+
+  // Once, before any of the rest.
   void Start(Group& group);
 
   // Queues `bytes` behind earlier writes, in one piece. They leave when the calling worker ends its
@@ -113,6 +121,7 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
     kPoke = kFirstOwnEvent << 4,
     kAlarm = kFirstOwnEvent << 5,
     kRoom = kFirstOwnEvent << 6,
+    kHandshakeStepped = kFirstOwnEvent << 7,
   };
   enum class Phase : uint8_t { kOpen, kFinishingWrites, kLingering };
 
@@ -121,8 +130,13 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   void OnExpired() override;
   void HandleEvents(uint32_t events);
   bool FinishConnecting(uint32_t events);
+  void NoteSocketEvents(uint32_t events);
   bool MayRead();
   void Read();
+  void ReadPlain();
+  ssize_t Receive(NoncontiguousBuffer& into, size_t expected);
+  void OfferInput();
+  void EndInput();
   void OfferDeferredInput();
   void AdvanceClosing(bool alarm);
   void TearDown();
@@ -132,11 +146,19 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   void WriteAll();
   int WriteSome(NoncontiguousBuffer& batch);
 
+  // In connection_tls.cc.
+  void AdvanceHandshake(uint32_t events);
+  void StartHandshakeStep();
+  void ReadTls();
+  int WriteSomeTls(NoncontiguousBuffer& batch);
+  void EndTls();
+
   // The descriptor stays open while the strand runs, and while anybody has the right to write.
   UniqueFd fd_;
   const Endpoint peer_;
   Group* group_ = nullptr;
   Registration registration_;
+  std::unique_ptr<TlsSession> tls_;
   Outbox outbox_;
   bool watches_writable_;  // The writer's.
   std::atomic<bool> paused_{false};

@@ -32,6 +32,9 @@ class Outbox {
   // An outbox that starts blocked holds its bytes until OnWritable.
   explicit Outbox(bool blocked) : state_(blocked ? State::kBlocked : State::kIdle) {}
 
+  // Before any other use: as if it had started blocked.
+  void Block() { state_ = State::kBlocked; }
+
   // `bytes` is a string_view, which is copied, or a buffer.
   template <class Bytes>
   Duty Add(Bytes&& bytes) {

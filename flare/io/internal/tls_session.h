@@ -45,7 +45,9 @@ class TlsSession {
   void StepHandshake();
   Stage stage() const { return stage_; }
   const Status& handshake_failure() const { return handshake_failure_; }
-  bool stepping = false;  // The strand's: a fiber is in StepHandshake.
+  // The strand's: the socket has connected, and a fiber is in StepHandshake.
+  bool transport_is_up = false;
+  bool stepping = false;
 
   // Once it is open.
 

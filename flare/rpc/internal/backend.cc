@@ -51,7 +51,7 @@ void Backend::Call(ClientCall& call) {
 Expected<Backend::ConnectionPtr, Status> Backend::Connect(Shard& shard, bool for_stream) {
   if (!for_stream || !stream_pool_) return protocol_.multiplexed ? Share(shard) : Borrow(shard);
   if (ConnectionPtr idle = stream_pool_->Take()) return idle;
-  return ClientConnection::Open(protocol_, address());
+  return ClientConnection::Open(protocol_, address_);
 }
 
 Expected<Backend::ConnectionPtr, Status> Backend::Share(Shard& shard) {
@@ -60,7 +60,7 @@ Expected<Backend::ConnectionPtr, Status> Backend::Share(Shard& shard) {
   ConnectionPtr& connection = shard.connections[shard.turn];
   if (!connection || !connection->usable()) {
     // Under the lock, as those who wait for it need this same connection. It does not block.
-    auto opened = ClientConnection::Open(protocol_, address());
+    auto opened = ClientConnection::Open(protocol_, address_);
     if (!opened) return opened;
     connection = std::move(*opened);
   }
@@ -76,7 +76,7 @@ Expected<Backend::ConnectionPtr, Status> Backend::Borrow(Shard& shard) {
       if (connection->usable()) return connection;
     }
   }
-  return ClientConnection::Open(protocol_, address());
+  return ClientConnection::Open(protocol_, address_);
 }
 
 void Backend::Return(Shard& shard, ConnectionPtr connection) {

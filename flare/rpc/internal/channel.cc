@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "flare/fiber/internal/scheduler.h"
+#include "flare/io/internal/tls_context.h"
 #include "flare/rpc/internal/attempts.h"
 #include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/internal/hedge.h"
@@ -28,6 +29,15 @@ struct SharedChannels {
 SharedChannels& TheSharedChannels() {
   static auto& channels = *new SharedChannels;
   return channels;
+}
+
+void DecompressReply(ClientCall& call) {
+  const Status status =
+      Decompress(call.packing, ClientConnection::kMaxReplyBytes, &call.response, &call.attachment);
+  if (status.ok()) return;
+  call.attachment.Clear();
+  call.status =
+      Status(rpc::STATUS_PARSE_RESPONSE, "cannot parse the response: " + status.message());
 }
 
 }  // namespace
@@ -76,7 +86,10 @@ Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
   if (!parsed) return parsed.error();
   const auto protocol = FindProtocol(parsed->scheme);
   if (!protocol) return protocol.error();
-  auto backends = BackendSet::Open(**protocol, uri, parsed->target, options);
+  Expected<std::shared_ptr<TlsContext>, Status> tls;
+  if (options.tls || parsed->tls) tls = TlsContext::ForClient(options.tls.value_or(Defaults().tls));
+  if (!tls) return tls.error();
+  auto backends = BackendSet::Open(**protocol, uri, parsed->target, options, std::move(*tls));
   if (!backends) return backends.error();
 
   protocol_ = *protocol;
@@ -130,6 +143,8 @@ Status Channel::Call(ClientRequest& request, NoncontiguousBuffer* response,
   outcome.attachment.Clear();
   if (!open_status_.ok()) return outcome.status = open_status_;
 
+  request.compression = settings.compression;
+  if (request.compression != kUncompressed) request.body.Compress(request.compression);
   request.attachment = &settings.attachment;
   request.metadata = &settings.metadata;
   if (!settings.metadata.empty()) {
@@ -169,6 +184,7 @@ Status Channel::Attempt(const ClientRequest& request, NoncontiguousBuffer* respo
     now = call.status.ok() ? TaskStartTime() : ReadSteadyClock();
     if (!call.status.ok() && (ticket = attempts.After(call, now))) continue;
 
+    if (call.packing.algorithm != kUncompressed && call.status.ok()) DecompressReply(call);
     *response = std::move(call.response);
     outcome.attachment = std::move(call.attachment);
     outcome.received = std::max(now, outcome.sent);

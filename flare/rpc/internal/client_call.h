@@ -8,6 +8,7 @@
 #include "flare/base/chrono.h"
 #include "flare/base/status.h"
 #include "flare/fiber/internal/waiter.h"
+#include "flare/rpc/internal/compression.h"
 #include "flare/rpc/internal/message_encoding.h"
 
 namespace google::protobuf {
@@ -46,6 +47,8 @@ struct ClientRequest {
   HttpResponse* http_response = nullptr;
 
   SteadyTime deadline;
+  // What `body` is compressed with. Whether to compress the attachment is up to the codec.
+  CompressionAlgorithm compression = kUncompressed;
   // Either ends it. They may be null.
   CancelSignal* cancellation = nullptr;
   CallScope* parent = nullptr;
@@ -69,6 +72,7 @@ struct ClientCall {
   bool interrupted = false;  // Its interrupter or a cancellation ended it.
   NoncontiguousBuffer response;
   NoncontiguousBuffer attachment;
+  Packing packing;
   Waiter done;
 };
 

@@ -5,6 +5,7 @@
 #include "flare/fiber/internal/call_scope.h"
 #include "flare/fiber/internal/current.h"
 #include "flare/io/internal/socket.h"
+#include "flare/io/internal/tls_session.h"
 #include "flare/rpc/internal/interrupter.h"
 #include "flare/rpc/status_code.h"
 
@@ -17,10 +18,11 @@ constexpr size_t kMaxUnsentBytes = size_t{256} << 20;
 }  // namespace
 
 Expected<RefPtr<ClientConnection>, Status> ClientConnection::Open(const Protocol& protocol,
-                                                                  const Endpoint& server) {
-  auto fd = ConnectSocket(server);
+                                                                  const ServerAddress& server) {
+  auto fd = ConnectSocket(server.endpoint);
   if (!fd) return Status(rpc::STATUS_FAIL_TO_CONNECT, fd.error().message());
-  auto connection = MakeRef<ClientConnection>(protocol, std::move(*fd), server);
+  auto connection = MakeRef<ClientConnection>(protocol, std::move(*fd), server.endpoint);
+  if (server.tls) connection->UseTls(std::make_unique<TlsSession>(server.tls, server.host));
   connection->Start(CurrentGroup());
   return connection;
 }

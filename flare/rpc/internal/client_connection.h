@@ -12,6 +12,7 @@
 #include "flare/io/internal/connection.h"
 #include "flare/rpc/internal/call_table.h"
 #include "flare/rpc/internal/stream_set.h"
+#include "flare/rpc/internal/uri.h"
 #include "flare/rpc/protocol/internal/protocol.h"
 
 namespace flare::internal {
@@ -20,7 +21,7 @@ class ClientConnection final : public Connection {
  public:
   // Begins to connect, in the caller's group. Calls may be made at once.
   static Expected<RefPtr<ClientConnection>, Status> Open(const Protocol& protocol,
-                                                         const Endpoint& server);
+                                                         const ServerAddress& server);
 
   ClientConnection(const Protocol& protocol, UniqueFd fd, Endpoint server);
 

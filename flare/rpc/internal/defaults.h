@@ -13,6 +13,7 @@ class ServerCore;
 struct RpcDefaults {
   std::chrono::milliseconds timeout{2000};
   int max_connections_per_server = 0;  // 0: one for each group.
+  TlsClientOptions tls;
   std::function<void(Server::Options*)> override_server_options;
   void (*add_builtin_pages)(ServerCore& served, ServerCore& host) = nullptr;
   void (*before_server_start)() = nullptr;

@@ -73,6 +73,7 @@ class Hedge final : private Timer, private Task {
     first_.never_ran = first_.interrupted = false;
     first_.response = std::move(winner.response);
     first_.attachment = std::move(winner.attachment);
+    first_.packing = winner.packing;
   }
 
   ClientCall& first_;

@@ -7,6 +7,9 @@
 #include <utility>
 
 #include "flare/base/logging.h"
+#include "flare/rpc/internal/http_compression.h"
+#include "flare/rpc/internal/server_connection.h"
+#include "flare/rpc/internal/server_core.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -57,8 +60,15 @@ class HttpRoutes::Route final : public Method {
     auto& call = static_cast<HttpCall&>(any_call);
     HttpRequest& request = call.http_request();
     request.set_body(std::move(call.request()));
+    const size_t max_bytes = call.connection().server().options().maximum_packet_size;
+    if (const Status status = DecompressBody(max_bytes, &request); !status.ok()) {
+      return SetHttpError(
+          status.code() == EMSGSIZE ? HttpStatus::ContentTooLarge : HttpStatus::BadRequest,
+          "cannot read the request: " + status.message(), &call.http_response());
+    }
     HttpServerContext context{call.controller().GetRemotePeer(),
-                              call.controller().GetTimestampReceived()};
+                              call.controller().GetTimestampReceived(),
+                              call.controller().GetPeerIdentity()};
     for (HttpFilter* filter : routes_.filters_) {
       const auto action = filter->OnFilter(&request, &call.http_response(), &context);
       if (action == HttpFilter::Action::EarlyReturn) return;
@@ -66,6 +76,7 @@ class HttpRoutes::Route final : public Method {
     // A filter may have changed the path.
     const Route& route = routes_.filters_.empty() ? *this : routes_.FindRoute(request.path());
     route.Handle(request, &call.http_response(), &context);
+    if (context.compress_response) GzipIfAccepted(request, &call.http_response());
   }
 
  private:

@@ -14,7 +14,8 @@ constexpr size_t kFieldOverheadBytes = 32;  // As HTTP/2 counts.
 
 constexpr std::string_view kReservedPrefixes[] = {"content-", "rpc-", "grpc-"};
 constexpr std::string_view kReservedNames[] = {
-    "host", "connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "expect"};
+    "host",    "connection", "keep-alive", "transfer-encoding", "te",
+    "trailer", "upgrade",    "expect",     "accept-encoding"};
 
 }  // namespace
 

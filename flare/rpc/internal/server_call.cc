@@ -170,12 +170,21 @@ void ServerCall::FailWithException() {
 
 bool ServerCall::Begin(google::protobuf::Message* request,
                        const google::protobuf::Message* response) {
-  const Status parsed = DecodeMessage(request_, encoding_, request);
+  Status parsed = compression_.request.algorithm == kUncompressed ? Status() : DecompressRequest();
+  if (parsed.ok()) parsed = DecodeMessage(request_, encoding_, request);
   request_.Clear();
   response_ = response;
   if (parsed.ok()) return true;
   Fail(Status(rpc::STATUS_PARSE_REQUEST, "cannot parse the request: " + parsed.message()));
   return false;
+}
+
+Status ServerCall::DecompressRequest() {
+  Status status =
+      Decompress(compression_.request, connection_.server().options().maximum_packet_size,
+                 &request_, &request_attachment());
+  compression_.request_too_large = status.code() == EMSGSIZE;
+  return status;
 }
 
 void ServerCall::End() {
@@ -206,6 +215,9 @@ void ServerCall::SendReply() {
     if (const Status encoded = payload.Encode(*response_, encoding_); !encoded.ok()) {
       Fail(Status(rpc::STATUS_SERIALIZE_RESPONSE,
                   "cannot serialise the response: " + encoded.message()));
+    } else if (controller_.compression_ != kUncompressed) {
+      compression_.reply = compression_.Choose(controller_.compression_);
+      payload.Compress(compression_.reply);
     }
   }
   Count();

@@ -8,6 +8,7 @@
 #include "flare/base/status.h"
 #include "flare/fiber/internal/call_scope.h"
 #include "flare/fiber/internal/task.h"
+#include "flare/rpc/internal/compression.h"
 #include "flare/rpc/internal/message_encoding.h"
 #include "flare/rpc/internal/method.h"
 #include "flare/rpc/rpc_server_controller.h"
@@ -46,6 +47,7 @@ class ServerCall : public Task, public CallScopeSource {
   NoncontiguousBuffer& request_attachment() { return controller_.request_attachment_; }
   HttpHeaders& metadata() { return controller_.metadata_; }
   void set_encoding(Encoding encoding) { encoding_ = encoding; }
+  CallCompression& compression() { return compression_; }
 
   // For the method.
 
@@ -54,6 +56,7 @@ class ServerCall : public Task, public CallScopeSource {
   // `response` may be null, and must last until the reply.
   void set_response(const google::protobuf::Message* response) { response_ = response; }
   // In a catch block.
+  Status DecompressRequest();
   void FailWithException();
   // The user's code has returned: replies, if that has not been done.
   void End();
@@ -95,9 +98,9 @@ class ServerCall : public Task, public CallScopeSource {
   bool has_run() const { return !RunsOn(nullptr); }
   bool has_response() const { return response_ != nullptr; }
 
-  // Sends status() and, if that is ok, `response` and the controller's attachment. Called once, on
-  // the call's fiber, or on the strand for a call that never starts. Other calls of the connection
-  // may be replying at the same time.
+  // Sends status() and, if that is ok, `response`, which is compressed as compression().reply says,
+  // and the controller's attachment. Called once, on the call's fiber, or on the strand for a call
+  // that never starts. Other calls of the connection may be replying at the same time.
   virtual void WriteReply(const Payload& response) = 0;
 
   // The code under which metrics count it.
@@ -134,6 +137,7 @@ class ServerCall : public Task, public CallScopeSource {
   bool held_back_ = false;  // It has waited for its own peer, which says nothing about the server.
   bool never_started_ = false;
   Encoding encoding_ = Encoding::kBinary;
+  CallCompression compression_;
   std::atomic<bool> replied_{false};
   NoncontiguousBuffer request_;
   RpcServerController controller_;

@@ -225,6 +225,11 @@ void ServerConnection::GoAway() {
   if (!leaving_.exchange(true)) Poke();
 }
 
+// A TLS handshake that is under way has as long as a peer that was told to go.
+void ServerConnection::OnPoke() {
+  if (!established() && leaving_) AlarmNoLaterThan(TimeAfter(kTimeToHear));
+}
+
 // On the strand, so that no call is between its frame and its dispatch.
 void ServerConnection::AdvanceLeaving() {
   const SteadyTime now = ReadSteadyClock();
@@ -248,7 +253,10 @@ void ServerConnection::OnEndOfInput(NoncontiguousBuffer& /*input*/) {
   Drain();
 }
 
-void ServerConnection::OnClosed(const Status& /*reason*/) {
+void ServerConnection::OnClosed(const Status& reason) {
+  if (reason.code() == EPROTO) {
+    FLARE_LOG_WARNING_EVERY_SECOND("Closing the connection from {}: {}", peer(), reason.message());
+  }
   gone_ = true;
   calls_.ForEach([](ServerCall& call) {
     if (!call.replied()) call.Cancel(ServerCall::Cancellation::kCallerGone);

@@ -66,6 +66,7 @@ class ServerConnection final : public Connection {
   void OnEndOfInput(NoncontiguousBuffer& input) override;
   void OnClosed(const Status& reason) override;
   bool WantsInput() override;
+  void OnPoke() override;
   void OnAlarm() override;
   void OnRoom() override;
   void OnTurnEnd(NoncontiguousBuffer& input) override;

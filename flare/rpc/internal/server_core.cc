@@ -9,6 +9,7 @@
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/scheduler.h"
 #include "flare/io/internal/socket.h"
+#include "flare/io/internal/tls_session.h"
 #include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/internal/server_connection.h"
 
@@ -20,6 +21,8 @@ namespace {
 constexpr size_t kMaxSurplusConnections = 64;
 constexpr size_t kMaxAdminConnections = 256;
 constexpr size_t kMaxAdminRequestBytes = size_t{1} << 20;
+// What ALPN may agree on. A client that names none of these is told apart by its first bytes.
+constexpr char kAlpnProtocols[] = "\x08http/1.1";
 
 }  // namespace
 
@@ -51,6 +54,18 @@ Endpoint ServerCore::Bind(const Endpoint& address) {
   return listeners_.emplace_back(std::make_unique<Listener>(std::move(*fd)))->address();
 }
 
+Endpoint ServerCore::BindWithTls(const Endpoint& address, const TlsServerOptions& options) {
+  auto context = TlsContext::ForServer(options, kAlpnProtocols);
+  if (!context) {
+    NoteSetUp(context.error());
+    return {};
+  }
+  const size_t before = listeners_.size();
+  Endpoint bound = Bind(address);
+  if (listeners_.size() != before) tls_[listeners_.back().get()] = std::move(*context);
+  return bound;
+}
+
 Status ServerCore::Start() {
   if (!set_up_.ok()) return set_up_;
   if (stop_called_ || !connections_in_group_.empty()) {
@@ -69,11 +84,13 @@ Status ServerCore::Start() {
   if (Status status = StartAdminPort(); !status.ok()) return status;
   for (const auto& listener : listeners_) {
     Status status =
-        listener->Start([this](UniqueFd fd, const Endpoint& peer) { Accept(std::move(fd), peer); });
+        listener->Start([this, tls = tls_[listener.get()]](UniqueFd fd, const Endpoint& peer) {
+          Accept(std::move(fd), peer, tls);
+        });
     if (!status.ok()) return status;
-    FLARE_LOG_INFO("{} listens on {}",
+    FLARE_LOG_INFO("{} listens on {}{}",
                    options_.service_name.empty() ? "The server" : options_.service_name,
-                   listener->address());
+                   listener->address(), tls_[listener.get()] ? ", with TLS" : "");
   }
   started_ = true;
   return {};
@@ -99,17 +116,17 @@ Status ServerCore::StartAdminPort() {
   return admin_->Start();
 }
 
-void ServerCore::Accept(UniqueFd fd, const Endpoint& peer) {
-  if (!options_.conn_filter) return Adopt(std::move(fd), peer);
+void ServerCore::Accept(UniqueFd fd, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls) {
+  if (!options_.conn_filter) return Adopt(std::move(fd), peer, tls);
   ++holds_;
-  Fiber([self = shared_from_this(), fd = std::move(fd), peer]() mutable {
-    if (self->options_.conn_filter(peer)) self->Adopt(std::move(fd), peer);
+  Fiber([self = shared_from_this(), fd = std::move(fd), peer, tls]() mutable {
+    if (self->options_.conn_filter(peer)) self->Adopt(std::move(fd), peer, tls);
     self->Release();
   }).detach();
 }
 
 // Gives the connection to the group that has the fewest.
-void ServerCore::Adopt(UniqueFd fd, const Endpoint& peer) {
+void ServerCore::Adopt(UniqueFd fd, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls) {
   RefPtr<ServerConnection> connection;  // Its destructor takes the lock.
   const std::lock_guard lock(mutex_);
   const size_t open =
@@ -127,6 +144,7 @@ void ServerCore::Adopt(UniqueFd fd, const Endpoint& peer) {
   ++accepted_;
   ++holds_;
   connection = MakeRef<ServerConnection>(shared_from_this(), std::move(fd), peer, group, surplus);
+  if (tls) connection->UseTls(std::make_unique<TlsSession>(tls));
   connections_.insert(connection.get());
   connection->Start(Scheduler::Get().group(group));
   // The strand's first turn starts its clocks, whether or not the peer ever speaks.

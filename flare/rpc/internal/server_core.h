@@ -5,6 +5,7 @@
 #include <mutex>
 #include <span>
 #include <string_view>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -19,6 +20,7 @@
 namespace flare::internal {
 
 class ServerConnection;
+class TlsContext;
 
 // What a Server is made of, and what its connections share. Calls write only their group's
 // part of it. server_shutdown.cc has Stop and Join.
@@ -32,6 +34,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   void Own(std::shared_ptr<void> object) { owned_.push_back(std::move(object)); }
   void AddBuiltinPage(std::string_view path, std::unique_ptr<HttpHandler> handler);
   Endpoint Bind(const Endpoint& address);
+  Endpoint BindWithTls(const Endpoint& address, const TlsServerOptions& options);
 
   Status Start();
   void Stop();
@@ -68,8 +71,8 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   void OnConnectionDestroyed(ServerConnection* connection);
 
  private:
-  void Accept(UniqueFd fd, const Endpoint& peer);
-  void Adopt(UniqueFd fd, const Endpoint& peer);
+  void Accept(UniqueFd fd, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
+  void Adopt(UniqueFd fd, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
   Status StartAdminPort();
   void Release();
 
@@ -83,6 +86,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   MethodTable methods_;
   HttpRoutes http_routes_;
   std::vector<const Protocol*> protocols_;
+  std::unordered_map<const Listener*, std::shared_ptr<TlsContext>> tls_;
   std::unique_ptr<Admission> admission_;
   std::shared_ptr<ServerCore> admin_;  // Serves the built-in pages on a port of their own.
   Endpoint admin_address_;

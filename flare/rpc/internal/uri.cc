@@ -13,6 +13,9 @@ Expected<Uri, Status> ParseUri(std::string_view text) {
   }
   Uri uri{.scheme = text.substr(0, separator), .target = text.substr(separator + 3)};
   if (uri.target.ends_with('/')) uri.target.remove_suffix(1);
+  const std::string_view suffix = uri.scheme == "https" ? "s" : "+tls";
+  uri.tls = uri.scheme.ends_with(suffix);
+  if (uri.tls) uri.scheme.remove_suffix(suffix.size());
   return uri;
 }
 

@@ -45,11 +45,13 @@ void Ticket::Report(const ClientCall& call) {
 Expected<std::unique_ptr<BackendSet>> BackendSet::Open(const Protocol& protocol,
                                                        std::string_view uri,
                                                        std::string_view target,
-                                                       const RpcChannel::Options& options) {
+                                                       const RpcChannel::Options& options,
+                                                       std::shared_ptr<TlsContext> tls) {
   const Nslb nslb = ParseNslb(options.override_nslb);
   auto set = std::make_unique<BackendSet>(protocol, options.max_connections_per_server > 0
                                                         ? options.max_connections_per_server
                                                         : Defaults().max_connections_per_server);
+  set->tls_ = std::move(tls);
   while (set->rotations_.size() < Scheduler::Get().group_count()) {
     auto balancer = NewLoadBalancer(nslb.balancer);
     if (!balancer) return balancer.error();
@@ -91,7 +93,7 @@ void BackendSet::Update(const std::vector<NameResolver::Server>& servers) {
                              : address.Family() == AF_UNIX ? "localhost"
                                                            : text;
     backends[hash] =
-        std::make_shared<Backend>(protocol_, ServerAddress{address, name}, max_connections_);
+        std::make_shared<Backend>(protocol_, ServerAddress{address, name, tls_}, max_connections_);
   }
   backends_.swap(backends);
 

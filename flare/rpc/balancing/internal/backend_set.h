@@ -42,7 +42,8 @@ class BackendSet {
   // Waits for the naming's first answer. `target` is the part of `uri` after "://".
   static Expected<std::unique_ptr<BackendSet>> Open(const Protocol& protocol, std::string_view uri,
                                                     std::string_view target,
-                                                    const RpcChannel::Options& options);
+                                                    const RpcChannel::Options& options,
+                                                    std::shared_ptr<TlsContext> tls);
 
   BackendSet(const Protocol& protocol, int max_connections)
       : protocol_(protocol), max_connections_(max_connections) {}
@@ -65,6 +66,7 @@ class BackendSet {
   Backend* only_ = nullptr;  // If there is one server, and will never be another.
   const Protocol& protocol_;
   const int max_connections_;
+  std::shared_ptr<TlsContext> tls_;                        // Null for plaintext.
   std::vector<std::unique_ptr<Rotation>> rotations_;       // One for each group.
   std::map<uint64_t, std::shared_ptr<Backend>> backends_;  // By address hash. The watcher's.
   std::unique_ptr<NameWatcher> watcher_;                   // Last, as it uses the rest.

@@ -35,8 +35,8 @@ class FlareClientCodec final : public ClientCodec {
       meta.metadata = metadata = WriteFlareMetadata(*request.metadata);
     const bool first = !announced_.load(std::memory_order_acquire);
     if (first) meta.extensions = FlareMeta::kOurExtensions;
-    const FlareHead head(meta, request.body.size(), request.attachment->ByteSize());
-    SendFrame(connection_, head.bytes(), request.body, *request.attachment);
+    meta.acceptable_compressions = FlareMeta::kAllCompressions;
+    SendFlareFrame(connection_, meta, request.compression, request.body, *request.attachment);
     if (first) announced_.store(true, std::memory_order_release);
     return {};
   }
@@ -62,8 +62,12 @@ class FlareClientCodec final : public ClientCodec {
       if (meta.status != 0) {
         call->status = Status(meta.status, std::string(meta.description));
         call->never_ran = meta.never_started;
-      } else if (meta.compression > FlareMeta::kUncompressed) {
-        call->status = Status(rpc::STATUS_NOT_SUPPORTED, "the reply is compressed");
+      } else if (const auto packing = meta.packing()) {
+        call->packing = *packing;
+      } else {
+        call->status =
+            Status(rpc::STATUS_NOT_SUPPORTED, "the reply has the unknown compression algorithm " +
+                                                  std::to_string(meta.compression));
       }
       frames.Take(&call->response, &call->attachment);
       call->done.Wake();

@@ -20,14 +20,15 @@ enum MetaField {
   kMethodType = 7,
   kFlags = 8,
   kCompression = 9,
+  kAttachmentCompressed = 10,
   kExtensions = 1000,
   kGoAway = 1001,
   kCancel = 1002,
 };
-enum RequestField { kMethod = 2, kTimeout = 4, kMetadata = 1000 };
+enum RequestField { kMethod = 2, kTimeout = 4, kAcceptableCompressions = 6, kMetadata = 1000 };
 enum ResponseField { kStatus = 1, kDescription = 2, kNeverStarted = 1000 };
 constexpr size_t kMaxDescriptionBytes = kMaxFlareMetaBytes - 1024;  // The rest is cut off.
-constexpr size_t kMaxFields = 12;
+constexpr size_t kMaxFields = 14;
 
 bool ParseRequest(std::string_view bytes, FlareMeta* meta) {
   meta->kind = FlareMeta::Kind::kRequest;
@@ -35,6 +36,9 @@ bool ParseRequest(std::string_view bytes, FlareMeta* meta) {
   while (reader.Next()) {
     if (reader.field() == kMethod) meta->method = reader.bytes();
     if (reader.field() == kTimeout) meta->timeout_ms = reader.number();
+    if (reader.field() == kAcceptableCompressions) {
+      meta->acceptable_compressions = reader.number() & FlareMeta::kAllCompressions;
+    }
     if (reader.field() == kMetadata) meta->metadata = reader.bytes();
   }
   return reader.ok();
@@ -73,6 +77,9 @@ bool ParseMeta(std::string_view bytes, FlareMeta* meta) {
       case kFlags:
         meta->flags = reader.number();
         break;
+      case kAttachmentCompressed:
+        meta->attachment_compressed = reader.number() != 0;
+        break;
       case kCompression:
         meta->compression = reader.number();
         break;
@@ -99,6 +106,9 @@ char* WriteMeta(const FlareMeta& meta, char* out) {
     writer.Nested(kRequest, [&] {
       writer.Bytes(kMethod, meta.method);
       if (meta.timeout_ms != 0) writer.Number(kTimeout, meta.timeout_ms);
+      if (meta.acceptable_compressions != 0) {
+        writer.Number(kAcceptableCompressions, meta.acceptable_compressions);
+      }
       if (!meta.metadata.empty()) writer.Bytes(kMetadata, meta.metadata);
     });
   } else if (meta.kind == FlareMeta::Kind::kResponse) {
@@ -113,6 +123,7 @@ char* WriteMeta(const FlareMeta& meta, char* out) {
   writer.Number(kMethodType, meta.method_type);
   if (meta.flags != 0) writer.Number(kFlags, meta.flags);
   if (meta.compression != 0) writer.Number(kCompression, meta.compression);
+  if (meta.attachment_compressed) writer.Number(kAttachmentCompressed, 1);
   if (meta.extensions != 0) writer.Number(kExtensions, meta.extensions);
   if (meta.go_away) writer.Number(kGoAway, 1);
   if (meta.cancel) writer.Number(kCancel, 1);
@@ -136,6 +147,18 @@ FlareHead::FlareHead(const FlareMeta& meta, size_t message_bytes, size_t attachm
   header.message_bytes = static_cast<uint32_t>(message_bytes);
   header.attachment_bytes = static_cast<uint32_t>(attachment_bytes);
   memcpy(out, &header, sizeof header);
+}
+
+void SendFlareFrame(Connection& connection, FlareMeta& meta, CompressionAlgorithm algorithm,
+                    const Payload& message, const NoncontiguousBuffer& attachment) {
+  const auto send = [&](const NoncontiguousBuffer& tail) {
+    SendFrame(connection, FlareHead(meta, message.size(), tail.ByteSize()).bytes(), message, tail);
+  };
+  if (algorithm == kUncompressed) return send(attachment);
+  meta.compression = algorithm;
+  // Bytes that do not compress grow a little, and the header has 32 bits for their size.
+  meta.attachment_compressed = attachment.ByteSize() <= INT32_MAX;
+  send(meta.attachment_compressed ? Compress(algorithm, attachment) : attachment);
 }
 
 bool FlareFrameReader::Next() {

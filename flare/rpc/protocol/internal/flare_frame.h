@@ -3,11 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "flare/base/buffer.h"
 #include "flare/base/status.h"
+#include "flare/rpc/internal/compression.h"
+#include "flare/rpc/internal/message_encoding.h"
 
 namespace flare::internal {
 
@@ -19,7 +22,15 @@ struct FlareMeta {
   enum class Kind : uint8_t { kNeither, kRequest, kResponse };
   enum MethodType : uint8_t { kUnary = 1, kStream = 2 };
   enum Flag : uint8_t { kFirst = 1, kLast = 2, kNoMessage = 4 };
-  static constexpr uint64_t kUncompressed = 1;
+  // None, gzip, LZ4, Snappy and zstd.
+  static constexpr CompressionMask kAllCompressions = 0b111110;
+
+  // Nothing if the algorithm is unknown.
+  std::optional<Packing> packing() const {
+    if (compression > rpc::COMPRESSION_ALGORITHM_ZSTD) return std::nullopt;
+    if (compression == 0) return Packing();
+    return Packing{static_cast<CompressionAlgorithm>(compression), attachment_compressed};
+  }
   // The kinds of frame that go only to a peer which has announced them.
   enum Extension : uint8_t { kGoAway = 1, kCancel = 2 };
   static constexpr uint64_t kOurExtensions = kGoAway | kCancel;
@@ -29,12 +40,14 @@ struct FlareMeta {
   uint64_t method_type = kUnary;
   uint64_t flags = 0;
   uint64_t compression = 0;
+  bool attachment_compressed = false;
   uint64_t extensions = 0;  // Those that the sender understands.
   bool go_away = false;     // In a frame of neither kind.
   bool cancel = false;      // Likewise, with the id of a unary call.
 
   std::string_view method;
   uint64_t timeout_ms = 0;
+  CompressionMask acceptable_compressions = 0;
   std::string_view metadata;  // See flare_metadata.h.
 
   int32_t status = 0;
@@ -56,6 +69,11 @@ class FlareHead {
   std::string large_;
   std::string_view bytes_;
 };
+
+// Sends a frame whose `message` is already compressed with `algorithm`. It compresses the
+// attachment.
+void SendFlareFrame(Connection& connection, FlareMeta& meta, CompressionAlgorithm algorithm,
+                    const Payload& message, const NoncontiguousBuffer& attachment);
 
 // Takes one frame from the front of a stream, in two steps, so that its parts can be cut straight
 // into the call that they belong to.

@@ -21,8 +21,12 @@ class FlareCall final : public ServerCall {
     if (!meta.metadata.empty()) {
       if (Status read = ReadFlareMetadata(meta.metadata, &metadata()); !read.ok()) Fail(read);
     }
-    if (meta.compression > FlareMeta::kUncompressed) {
-      Fail(Status(rpc::STATUS_NOT_SUPPORTED, "this server does not decompress"));
+    if (const auto packing = meta.packing()) {
+      compression().request = *packing;
+      compression().acceptable = meta.acceptable_compressions;
+    } else {
+      Fail(Status(rpc::STATUS_NOT_SUPPORTED, "the request has the unknown compression algorithm " +
+                                                 std::to_string(meta.compression)));
     }
   }
 
@@ -38,9 +42,8 @@ class FlareCall final : public ServerCall {
     meta.id = id_;
     if (announces_) meta.extensions = FlareMeta::kOurExtensions;
     if (status().ok()) {
-      const NoncontiguousBuffer& attachment = controller().GetResponseAttachment();
-      const FlareHead head(meta, response.size(), attachment.ByteSize());
-      SendFrame(connection(), head.bytes(), response, attachment);
+      SendFlareFrame(connection(), meta, compression().reply, response,
+                     controller().GetResponseAttachment());
       return;
     }
     meta.status = status().code();

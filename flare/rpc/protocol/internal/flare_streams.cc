@@ -43,7 +43,7 @@ class FrameSender {
 void TakeMessage(FlareFrameReader& frames, StreamSet& streams,
                  const std::shared_ptr<Stream>& stream) {
   const bool wanted = stream && !(frames.meta().flags & FlareMeta::kNoMessage);
-  const bool compressed = frames.meta().compression > FlareMeta::kUncompressed;
+  const bool compressed = frames.meta().compression > kUncompressed;
   NoncontiguousBuffer message;
   frames.Take(wanted ? &message : nullptr, nullptr);
   if (!wanted) return;

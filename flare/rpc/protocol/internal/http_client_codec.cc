@@ -11,6 +11,7 @@
 #include "flare/http/internal/writer.h"
 #include "flare/rpc/internal/client_connection.h"
 #include "flare/rpc/internal/client_stream.h"
+#include "flare/rpc/internal/http_compression.h"
 #include "flare/rpc/protocol/internal/http_codec.h"
 #include "flare/rpc/protocol/internal/http_streams.h"
 #include "flare/rpc/status_code.h"
@@ -20,6 +21,12 @@ namespace {
 
 // How much of somebody's error page goes into a status.
 constexpr size_t kMaxQuotedBytes = 200;
+
+Status CheckCompression(CompressionAlgorithm algorithm) {
+  if (algorithm == kUncompressed || algorithm == rpc::COMPRESSION_ALGORITHM_GZIP) return {};
+  return Status(rpc::STATUS_NOT_SUPPORTED,
+                fmt::format("HTTP has gzip, and not {}", NameOf(algorithm)));
+}
 
 // What the two clients share: the reading of responses.
 class HttpClientCodec : public ClientCodec, protected HttpParser {
@@ -70,6 +77,10 @@ void SendRpc(ClientConnection& connection, const ClientCall& call, std::string_v
   if (const uint32_t timeout = call.TimeoutMs()) writer.Field(kRpcTimeout, timeout);
   for (const auto& [name, value] : *call.request.metadata) writer.Field(name, value);
   writer.Field("Content-Type", media_type);
+  if (call.request.compression != kUncompressed && body.size() != 0) {
+    writer.Field(kContentEncoding, "gzip");
+  }
+  if (!call.request.method->server_streaming()) writer.Field(kAcceptEncoding, "gzip");
   writer.Field("Content-Length", body.size());
   SendFrame(connection, writer.End(), body);
 }
@@ -114,6 +125,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     if (!request.attachment->Empty()) {
       return Status(rpc::STATUS_NOT_SUPPORTED, "HTTP carries no attachment; flare:// does");
     }
+    if (Status status = CheckCompression(request.compression); !status.ok()) return status;
     SendRpc(connection(), call, media_type_, request.body);
     return {};
   }
@@ -130,6 +142,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     std::optional<uint64_t> seqno;
     int error_code = 0;
     std::string_view error_reason;
+    std::optional<CompressionAlgorithm> compression = kUncompressed;
     bool never_started = false;
   };
 
@@ -140,6 +153,8 @@ class HttpRpcClientCodec final : public HttpClientCodec {
       fields_.error_code = ParseDecimal<int>(value).value_or(rpc::STATUS_FAILED);
     } else if (EqualsIgnoringCase(name, kRpcErrorReason)) {
       fields_.error_reason = value;
+    } else if (EqualsIgnoringCase(name, kContentEncoding)) {
+      fields_.compression = AddContentEncoding(fields_.compression, value);
     } else if (EqualsIgnoringCase(name, kRpcNeverStarted)) {
       fields_.never_started = value == "1";
     }
@@ -182,6 +197,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
       EndStream(*fields_.seqno);
       return {};
     }
+    call->packing.algorithm = fields_.compression.value_or(kUncompressed);
     call->status = Outcome();
     call->never_ran = fields_.never_started && fields_.error_code != 0;
     call->response = std::move(body());
@@ -190,6 +206,12 @@ class HttpRpcClientCodec final : public HttpClientCodec {
   }
 
   Status Outcome() {
+    if (!fields_.compression && head().status == 200) {
+      return Status(rpc::STATUS_NOT_SUPPORTED,
+                    "the reply's Content-Encoding is not gzip or deflate");
+    }
+    // A proxy may compress an error page, which is then nothing to quote.
+    if (fields_.compression != kUncompressed && head().status != 200) body().Clear();
     if (fields_.error_code != 0) {
       // Where there is a body, it has the reason uncut and with its line breaks.
       std::string reason = body().Empty() ? std::string(fields_.error_reason) : FlattenSlow(body());
@@ -222,6 +244,7 @@ class PlainHttpClientCodec final : public HttpClientCodec {
       return Status(rpc::STATUS_NOT_SUPPORTED,
                     "CallHttp supports no CONNECT, no attachment and no metadata");
     }
+    if (Status status = CheckCompression(call.request.compression); !status.ok()) return status;
     sent_head_.store(request->method() == HttpMethod::Head, std::memory_order_release);
     HttpHeadWriter writer;
     SendFrame(connection(), WriteRequestHead(*request, call.host, writer),

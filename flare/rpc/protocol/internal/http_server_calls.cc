@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "flare/rpc/internal/http_compression.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/status_code.h"
 
@@ -26,10 +27,11 @@ void HttpReplySlot::SendResponse(const HttpResponse& response) const {
        HasContent(response.status()) ? Payload(response.noncontiguous_body()) : Payload());
 }
 
-void HttpReplySlot::SendMessage(const Payload& message) const {
+void HttpReplySlot::SendMessage(const Payload& message, bool gzipped) const {
   HttpHeadWriter writer;
   writer.StatusLine(HttpStatus::OK);
   writer.Field("Content-Type", media_type->name);
+  if (gzipped && message.size() != 0) writer.Field(kContentEncoding, "gzip");
   if (multiplexed) writer.Field(kRpcSeqNo, number);
   writer.DateField();
   WriteConnectionField(persistence, writer);
@@ -71,8 +73,10 @@ void Http1RpcCall::WriteReply(const Payload& response) {
   }
   slot_.never_started = never_started();
   slot_.CloseIfLast(connection());
-  if (status().ok()) return slot_.SendMessage(response);
-  slot_.SendFailure(HttpStatusOfFailure(status().code()), status());
+  if (status().ok()) return slot_.SendMessage(response, compression().reply != kUncompressed);
+  slot_.SendFailure(compression().request_too_large ? HttpStatus::ContentTooLarge
+                                                    : HttpStatusOfFailure(status().code()),
+                    status());
 }
 
 void Http1PlainCall::WriteResponse(const HttpResponse& response) {

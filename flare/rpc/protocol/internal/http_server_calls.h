@@ -19,7 +19,7 @@ struct HttpReplySlot {
   void CloseIfLast(const ServerConnection& connection);
 
   void SendResponse(const HttpResponse& response) const;
-  void SendMessage(const Payload& message) const;
+  void SendMessage(const Payload& message, bool gzipped) const;
   // Says what failed in the body and, to a protobuf call, in the Rpc- fields too.
   void SendFailure(HttpStatus http_status, const Status& failure) const;
   void Send(std::string_view head, const Payload& body) const;

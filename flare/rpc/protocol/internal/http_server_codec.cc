@@ -9,6 +9,7 @@
 
 #include "flare/http/internal/parser.h"
 #include "flare/http/internal/syntax.h"
+#include "flare/rpc/internal/http_compression.h"
 #include "flare/rpc/internal/metadata.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"
@@ -96,11 +97,12 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
     std::string_view content_type;
     std::optional<uint64_t> seqno;
     uint64_t timeout_ms = 0;
+    std::optional<CompressionAlgorithm> compression = kUncompressed;  // Nothing if it is unknown.
     int hosts = 0;
     bool has_metadata = false;
     bool bad_seqno = false;
     bool bad_timeout = false;
-    bool compressed = false;
+    bool accepts_gzip = false;
     bool expects_continue = false;
     bool expects_other = false;
   };
@@ -117,8 +119,10 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
       const auto timeout = ParseDecimal<uint64_t>(value);
       fields_.timeout_ms = timeout.value_or(0);
       fields_.bad_timeout |= !timeout;
-    } else if (EqualsIgnoringCase(name, "Content-Encoding")) {
-      fields_.compressed |= !value.empty() && !EqualsIgnoringCase(value, "identity");
+    } else if (EqualsIgnoringCase(name, kContentEncoding)) {
+      fields_.compression = AddContentEncoding(fields_.compression, value);
+    } else if (EqualsIgnoringCase(name, kAcceptEncoding)) {
+      fields_.accepts_gzip |= AcceptsGzip(value);
     } else if (EqualsIgnoringCase(name, "Expect")) {
       const bool known = EqualsIgnoringCase(value, "100-continue");
       fields_.expects_continue |= known;
@@ -243,13 +247,17 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
                      fmt::format("Content-Type is \"{}\", and must be one of: {}",
                                  fields_.content_type, ListMediaTypes()));
     }
-    if (fields_.compressed) {
-      return Decline(slot, HttpStatus::UnsupportedMediaType, "no Content-Encoding is supported");
+    if (!fields_.compression) {
+      return Decline(slot, HttpStatus::UnsupportedMediaType,
+                     "Content-Encoding must be one of: gzip, deflate, identity");
     }
     if (called && called->streams()) return StartStream(slot, called);
     auto call = std::make_unique<Http1RpcCall>(connection_, slot);
     called ? call->SetMethod(called) : call->Fail(MethodTable::NotFound(MethodName(target)));
     Describe(*call, slot);
+    call->compression().request.algorithm = *fields_.compression;
+    if (fields_.accepts_gzip)
+      call->compression().acceptable = MaskOf(rpc::COMPRESSION_ALGORITHM_GZIP);
     has_multiplexed_ |= slot.multiplexed;
     call->request() = std::move(body());
     connection_.Dispatch(std::move(call));
@@ -264,6 +272,8 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
       call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "HTTP/1 carries no stream from the client"));
     } else if (head().version != HttpVersion::V_1_1) {
       call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "a stream needs the chunks of HTTP/1.1"));
+    } else if (fields_.compression != kUncompressed) {
+      call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "streams are not compressed"));
     } else if (has_multiplexed_) {
       call->Fail(Status(rpc::STATUS_MALFORMED_DATA,
                         "the method streams, and this connection carries multiplexed unary calls"));

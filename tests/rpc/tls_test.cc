@@ -1,0 +1,263 @@
+// TLS, between our own ends and with curl and openssl. The certificates are made by openssl.
+#include <fmt/format.h>
+
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+#include <random>
+
+#include "flare/fiber/fiber.h"
+#include "flare/rpc/http_handler.h"
+#include "flare/rpc/rpc_channel.h"
+#include "tests/rpc/fixture.h"
+
+namespace flare::test {
+namespace {
+
+using Pipe = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+testing::AssertionResult Says(std::string_view text, std::string_view part) {
+  if (text.find(part) != text.npos) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << '"' << text << "\" lacks \"" << part << '"';
+}
+
+class Tls : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_TRUE(mkdtemp(folder_.data()));
+    if (Shell("command -v openssl").empty()) GTEST_SKIP() << "openssl is not installed";
+    Issue("ca", "");
+    Issue("server", "ca", "DNS:localhost,IP:127.0.0.1");
+    probe_.service.second = [](const Note&, Note* response, RpcServerController* controller) {
+      const PeerIdentity* peer = controller->GetPeerIdentity();
+      response->set_text(!peer ? "nobody"
+                               : fmt::format("{} {} {} {}", peer->subject, peer->common_name,
+                                             peer->dns_names.at(0), peer->uris.at(0)));
+    };
+    probe_.server.AddHttpHandler(
+        "/who", NewHttpGetHandler([](auto&, HttpResponse* response, HttpServerContext* context) {
+          const PeerIdentity* peer = context->peer_identity;
+          response->set_body("hello, " + (peer ? peer->common_name : "stranger"));
+        }));
+  }
+  void TearDown() override { std::filesystem::remove_all(folder_); }
+
+  std::string Path(std::string_view file) const { return fmt::format("{}/{}", folder_, file); }
+
+  Pipe Spawn(std::string_view command) const {
+    return {popen(fmt::format("cd '{}' && ({}) 2>&1", folder_, command).c_str(), "re"), pclose};
+  }
+  std::string Shell(std::string_view command) const {
+    const Pipe pipe = Spawn(command);
+    std::string output;
+    for (int c = 0; (c = fgetc(pipe.get())) != EOF;) output += static_cast<char>(c);
+    return output;
+  }
+
+  // Makes NAME.crt and NAME.key. One without an issuer signs itself; one without names is a CA.
+  void Issue(const char* name, std::string_view issuer, std::string_view names = "") const {
+    Shell(fmt::format(
+        "openssl req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "
+        "-days 1 -subj /O=Test/CN={0} -keyout {0}.key -out {0}.crt -addext {1} {2}",
+        name, names.empty() ? "basicConstraints=CA:TRUE" : fmt::format("subjectAltName={}", names),
+        issuer.empty() ? "" : fmt::format("-CA {0}.crt -CAkey {0}.key", issuer)));
+  }
+
+  void Start(bool mutual = false) {
+    probe_.address = probe_.server.ListenOn(
+        EndpointFromIpv4("127.0.0.1", 0),
+        {Path("server.crt"), Path("server.key"), mutual ? Path("ca.crt") : ""});
+    ASSERT_TRUE(probe_.server.Start());
+  }
+
+  std::string Port() const { return probe_.address.ToString().substr(sizeof "127.0.0.1"); }
+
+  TlsClientOptions Trusting(const std::string& authority, const std::string& identity = "") const {
+    if (identity.empty()) return {Path(authority + ".crt")};
+    return {Path(authority + ".crt"), Path(identity + ".crt"), Path(identity + ".key")};
+  }
+
+  // What the server takes the caller for, or else the error.
+  static std::string Who(RpcChannel& channel) {
+    RpcClientController controller;
+    controller.SetTimeout(kPatience);
+    const auto reply = Probe_SyncStub(&channel).Second(Note(), &controller);
+    return reply ? reply->text() : reply.error().ToString();
+  }
+  std::string Who(const TlsClientOptions& tls, const std::string& uri = "") const {
+    RpcChannel channel;
+    channel.Open(uri.empty() ? probe_.Uri() : uri, {.tls = tls});
+    return Who(channel);
+  }
+
+  std::string folder_ = testing::TempDir() + "flare-tls-XXXXXX";
+  const Runtime runtime_{WithWorkers(2)};
+  ProbeServer probe_;
+};
+
+TEST_F(Tls, CarriesConcurrentCallsOfEverySizeOnEveryProtocol) {
+  Start();
+  for (const char* scheme : {"flare", "flare+tls", "http+pb", "http+json+tls"}) {
+    RpcChannel channel;
+    ASSERT_TRUE(channel.Open(probe_.Uri(scheme), {.tls = Trusting("ca")}));
+    std::vector<Fiber> callers;
+    for (const size_t size : {0, 1, 900, 1100, 16300, 16384, 65536, 300000, 6000000}) {
+      callers.emplace_back([&, size] {
+        std::minstd_rand random(size);
+        std::string text(size, 0);
+        for (char& c : text) c = static_cast<char>('a' + random() % 26);
+        for (int i = 0; i < (size < 100000 ? 30 : 1); ++i) {
+          const auto reply = CallFirst(Probe_SyncStub(&channel), text);
+          ASSERT_TRUE(reply) << scheme << ": " << reply.error().message();
+          ASSERT_TRUE(reply->text() == text) << scheme << ' ' << size;
+        }
+      });
+    }
+    for (Fiber& caller : callers) caller.join();
+  }
+}
+
+TEST_F(Tls, ClientVerifiesTheChainAndTheName) {
+  Issue("other", "");
+  Issue("middle", "ca");
+  Issue("server", "middle", "DNS:localhost");
+  Shell("cat middle.crt >> server.crt");
+  Start();
+  const std::string by_name = "flare+tls://localhost:" + Port();
+  EXPECT_EQ(Who(Trusting("ca"), by_name), "nobody");
+  EXPECT_TRUE(Says(Who(Trusting("ca")), "\"127.0.0.1\" is not among the alternative names"));
+  EXPECT_TRUE(Says(Who(Trusting("other"), by_name), "the server's certificate is not trusted"));
+  EXPECT_EQ(Who({.ca_file = Path("ca.crt"), .server_name = "localhost"}), "nobody");
+  EXPECT_TRUE(Says(Who({.ca_file = Path("ca.crt"), .server_name = "server"}), "is not among"));
+  EXPECT_EQ(Who({.insecure_skip_verification = true}), "nobody");
+
+  const Status by_default = CallFirst(Probe_SyncStub(by_name), "").error();
+  EXPECT_EQ(by_default.code(), rpc::STATUS_FAIL_TO_CONNECT);
+  EXPECT_TRUE(Says(by_default.message(), "is not trusted"));
+}
+
+TEST_F(Tls, MutualAdmitsOnlyThoseVouchedForAndNamesThem) {
+  Issue("billing", "ca", "DNS:billing.test,URI:spiffe://test/billing");
+  Issue("impostor", "", "DNS:billing.test,URI:spiffe://test/billing");
+  Start(/*mutual=*/true);
+  EXPECT_EQ(Who(Trusting("ca", "billing")),
+            "CN=billing,O=Test billing billing.test spiffe://test/billing");
+  EXPECT_TRUE(Says(Who(Trusting("ca")), "certificate required"));
+  EXPECT_TRUE(Says(Who(Trusting("ca", "impostor")), "the peer refused"));
+}
+
+TEST_F(Tls, EachPortSpeaksOnlyItsOwnWay) {
+  const Endpoint plain = probe_.server.ListenOn(EndpointFromIpv4("127.0.0.1", 0));
+  Start();
+  EXPECT_TRUE(CallFirst(Probe_SyncStub("flare://" + plain.ToString()), ""));
+  EXPECT_TRUE(Says(Who(Trusting("ca"), "flare://" + plain.ToString()), "speak TLS"));
+  for (const std::string& request :
+       {RawCall(1, "flare.test.Probe.First", ""), std::string("GET /who HTTP/1.0\r\n\r\n")}) {
+    const std::string answer = RawPeer::ConnectTo(probe_.address).Send(request).Read(100);
+    EXPECT_TRUE(answer.empty() || (answer.size() == 7 && answer[0] == 21)) << answer;  // An alert.
+  }
+}
+
+TEST_F(Tls, NewCertificatesTakeOverAndBadOnesDoNot) {
+  Issue("other", "");
+  Issue("next", "other", "IP:127.0.0.1");
+  Start();
+  std::vector<std::string> peers;
+  probe_.service.first = [&](const Note&, Note*, RpcServerController* controller) {
+    peers.push_back(controller->GetRemotePeer().ToString());
+  };
+  RpcChannel old;
+  old.Open(probe_.Uri(), {.max_connections_per_server = 1, .tls = Trusting("ca")});
+  ASSERT_TRUE(CallFirst(Probe_SyncStub(&old), ""));
+
+  for (const char* harm : {"rm server.crt", "echo junk > server.crt", "mv next.crt server.crt"}) {
+    Shell(harm);
+    EXPECT_EQ(Who(Trusting("ca")), "nobody") << harm;
+  }
+  Shell("mv next.key server.key");
+  EXPECT_EQ(Who(Trusting("other")), "nobody");
+  EXPECT_TRUE(Says(Who(Trusting("ca")), "is not trusted"));
+  ASSERT_TRUE(CallFirst(Probe_SyncStub(&old), ""));
+  EXPECT_EQ(peers.at(0), peers.at(1));
+}
+
+TEST_F(Tls, BadFilesAreNamedAtOnce) {
+  Shell("openssl pkey -in server.key -aes128 -passout pass:secret -out locked.key");
+  const DeadAddress nowhere;
+  const auto why = [&](const TlsClientOptions& tls) {
+    RpcChannel channel;
+    EXPECT_FALSE(channel.Open("flare://" + nowhere.address().ToString(), {.tls = tls}));
+    return channel.GetOpenStatus().message();
+  };
+  EXPECT_TRUE(Says(why(Trusting("absent")), "absent.crt\": No such file"));
+  EXPECT_TRUE(Says(why({"", Path("server.crt")}), "private_key_file"));
+  EXPECT_TRUE(
+      Says(why({"", Path("server.crt"), Path("ca.key")}), "is not that of the certificate"));
+  EXPECT_TRUE(Says(why({"", Path("server.crt"), Path("locked.key")}), "with no password"));
+  probe_.server.ListenOn(EndpointFromIpv4("127.0.0.1", 0));
+  probe_.server.ListenOn(EndpointFromIpv4("127.0.0.1", 0), {.client_ca_file = Path("ca.crt")});
+  EXPECT_FALSE(probe_.server.Start());
+}
+
+TEST_F(Tls, StalledHandshakesHoldUpNeitherCallsNorShutdown) {
+  Start();
+  RawPeer silent = RawPeer::ConnectTo(probe_.address);
+  RawPeer halfway = RawPeer::ConnectTo(probe_.address);
+  halfway.Send(FromHex("160301020001"));
+  EXPECT_EQ(Who(Trusting("ca")), "nobody");
+  probe_.server.Stop();
+  EXPECT_TRUE(probe_.server.Join());
+  EXPECT_TRUE(silent.Ends());
+}
+
+TEST_F(Tls, ServesCurlAndOpenssl) {
+  if (Shell("command -v curl").empty()) GTEST_SKIP() << "curl is not installed";
+  Issue("billing", "ca", "DNS:billing.test");
+  Start(/*mutual=*/true);
+  const std::string identity = " --cert billing.crt --key billing.key";
+  const std::string curl =
+      "curl -q -sS --noproxy '*' -m 30 --cacert ca.crt https://127.0.0.1:" + Port() + "/who";
+  EXPECT_EQ(Shell(curl + identity), "hello, billing");
+  EXPECT_EQ(Shell(curl + identity + " --tls-max 1.2"), "hello, billing");
+  EXPECT_FALSE(Says(Shell(curl), "hello"));
+
+  const std::string client =
+      "printf 'GET /who HTTP/1.0\\r\\n\\r\\n' | timeout 30 openssl s_client "
+      "-ign_eof -CAfile ca.crt -connect 127.0.0.1:" +
+      Port() + identity;
+  const std::string output = Shell(client + " -alpn spdy/3,http/1.1");
+  EXPECT_TRUE(Says(output, "ALPN protocol: http/1.1"));
+  EXPECT_TRUE(Says(output, "hello, billing"));
+  EXPECT_TRUE(Says(output, "closed"));  // It got a close_notify.
+  EXPECT_TRUE(
+      Says(Shell(client + " -tls1_1 -cipher DEFAULT@SECLEVEL=0"), "alert protocol version"));
+}
+
+TEST_F(Tls, CallsOpenssl) {
+  Issue("billing", "ca", "DNS:billing.test");
+  for (const std::string version : {"2", "3"}) {
+    const Pipe server = Spawn(
+        "timeout 30 openssl s_server -accept 127.0.0.1:0 -naccept 1 -www "
+        "-cert server.crt -key server.key -CAfile ca.crt -Verify 1 -tls1_" +
+        version);
+    char line[200];
+    int port = 0;
+    while (port == 0 && fgets(line, sizeof line, server.get())) {
+      if (std::string_view(line).starts_with("ACCEPT")) port = std::stoi(strchr(line, ':') + 1);
+    }
+    ASSERT_NE(port, 0);
+    RpcChannel channel;
+    channel.Open(fmt::format("https://127.0.0.1:{}", port), {.tls = Trusting("ca", "billing")});
+    RpcClientController controller;
+    controller.SetTimeout(kPatience);
+    HttpRequest request;
+    request.set_uri("/");
+    const auto page = channel.CallHttp(request, &controller);
+    ASSERT_TRUE(page) << page.error().message();
+    EXPECT_TRUE(Says(page->body(), "TLSv1." + version));
+    EXPECT_TRUE(Says(page->body(), "CN=billing"));
+  }
+}
+
+}  // namespace
+}  // namespace flare::test
