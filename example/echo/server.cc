@@ -11,6 +11,7 @@
 DEFINE_uint32(fiber_sleep_us, 0,
               "Wait on the fiber for this long, or until the call is cancelled.");
 DEFINE_int32(fail_with, 0, "Fail every call with this code.");
+DEFINE_bool(compress_replies, false, "Compress replies as their client prefers.");
 
 namespace example {
 
@@ -27,6 +28,9 @@ class Echoer : public protobuf_echo::SyncEchoService {
     }
     if (FLAGS_fail_with != 0) return controller->SetFailed(FLAGS_fail_with, "--fail_with is set");
     response->set_body(request.body());
+    if (FLAGS_compress_replies) {
+      controller->SetCompressionAlgorithm(controller->GetPreferredCompressionAlgorithm());
+    }
     controller->SetResponseAttachment(controller->GetRequestAttachment());
   }
 };

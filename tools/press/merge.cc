@@ -141,6 +141,7 @@ Expected<Result> Merge(const std::vector<Result>& parts) {
     sum.mutable_hosts()->MergeFrom(part.hosts());
     if (part.interrupted()) sum.set_interrupted(true);
     same_calls &= part.settings().calls() == sum.settings().calls() &&
+                  part.settings().compression() == sum.settings().compression() &&
                   part.settings().body_size() == sum.settings().body_size();
   }
   if (!same_calls) sum.add_warnings("the runs did not all make the same calls");

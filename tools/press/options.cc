@@ -8,6 +8,7 @@
 #include <chrono>
 #include <initializer_list>
 
+#include "flare/rpc/internal/compression.h"
 #include "tools/press/file.h"
 #include "tools/press/search.h"
 #include "tools/press/sweep.h"
@@ -22,6 +23,7 @@ DEFINE_string(body, "", "");
 DEFINE_string(body_file, "", "");
 DEFINE_uint32(body_size, 16, "");
 DEFINE_uint32(attachment_size, 0, "");
+DEFINE_string(compression_algorithm, "none", "");
 DEFINE_string(proto, "", "");
 DEFINE_string(proto_path, "", "");
 DEFINE_string(descriptor_set, "", "");
@@ -56,6 +58,8 @@ const std::string_view kHelp =
 Calls: echoes that are checked, unless --method or an http:// URL is given
   --server_addr=URI     flare://a:1,b:2, http+pb://a:1 or http://a:1/path  (--override_nslb)
   --body=TEXT  --body_file=FILE  --body_size=16  --attachment_size=0  --timeout=2000 (ms)
+  --compression_algorithm=none|gzip|lz4-frame|snappy|zstd  of requests; HTTP has only gzip
+  TLS                   flare+tls://, https:// and so on, with the --flare_rpc_client_tls_* flags
   --method=A:3,B:1      with weights; from --proto=FILES [--proto_path=DIRS] or --descriptor_set
   --request=TEXT        JSON or text format; or --request_file=FILES, one for each method
   --http_method=GET     POST with a body;  --header='Name: value', which may be repeated
@@ -177,7 +181,7 @@ Status ReadHttpCall(const std::vector<std::string>& headers, Options& options) {
   options.channel_uri = url.substr(0, path);
   const std::string authority = options.channel_uri.substr(url.find("://") + 3);
   if (authority.find(':') == authority.npos || authority.ends_with(']'))
-    options.channel_uri += ":80";
+    options.channel_uri += url.starts_with("https") ? ":443" : ":80";
 
   if (Status status = ReadBody(options, false); !status.ok()) return status;
   const bool has_body = !options.body.empty() || options.settings.has_body_size();
@@ -203,12 +207,30 @@ Status ReadMethodMix(Options& options) {
   return RefuseAnyOf({"body", "body_file", "body_size"}, "to a --method: use --request");
 }
 
+Status ReadCompression(Options& options) {
+  for (const auto algorithm :
+       {rpc::COMPRESSION_ALGORITHM_GZIP, rpc::COMPRESSION_ALGORITHM_LZ4_FRAME,
+        rpc::COMPRESSION_ALGORITHM_SNAPPY, rpc::COMPRESSION_ALGORITHM_ZSTD}) {
+    if (FLAGS_compression_algorithm != internal::NameOf(algorithm)) continue;
+    if (FLAGS_server_addr.starts_with("http") && algorithm != rpc::COMPRESSION_ALGORITHM_GZIP) {
+      return Refusal("--compression_algorithm is {}, and HTTP has only gzip",
+                     FLAGS_compression_algorithm);
+    }
+    options.settings.set_compression(algorithm);
+    return {};
+  }
+  if (FLAGS_compression_algorithm == "none") return {};
+  return Refusal("--compression_algorithm must be none, gzip, lz4-frame, snappy or zstd");
+}
+
 Status ReadCalls(const std::vector<std::string>& headers, Options& options) {
   options.settings.set_server_addr(Printable(FLAGS_server_addr));
   options.settings.set_attachment_size(FLAGS_attachment_size);
   options.channel_uri = FLAGS_server_addr;
   options.override_nslb = FLAGS_override_nslb;
-  if (FLAGS_server_addr.starts_with("http://")) return ReadHttpCall(headers, options);
+  if (FLAGS_server_addr.starts_with("http://") || FLAGS_server_addr.starts_with("https://")) {
+    return ReadHttpCall(headers, options);
+  }
   if (!headers.empty() || Given("http_method")) {
     return Refusal("--header and --http_method apply only to an http:// URL");
   }
@@ -298,6 +320,7 @@ Expected<Options> ReadOptions(const std::vector<std::string>& headers) {
   if (status.ok()) status = ReadQuestions(options);
   if (status.ok()) status = ReadLoad(options);
   if (status.ok()) status = ReadCalls(headers, options);
+  if (status.ok()) status = ReadCompression(options);
   if (status.ok()) status = CheckPayload(options);
   if (!status.ok()) return status;
   return options;

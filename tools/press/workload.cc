@@ -41,6 +41,10 @@ Caller::Caller(const Settings& settings) {
   controller_.SetTimeout(std::chrono::milliseconds(settings.timeout_ms()));
   controller_.SetMaxRetries(0);  // A retry would hide a refusal, and add load that is in no book.
   controller_.SetRequestAttachment(CreateBufferSlow(Filler(settings.attachment_size())));
+  if (settings.has_compression()) {
+    controller_.SetCompressionAlgorithm(
+        static_cast<rpc::CompressionAlgorithm>(settings.compression()));
+  }
 }
 
 Fault Caller::ControllerFault() const {

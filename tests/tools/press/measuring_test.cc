@@ -204,6 +204,19 @@ TEST_F(Measuring, PlainHttpSendsWhatItIsGivenAndCountsErrorStatuses) {
   EXPECT_EQ(result.failures(0).example(), "id=7 a:b text");
 }
 
+TEST_F(Measuring, RequestsAreCompressedAsAsked) {
+  const auto check = [](const HttpRequest& request, HttpResponse* response, HttpServerContext*) {
+    if (request.headers().TryGet("Accept-Encoding") != "gzip" || request.body() != "text") {
+      response->set_status(HttpStatus::Conflict);
+    }
+  };
+  server_.AddHttpHandler("/items", NewHttpPutHandler(check));
+  rig_.channel_uri.replace(0, rig_.channel_uri.find(':'), "http");
+  settings_.set_rate(100);
+  settings_.set_compression(rpc::COMPRESSION_ALGORITHM_GZIP);
+  EXPECT_EQ(Measure(NewHttpWorkload({"put", "/items", {}, "text"}).value()).ok(), 20);
+}
+
 TEST_F(Measuring, CallsThatOutliveTheWindowAreNoErrorsAndStretchTheTime) {
   settings_.set_rate(50);
   const Result result = Measure([] {
