@@ -21,7 +21,7 @@ class Json {
   Json(const char* value) : Json(std::string_view(value)) {}
   Json(const std::string& value) : Json(std::string_view(value)) {}
   Json(std::string_view value) : text_(1, '"') {
-    for (const char byte : Printable(value)) {
+    for (const char byte : ToPrintable(value)) {
       if (byte == '"' || byte == '\\') text_ += '\\';
       text_ += byte;
     }

@@ -30,7 +30,7 @@ std::string Number(double value) {
 
 std::string Escape(std::string_view text, bool quoted) {
   std::string escaped;
-  for (const char byte : Printable(text)) {
+  for (const char byte : ToPrintable(text)) {
     if (byte == '\\' || (quoted && byte == '"')) escaped += '\\';
     escaped += byte;
   }

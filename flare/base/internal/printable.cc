@@ -25,7 +25,7 @@ size_t PrintableLength(std::string_view text) {
 
 }  // namespace
 
-std::string Printable(std::string_view text) {
+std::string ToPrintable(std::string_view text) {
   std::string printable;
   while (!text.empty()) {
     const size_t length = PrintableLength(text);

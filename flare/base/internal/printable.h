@@ -6,6 +6,6 @@
 namespace flare::internal {
 
 // Valid UTF-8 on one line, which cannot steer a terminal: other bytes become \xNN.
-std::string Printable(std::string_view text);
+std::string ToPrintable(std::string_view text);
 
 }  // namespace flare::internal

@@ -1,18 +1,23 @@
 #include "flare/rpc/internal/channel.h"
 
 #include <fmt/core.h>
+#include <google/protobuf/descriptor.h>
 
 #include <map>
 #include <mutex>
 #include <vector>
 
 #include "flare/fiber/internal/scheduler.h"
+#include "flare/http/request.h"
 #include "flare/io/internal/tls_context.h"
 #include "flare/rpc/internal/attempts.h"
+#include "flare/rpc/internal/call_metrics.h"
+#include "flare/rpc/internal/client_stream.h"
 #include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/internal/hedge.h"
 #include "flare/rpc/internal/interception.h"
 #include "flare/rpc/internal/metadata.h"
+#include "flare/rpc/internal/tracing.h"
 #include "flare/rpc/internal/uri.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
 
@@ -137,6 +142,46 @@ Status Channel::Exchange(const google::protobuf::MethodDescriptor* method,
 
 Status Channel::Call(ClientRequest& request, NoncontiguousBuffer* response,
                      RpcClientController& controller) {
+  const std::string_view name =
+      request.method ? std::string_view(request.method->full_name()) : "HTTP";
+  request.metadata = &controller.settings_.metadata;
+  Status status = GetCurrentTrace().trace_id.empty()
+                      ? Begin(request, response, controller)
+                      : BeginTraced(name, request, response, controller);
+  if (!request.stream) {
+    CallMetrics::Of(CallMetrics::Side::kClient, name)
+        .Record(status.code(), controller.outcome_.received - controller.outcome_.sent);
+  }
+  return status;
+}
+
+Status Channel::BeginTraced(std::string_view name, ClientRequest& request,
+                            NoncontiguousBuffer* response, RpcClientController& controller) {
+  if (request.stream) {  // It outlasts this function, and has no span on this side.
+    HttpHeaders& metadata = request.stream->traced_metadata() = *request.metadata;
+    WriteTraceContext(GetCurrentTrace(), &metadata);
+    request.metadata = &metadata;
+    return Begin(request, response, controller);
+  }
+  const TracedCall traced(GetCurrentTrace());
+  HttpHeaders metadata;
+  HttpRequest http_request;
+  if (request.http_request) {
+    WriteTraceContext(traced.context(), &(http_request = *request.http_request).headers());
+    request.http_request = &http_request;
+  } else {
+    WriteTraceContext(traced.context(), &(metadata = *request.metadata));
+    request.metadata = &metadata;
+  }
+  Status status = Begin(request, response, controller);
+  request.http_request = nullptr;
+  request.metadata = nullptr;
+  traced.End(Span::Kind::kClient, name, controller.outcome_.sent, status);
+  return status;
+}
+
+Status Channel::Begin(ClientRequest& request, NoncontiguousBuffer* response,
+                      RpcClientController& controller) {
   const RpcClientController::Settings& settings = controller.settings_;
   RpcClientController::Outcome& outcome = controller.outcome_;
   const SteadyTime now = outcome.sent = outcome.received = ReadSteadyClock();
@@ -146,7 +191,6 @@ Status Channel::Call(ClientRequest& request, NoncontiguousBuffer* response,
   request.compression = settings.compression;
   if (request.compression != kUncompressed) request.body.Compress(request.compression);
   request.attachment = &settings.attachment;
-  request.metadata = &settings.metadata;
   if (!settings.metadata.empty()) {
     if (Status fault = CheckMetadata(settings.metadata); !fault.ok()) {
       return outcome.status = std::move(fault);

@@ -45,6 +45,10 @@ class Channel {
   Status Exchange(const google::protobuf::MethodDescriptor* method,
                   const google::protobuf::Message& request, google::protobuf::Message* response,
                   RpcClientController* controller);
+  Status Begin(ClientRequest& request, NoncontiguousBuffer* response,
+               RpcClientController& controller);
+  Status BeginTraced(std::string_view name, ClientRequest& request, NoncontiguousBuffer* response,
+                     RpcClientController& controller);
   Status Attempt(const ClientRequest& request, NoncontiguousBuffer* response,
                  RpcClientController& controller);
 

@@ -57,6 +57,8 @@ void ClientConnection::Await(ClientCall& call) {
                                                         peer().ToString(), waited.count())));
   // Without ids, a late reply would be taken for the next call's.
   if (!protocol_.multiplexed && !call.status.ok()) Retire();
+  // A request that has not left yet will arrive with its timeout as good as new.
+  if (protocol_.multiplexed && !call.status.ok() && backlog() != 0) codec_->SendCancel(call.id);
 }
 
 bool ClientConnection::Interrupt(uint64_t id, const Status& why) {

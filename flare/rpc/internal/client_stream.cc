@@ -48,6 +48,7 @@ void ClientStream::Attach(ClientCall& call, RefPtr<ClientConnection> connection,
                           const std::shared_ptr<StreamPool>& pool) {
   codec_ = connection->OpenStream(call, shared_from_this());
   if (!codec_) return pool ? connection->Retire() : void();
+  attached_ = true;
   Connect(codec_.get(), connection->protocol().encoding, call.request.deadline);
   connection_ = std::move(connection);
   pool_ = pool;
@@ -96,7 +97,9 @@ void ClientStream::DropWriter() {
   Abort(Status(rpc::STATUS_CANCELLED, "the writer was destroyed without being closed"));
 }
 
-void ClientStream::OnAborted() { codec_->Cancel(); }
+void ClientStream::OnAborted() {
+  if (attached_) codec_->Cancel();
+}
 
 void ClientStream::Finish() {
   if (!channel_) return;

@@ -41,6 +41,9 @@ class ClientStream final : public Stream, public std::enable_shared_from_this<Cl
   void CloseReader() override;
   void DropWriter() override;
 
+  // Keeps the request's metadata, where that is more than the controller's.
+  HttpHeaders& traced_metadata() { return traced_metadata_; }
+
  private:
   struct Canceller {
     void operator()() const;
@@ -57,7 +60,9 @@ class ClientStream final : public Stream, public std::enable_shared_from_this<Cl
 
   // Fixed once it is open.
   RefPtr<ClientConnection> connection_;
+  HttpHeaders traced_metadata_;
   std::unique_ptr<StreamCodec> codec_;
+  std::atomic<bool> attached_{false};  // The peer may abort the stream before it has a codec.
   std::weak_ptr<StreamPool> pool_;
   bool owns_connection_ = false;
   uint64_t id_ = 0;

@@ -10,6 +10,7 @@
 #include "flare/rpc/internal/http_compression.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"
+#include "flare/rpc/internal/tracing.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -59,6 +60,7 @@ class HttpRoutes::Route final : public Method {
   void Invoke(ServerCall& any_call) const override {
     auto& call = static_cast<HttpCall&>(any_call);
     HttpRequest& request = call.http_request();
+    const ServerTrace trace(call, request.headers());
     request.set_body(std::move(call.request()));
     const size_t max_bytes = call.connection().server().options().maximum_packet_size;
     if (const Status status = DecompressBody(max_bytes, &request); !status.ok()) {

@@ -131,6 +131,10 @@ Status MethodTable::AddMethods(AnyService* service) {
     if (!methods_.try_emplace(name, std::move(method)).second) {
       return Status(rpc::STATUS_FAILED, fmt::format("{} was added twice", name));
     }
+    const size_t kept = descriptor->name().size() + 1 + described->name().size();
+    const auto [entry, unique] =
+        without_package_.try_emplace(name.substr(name.size() - kept), Find(name));
+    if (!unique) entry->second = nullptr;
   }
   return {};
 }

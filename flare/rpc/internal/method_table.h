@@ -38,6 +38,12 @@ class MethodTable {
     return found == methods_.end() ? nullptr : found->second.get();
   }
 
+  // `name` is like "Service.Method". Null unless there is exactly one.
+  const Method* FindWithoutPackage(std::string_view name) const {
+    const auto found = without_package_.find(name);
+    return found == without_package_.end() ? nullptr : found->second;
+  }
+
   std::set<std::string_view> Names() const {
     std::set<std::string_view> names;
     for (const auto& [name, method] : methods_) names.insert(name);
@@ -53,6 +59,7 @@ class MethodTable {
 
   std::vector<std::shared_ptr<ServerInterceptor>> interceptors_;
   std::unordered_map<std::string_view, std::unique_ptr<Method>> methods_;
+  std::unordered_map<std::string_view, const Method*> without_package_;
 };
 
 }  // namespace flare::internal

@@ -14,6 +14,7 @@
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"
 #include "flare/rpc/internal/streaming_call.h"
+#include "flare/rpc/internal/tracing.h"
 
 namespace flare::internal {
 namespace {
@@ -100,10 +101,13 @@ void ServerCall::Run() {
   FiberContext* const fiber = CurrentFiber();
   fiber_.store(fiber, std::memory_order_relaxed);
   fiber->call = this;
-  try {
-    method_->Invoke(*this);
-  } catch (...) {
-    FailWithException();
+  {
+    const ServerTrace trace(*this, metadata());
+    try {
+      method_->Invoke(*this);
+    } catch (...) {
+      FailWithException();
+    }
   }
   response_ = nullptr;  // It was the method's.
   if (!replied()) End();

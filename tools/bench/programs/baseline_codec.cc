@@ -76,7 +76,8 @@ EchoDecoder::~EchoDecoder() = default;
 
 std::optional<EchoCall> EchoDecoder::Next(NoncontiguousBuffer& input) {
   if (input.Empty()) return std::nullopt;
-  if (!std::exchange(began_, true) && input.FirstContiguous()[0] != internal::kFlareMagic[0]) {
+  if (!std::exchange(began_, true) &&
+      input.FirstContiguous()[0] != internal::FlareFormat::kMagic[0]) {
     http_ = std::make_unique<HttpDecoder>();
   }
   return http_ ? http_->Next(input) : NextFrame(input);

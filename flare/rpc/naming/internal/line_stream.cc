@@ -40,9 +40,12 @@ Expected<std::optional<std::string>> LineStream::ReadLine(SteadyTime deadline) {
     return std::nullopt;
   }
   if (whole_bytes_ == 0) return end_;
-  std::string line = unread_.substr(0, unread_.find('\n'));
-  unread_.erase(0, line.size() + 1);
-  whole_bytes_ -= line.size() + 1;
+  std::string line = unread_.substr(read_bytes_, unread_.find('\n', read_bytes_) - read_bytes_);
+  read_bytes_ += line.size() + 1;
+  if (read_bytes_ == whole_bytes_) {  // All at once, as erasing each line would be quadratic.
+    unread_.erase(0, whole_bytes_);
+    read_bytes_ = whole_bytes_ = 0;
+  }
   return line;
 }
 

@@ -35,6 +35,7 @@ class LineStream final : public Connection {
   fiber::ConditionVariable changed_;
   std::string unread_;
   size_t whole_bytes_ = 0;  // Of `unread_`, up to and with its last newline.
+  size_t read_bytes_ = 0;   // Of those, what ReadLine has returned.
   Status end_;
 };
 

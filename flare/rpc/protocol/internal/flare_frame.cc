@@ -1,7 +1,5 @@
 #include "flare/rpc/protocol/internal/flare_frame.h"
 
-#include <fmt/core.h>
-
 #include <bit>
 #include <cstring>
 
@@ -27,7 +25,6 @@ enum MetaField {
 };
 enum RequestField { kMethod = 2, kTimeout = 4, kAcceptableCompressions = 6, kMetadata = 1000 };
 enum ResponseField { kStatus = 1, kDescription = 2, kNeverStarted = 1000 };
-constexpr size_t kMaxDescriptionBytes = kMaxFlareMetaBytes - 1024;  // The rest is cut off.
 constexpr size_t kMaxFields = 14;
 
 bool ParseRequest(std::string_view bytes, FlareMeta* meta) {
@@ -55,8 +52,9 @@ bool ParseResponse(std::string_view bytes, FlareMeta* meta) {
   return reader.ok();
 }
 
-bool ParseMeta(std::string_view bytes, FlareMeta* meta) {
-  *meta = {};
+}  // namespace
+
+bool FlareFormat::ReadMeta(std::string_view bytes, Meta* meta) {
   bool has_id = false;
   FieldReader reader(bytes);
   while (reader.Next()) {
@@ -99,7 +97,7 @@ bool ParseMeta(std::string_view bytes, FlareMeta* meta) {
   return reader.ok() && has_id;
 }
 
-char* WriteMeta(const FlareMeta& meta, char* out) {
+char* FlareFormat::WriteMeta(const Meta& meta, size_t /*attachment_bytes*/, char* out) {
   FieldWriter writer(out);
   writer.Number(kId, meta.id);
   if (meta.kind == FlareMeta::Kind::kRequest) {
@@ -130,23 +128,18 @@ char* WriteMeta(const FlareMeta& meta, char* out) {
   return writer.end();
 }
 
-}  // namespace
+size_t FlareFormat::MaxMetaBytes(const Meta& meta) {
+  return kMaxFields * FieldWriter::kMaxOverhead + meta.method.size() + meta.metadata.size() +
+         meta.description.size();
+}
 
-FlareHead::FlareHead(const FlareMeta& meta, size_t message_bytes, size_t attachment_bytes) {
-  FlareFrameReader::Header header{};
-  char* out = small_;
-  const size_t most = sizeof header + kMaxFields * FieldWriter::kMaxOverhead + meta.method.size() +
-                      meta.metadata.size() + meta.description.size();
-  if (most > sizeof small_) {
-    large_.resize(most);
-    out = large_.data();
-  }
-  bytes_ = {out, WriteMeta(meta, out + sizeof header)};
-  kFlareMagic.copy(header.magic, sizeof header.magic);
-  header.meta_bytes = static_cast<uint32_t>(bytes_.size() - sizeof header);
-  header.message_bytes = static_cast<uint32_t>(message_bytes);
-  header.attachment_bytes = static_cast<uint32_t>(attachment_bytes);
-  memcpy(out, &header, sizeof header);
+void FlareFormat::WriteHeader(FrameSizes sizes, size_t attachment_bytes, char* header) {
+  const auto put = [header](Offset offset, uint32_t size) {
+    memcpy(header + offset, &size, sizeof size);
+  };
+  put(kMetaAt, sizes.meta);
+  put(kMessageAt, sizes.body - attachment_bytes);
+  put(kAttachmentAt, attachment_bytes);
 }
 
 void SendFlareFrame(Connection& connection, FlareMeta& meta, CompressionAlgorithm algorithm,
@@ -159,47 +152,6 @@ void SendFlareFrame(Connection& connection, FlareMeta& meta, CompressionAlgorith
   // Bytes that do not compress grow a little, and the header has 32 bits for their size.
   meta.attachment_compressed = attachment.ByteSize() <= INT32_MAX;
   send(meta.attachment_compressed ? Compress(algorithm, attachment) : attachment);
-}
-
-bool FlareFrameReader::Next() {
-  if (input_.ByteSize() < sizeof header_) return false;
-  memcpy(&header_, Peek(sizeof header_).data(), sizeof header_);
-  if (std::string_view(header_.magic, sizeof header_.magic) != kFlareMagic) {
-    return Fail("a frame does not begin with the magic number of flare://");
-  }
-  const uint64_t size =
-      uint64_t{header_.meta_bytes} + header_.message_bytes + header_.attachment_bytes;
-  if (size > max_frame_bytes_) {
-    return Fail(fmt::format("a frame of {} bytes exceeds the limit of {} (maximum_packet_size)",
-                            size, max_frame_bytes_));
-  }
-  if (header_.meta_bytes > kMaxFlareMetaBytes) {
-    return Fail(fmt::format("a frame's meta of {} bytes exceeds the limit of {}",
-                            header_.meta_bytes, kMaxFlareMetaBytes));
-  }
-  if (input_.ByteSize() < sizeof header_ + size) return false;
-  return ParseMeta(Peek(sizeof header_ + header_.meta_bytes).substr(sizeof header_), &meta_) ||
-         Fail("a frame's meta is malformed");
-}
-
-void FlareFrameReader::Take(NoncontiguousBuffer* message, NoncontiguousBuffer* attachment) {
-  const auto take = [this](size_t bytes, NoncontiguousBuffer* part) {
-    if (bytes != 0) part ? void(*part = input_.Cut(bytes)) : input_.Skip(bytes);
-  };
-  input_.Skip(sizeof header_ + header_.meta_bytes);
-  take(header_.message_bytes, message);
-  take(header_.attachment_bytes, attachment);
-}
-
-std::string_view FlareFrameReader::Peek(size_t bytes) {
-  const std::string_view first = input_.FirstContiguous();
-  if (first.size() >= bytes) return {first.data(), bytes};
-  return straddling_ = FlattenSlow(input_, bytes);
-}
-
-bool FlareFrameReader::Fail(std::string why) {
-  error_ = Status(rpc::STATUS_MALFORMED_DATA, std::move(why));
-  return false;
 }
 
 }  // namespace flare::internal

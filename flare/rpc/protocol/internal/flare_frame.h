@@ -11,11 +11,9 @@
 #include "flare/base/status.h"
 #include "flare/rpc/internal/compression.h"
 #include "flare/rpc/internal/message_encoding.h"
+#include "flare/rpc/protocol/internal/binary_frame.h"
 
 namespace flare::internal {
-
-inline constexpr std::string_view kFlareMagic = "CPRF";
-inline constexpr size_t kMaxFlareMetaBytes = size_t{64} * 1024;  // As for the head of HTTP.
 
 // A frame's meta, flattened. A zero or empty field is absent.
 struct FlareMeta {
@@ -55,63 +53,40 @@ struct FlareMeta {
   bool never_started = false;
 };
 
-// A frame's header and meta, ready to send.
-class FlareHead {
- public:
-  FlareHead(const FlareMeta& meta, size_t message_bytes, size_t attachment_bytes);
-  FlareHead(const FlareHead&) = delete;
-  FlareHead& operator=(const FlareHead&) = delete;
+struct FlareFormat {
+  using Meta = FlareMeta;
+  static constexpr std::string_view kName = "flare://";
+  static constexpr std::string_view kMagic = "CPRF";
+  static constexpr size_t kHeaderBytes = 16;
 
-  std::string_view bytes() const { return bytes_; }
+  static std::optional<FrameSizes> ReadHeader(const char* header) {
+    return FrameSizes{SizeAt(header, kMetaAt),
+                      SizeAt(header, kMessageAt) + SizeAt(header, kAttachmentAt)};
+  }
+  static bool ReadMeta(std::string_view bytes, Meta* meta);
+  static uint64_t AttachmentBytes(const char* header, const Meta& /*meta*/) {
+    return SizeAt(header, kAttachmentAt);
+  }
+  static size_t MaxMetaBytes(const Meta& meta);
+  static char* WriteMeta(const Meta& meta, size_t attachment_bytes, char* out);
+  static void WriteHeader(FrameSizes sizes, size_t attachment_bytes, char* header);
 
  private:
-  char small_[320];
-  std::string large_;
-  std::string_view bytes_;
+  enum Offset { kMetaAt = 4, kMessageAt = 8, kAttachmentAt = 12 };
+
+  static uint64_t SizeAt(const char* header, Offset offset) {
+    uint32_t size = 0;
+    memcpy(&size, header + offset, sizeof size);
+    return size;
+  }
 };
+
+using FlareHead = FrameHead<FlareFormat>;
+using FlareFrameReader = FrameReader<FlareFormat>;
 
 // Sends a frame whose `message` is already compressed with `algorithm`. It compresses the
 // attachment.
 void SendFlareFrame(Connection& connection, FlareMeta& meta, CompressionAlgorithm algorithm,
                     const Payload& message, const NoncontiguousBuffer& attachment);
-
-// Takes one frame from the front of a stream, in two steps, so that its parts can be cut straight
-// into the call that they belong to.
-class FlareFrameReader {
- public:
-  FlareFrameReader(NoncontiguousBuffer& input, size_t max_frame_bytes)
-      : input_(input), max_frame_bytes_(max_frame_bytes) {}
-
-  // Whether the next frame is all there. If it is broken or too large, which its header tells, this
-  // is false and error() is set.
-  bool Next();
-
-  // Valid from Next until Take.
-  const FlareMeta& meta() const { return meta_; }
-
-  // Removes the frame. Null drops that part.
-  void Take(NoncontiguousBuffer* message, NoncontiguousBuffer* attachment);
-
-  const Status& error() const { return error_; }
-
- private:
-  struct Header {
-    char magic[4];
-    uint32_t meta_bytes;
-    uint32_t message_bytes;
-    uint32_t attachment_bytes;
-  };
-  friend class FlareHead;
-
-  std::string_view Peek(size_t bytes);
-  bool Fail(std::string why);
-
-  NoncontiguousBuffer& input_;
-  const size_t max_frame_bytes_;
-  Header header_{};
-  FlareMeta meta_;
-  std::string straddling_;  // A copy of a head that lies in more than one slice.
-  Status error_;
-};
 
 }  // namespace flare::internal

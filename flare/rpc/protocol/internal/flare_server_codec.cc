@@ -123,7 +123,9 @@ class FlareServerCodec final : public ServerCodec {
 
 }  // namespace
 
-Protocol::Match DetectFlare(std::string_view prefix) { return MatchMagic(prefix, kFlareMagic); }
+Protocol::Match DetectFlare(std::string_view prefix) {
+  return MatchMagic(prefix, FlareFormat::kMagic);
+}
 
 std::unique_ptr<ServerCodec> NewFlareServerCodec(ServerConnection& connection) {
   return std::make_unique<FlareServerCodec>(connection);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "flare/rpc/internal/stream.h"
+#include "flare/rpc/protocol/internal/baidu_codec.h"
 #include "flare/rpc/protocol/internal/flare_codec.h"
 #include "flare/rpc/protocol/internal/http_codec.h"
 #include "flare/rpc/status_code.h"
@@ -14,6 +15,7 @@ namespace {
 
 constexpr Protocol kProtocols[] = {
     {"flare", Encoding::kBinary, true, DetectFlare, NewFlareServerCodec, NewFlareClientCodec},
+    {"baidu-std", Encoding::kBinary, true, DetectBaidu, NewBaiduServerCodec, NewBaiduClientCodec},
     {"http+pb", Encoding::kBinary, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
     {"http+pb-text", Encoding::kText, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
     {"http+json", Encoding::kJson, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},

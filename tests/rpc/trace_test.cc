@@ -1,0 +1,105 @@
+#include "flare/rpc/trace.h"
+
+#include <map>
+#include <mutex>
+
+#include "flare/fiber/async.h"
+#include "flare/fiber/future.h"
+#include "flare/rpc/internal/tracing.h"
+#include "tests/rpc/fixture.h"
+
+namespace flare::test {
+namespace {
+
+constexpr char kParent[] = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
+
+// First calls Second from a fiber of its own, and Second answers with the trace that it is in.
+class Traces : public testing::Test {
+ protected:
+  Traces() {
+    probe_.service.first = [this](const Note& scheme, Note* response, RpcServerController*) {
+      Probe_AsyncStub next(probe_.Uri(scheme.text()));
+      *response = *fiber::BlockingGet(next.Second(Note()));
+    };
+    probe_.service.second = [](const Note&, Note* response, RpcServerController*) {
+      const TraceContext& trace = GetCurrentTrace();
+      response->set_text(trace.trace_id + "/" + trace.span_id + "/" + trace.state);
+    };
+    probe_.server.AddHttpHandler(
+        "/trace", NewHttpGetHandler([](const HttpRequest&, HttpResponse* response, auto*) {
+          response->set_body(GetCurrentTrace().trace_id);
+        }));
+    probe_.Start();
+  }
+
+  std::string Relay(const char* in, const char* out, const char* parent) {
+    RpcClientController controller;
+    controller.SetTimeout(kPatience);
+    if (parent) controller.SetRequestMetadata("traceparent", parent);
+    controller.SetRequestMetadata("tracestate", "vendor=1");
+    return Probe_SyncStub(probe_.Uri(in)).First(NoteOf(out), &controller)->text();
+  }
+
+  Runtime runtime_{WithWorkers(2)};
+  ProbeServer probe_;
+};
+
+TEST_F(Traces, CrossFibersAndProtocolsUnchangedWithoutAHook) {
+  const std::string expected = "0af7651916cd43dd8448eb211c80319c/b7ad6b7169203331/vendor=1";
+  EXPECT_EQ(Relay("flare", "http+pb", kParent), expected);
+  EXPECT_EQ(Relay("http+pb", "flare", kParent), expected);
+  EXPECT_EQ(Relay("flare", "flare", nullptr), "//");
+  EXPECT_EQ(Relay("flare", "baidu-std", kParent), "//") << "it cannot carry one, and still works";
+}
+
+TEST_F(Traces, TravelOverPlainHttp) {
+  RpcChannel channel;
+  ASSERT_TRUE(channel.Open(probe_.Uri("http")));
+  Fiber([&] {
+    StartTrace();
+    HttpRequest request;
+    request.set_uri("/trace");
+    EXPECT_EQ(GetCurrentTrace().trace_id.size(), 32);
+    EXPECT_EQ(channel.CallHttp(request)->body(), GetCurrentTrace().trace_id);
+  }).join();
+}
+
+TEST_F(Traces, GiveTheHookAChainOfSpans) {
+  static std::mutex mutex;
+  static std::map<std::string, std::pair<std::string, std::string>> by_parent;
+  SetSpanHook([](const Span& span) {
+    const std::lock_guard lock(mutex);
+    const char* kind = span.kind == Span::Kind::kServer ? "serves " : "calls ";
+    by_parent[std::string(span.parent_span_id)] = {kind + std::string(span.method),
+                                                   span.context.span_id};
+  });
+  Relay("flare", "flare", kParent);
+  probe_.server.Stop();
+  probe_.server.Join();
+  SetSpanHook(nullptr);
+  std::string chain;
+  for (std::string id = "b7ad6b7169203331"; by_parent.contains(id); id = by_parent[id].second) {
+    chain += by_parent[id].first + "; ";
+  }
+  EXPECT_EQ(chain,
+            "serves flare.test.Probe.First; calls flare.test.Probe.Second; "
+            "serves flare.test.Probe.Second; ");
+}
+
+TEST(TraceParent, IsIgnoredUnlessItIsValid) {
+  const auto valid = [](size_t at, const std::string& replacement) {
+    HttpHeaders headers;
+    headers.Set("TraceParent", std::string(kParent).replace(at, replacement.size(), replacement));
+    return internal::ReadTraceContext(headers).has_value();
+  };
+  EXPECT_TRUE(valid(0, "00"));
+  EXPECT_TRUE(valid(0, "01" + std::string(kParent + 2) + "-more"));
+  EXPECT_FALSE(valid(55, "-more"));
+  EXPECT_FALSE(valid(0, "ff"));
+  EXPECT_FALSE(valid(3, "A"));
+  EXPECT_FALSE(valid(3, std::string(32, '0')));
+  EXPECT_FALSE(valid(36, std::string(16, '0')));
+}
+
+}  // namespace
+}  // namespace flare::test
