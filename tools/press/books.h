@@ -27,6 +27,7 @@ inline constexpr size_t kCacheLineBytes = 64;
 
 struct Ticket {
   std::atomic<SteadyTime> due{kNever};  // kNever: no call is in flight.
+  std::atomic<SteadyTime> left{};       // In an open loop: when its latest call did.
   bool held = false;                    // It had to wait for another call to end.
 };
 

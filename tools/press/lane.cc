@@ -42,10 +42,13 @@ void Lane::Stop() {
   launched_.wait();
 }
 
-void Lane::RecordUnfinished(SteadyTime now, Histogram& ages) {
+void Lane::RecordUnfinished(SteadyTime now, Histogram& ages, Histogram& service) {
   for (const auto& slot : slots_) {
     const SteadyTime due = slot->ticket.due.load(std::memory_order_relaxed);
-    if (due >= books_.start() && due < books_.end()) ages.Record(now - due);
+    if (due < books_.start() || due >= books_.end()) continue;
+    ages.Record(now - due);
+    const SteadyTime left = slot->ticket.left.load(std::memory_order_relaxed);
+    if (left >= due) service.Record(now - left);
   }
   if (!schedule_) return;
   schedule_->SkipTo(books_.start());
@@ -127,6 +130,7 @@ void Lane::CallWhenTold(Slot& slot) {
     slot.go.acquire();
     if (slot.ticket.due.load(std::memory_order_relaxed) == kNever) return;
     const SteadyTime left = ReadSteadyClock();
+    slot.ticket.left.store(left, std::memory_order_relaxed);
     const std::optional<Fault> fault = caller->Call();
     if (!books_.Enter(slot.ticket, left, ReadSteadyClock(), fault)) return;
     {

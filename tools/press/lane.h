@@ -39,7 +39,7 @@ class alignas(kCacheLineBytes) Lane {
 
   // After Stop, and with the books closed: records the age of each call that is still in flight,
   // or never left.
-  void RecordUnfinished(SteadyTime now, Histogram& ages);
+  void RecordUnfinished(SteadyTime now, Histogram& ages, Histogram& service);
 
  private:
   struct alignas(kCacheLineBytes) Slot {

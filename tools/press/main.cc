@@ -94,6 +94,10 @@ Expected<Rig> SetUp(const Options& options, const std::vector<Limit>& limits) {
   if (options.server_pids.empty() && std::ranges::any_of(limits, &Limit::NeedsServer)) {
     return Refusal("a limit on cpu or memory needs --server_pid");
   }
+  const auto is_qps = [](const Limit& limit) { return limit.figure == Limit::Figure::kQps; };
+  if (options.search && std::ranges::any_of(limits, is_qps)) {
+    return Refusal("--search finds the rate, so it takes no limit on qps");
+  }
   auto workload = NewWorkload(options);
   if (!workload) return workload.error();
   const Host host = DescribeHost();

@@ -155,7 +155,9 @@ Result Abridged(Result result) {
 }
 
 double ErrorPercent(const Result& result) {
-  return result.sent() > 0 ? 100 * (result.failed() + result.unfinished()) / result.sent() : 0;
+  // Calls that Ctrl-C cut short were not given their time.
+  const double errors = result.failed() + (result.interrupted() ? 0 : result.unfinished());
+  return result.sent() > 0 ? 100 * errors / result.sent() : 0;
 }
 
 bool Passed(const Result& result) {

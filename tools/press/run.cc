@@ -15,8 +15,8 @@ using std::chrono::seconds;
 
 constexpr milliseconds kInterruptCheck{50};  // Prompt to a person.
 
-// After the window, calls get this long to end: with the default timeout, all that left on time do.
-constexpr milliseconds kLongestDrain{2200};
+// After the window, calls get their timeout and this much more, so all that left on time end.
+constexpr milliseconds kDrainMargin{200};
 constexpr milliseconds kDrainAfterInterrupt{250};
 
 double ToSeconds(Nanoseconds duration) { return std::chrono::duration<double>(duration).count(); }
@@ -119,7 +119,8 @@ void Run::FollowWindow() {
 }
 
 void Run::Drain() {
-  SteadyTime deadline = ReadSteadyClock() + kLongestDrain;
+  SteadyTime deadline =
+      ReadSteadyClock() + milliseconds(result_.settings().timeout_ms()) + kDrainMargin;
   for (const auto& lane : lanes_) {
     for (SteadyTime now = ReadSteadyClock(); now < deadline; now = ReadSteadyClock()) {
       if (lane->WaitUntilDone(std::min(deadline, now + kInterruptCheck))) break;
@@ -135,7 +136,7 @@ void Run::Drain() {
 // Their ages go among the latencies: to leave out the slowest calls would flatter the server.
 void Run::EnterUnfinished() {
   Histogram ages;
-  for (const auto& lane : lanes_) lane->RecordUnfinished(ReadSteadyClock(), ages);
+  for (const auto& lane : lanes_) lane->RecordUnfinished(ReadSteadyClock(), ages, total_.service);
   total_.latency.Add(ages);
   result_.set_unfinished(static_cast<double>(ages.count()));
 }

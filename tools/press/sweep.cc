@@ -50,7 +50,8 @@ Settings Varied(Settings settings, const std::string& over, uint32_t value) {
   if (over == "connections") {
     settings.set_connections(value);
     // A connection without a call in flight would only be idle. Plain HTTP opens one for each.
-    const bool multiplexed = !settings.server_addr().starts_with("http://");
+    const bool multiplexed = !settings.server_addr().starts_with("http://") &&
+                             !settings.server_addr().starts_with("https://");
     settings.set_max_pending(multiplexed ? std::max(settings.max_pending(), value) : value);
   } else if (over == "pending") {
     settings.set_max_pending(value);
