@@ -23,6 +23,19 @@ add_library(flare::flare ALIAS flare_init)
 target_compile_features(flare_base PUBLIC cxx_std_20)
 target_include_directories(flare_base PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
 
+# From this release on, <fmt/core.h> declares fmt::format only on request.
+if(fmt_VERSION VERSION_GREATER_EQUAL 12.2)
+  target_compile_definitions(flare_base PUBLIC FMT_DEPRECATED_HEAVY_CORE)
+endif()
+
+# Without probes, a frame larger than a page can step over a fiber's guard into the next stack.
+# Handlers run on those stacks too, so users get the option.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag("-Werror -fstack-clash-protection" FLARE_HAVE_STACK_PROBES)
+if(FLARE_HAVE_STACK_PROBES)
+  target_compile_options(flare_base PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-fstack-clash-protection>)
+endif()
+
 set(generated "${PROJECT_BINARY_DIR}/generated")
 file(GLOB_RECURSE protos CONFIGURE_DEPENDS rpc/*.proto)
 _flare_run_protoc(messages OUTPUT "${generated}" IMPORT_PATH "${PROJECT_SOURCE_DIR}"

@@ -309,6 +309,37 @@ TEST_F(StackOverflowDeathTest, IsNamedWithACanary) {
   EXPECT_DEATH(OverflowBy(1024, Guard::kCanary), kAdvice);
 }
 
+// If `target` is below, makes one frame that reaches it, and writes only to that end of the frame.
+[[gnu::noinline]] void LeapTo(const char* target) {
+  const auto here = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  const auto there = reinterpret_cast<uintptr_t>(target);
+  if (here > there) *static_cast<volatile char*>(alloca(here - there)) = 1;
+}
+
+// Of two fibers, the one whose stack lies higher leaps into the unused part of the other's.
+void LeapIntoAnotherStack() {
+  const auto unused_part = [] { return Worker::Current()->fiber()->stack().bottom + 32 * 1024; };
+  const TestScheduler scheduler(1);
+  const NamedFiber outer("Shop.Deep", [&] {
+    const char* const in_outer = unused_part();
+    const char* in_inner = nullptr;
+    {
+      const NamedFiber inner("Shop.Deep", [&] {
+        in_inner = unused_part();
+        LeapTo(in_outer);
+      });
+    }
+    LeapTo(in_inner);
+  });
+}
+
+TEST_F(StackOverflowDeathTest, IsNamedWhenOneFrameIsLargerThanTheGuard) {
+#if defined(__clang__) && !defined(__x86_64__)
+  GTEST_SKIP() << "Clang may have no stack probes here";
+#endif
+  EXPECT_DEATH(LeapIntoAnotherStack(), kAdvice);
+}
+
 void FaultOnAFiber() {
   void* page = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   const TestScheduler scheduler(1);

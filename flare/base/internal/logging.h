@@ -30,16 +30,26 @@ void VLog(Severity severity, LogSite site, fmt::string_view format, fmt::format_
 
 std::string DescribeComparison(const char* condition, fmt::format_args sides);
 
+// fmt 9 has only the conversion, which fmt 12 deprecates.
+template <class FormatString>
+fmt::string_view TextOf(const FormatString& format) {
+#if FMT_VERSION >= 100000
+  return format.get();
+#else
+  return format;
+#endif
+}
+
 template <class... Args>
 [[gnu::noinline]] void Log(Severity severity, LogSite site, fmt::format_string<Args...> format,
                            Args&&... args) {
-  VLog(severity, site, format, fmt::make_format_args(args...));
+  VLog(severity, site, TextOf(format), fmt::make_format_args(args...));
 }
 
 template <class... Args>
 [[noreturn, gnu::cold]] void LogFatal(LogSite site, fmt::format_string<Args...> format,
                                       Args&&... args) {
-  VLogFatal(site, nullptr, format, fmt::make_format_args(args...));
+  VLogFatal(site, nullptr, TextOf(format), fmt::make_format_args(args...));
 }
 
 [[noreturn, gnu::cold]] void FailCheck(LogSite site, const char* condition);
@@ -47,7 +57,7 @@ template <class... Args>
 template <class... Args>
 [[noreturn, gnu::cold]] void FailCheck(LogSite site, const char* condition,
                                        fmt::format_string<Args...> format, Args&&... args) {
-  VLogFatal(site, condition, format, fmt::make_format_args(args...));
+  VLogFatal(site, condition, TextOf(format), fmt::make_format_args(args...));
 }
 
 // Something that fmt can print, for a value of any type.
