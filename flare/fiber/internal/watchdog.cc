@@ -13,7 +13,7 @@ void Watchdog::Feed(SteadyTime now, bool slow_task) {
   feed_at_ = now + kFeedPeriod;
 
   bool needs_review = slow_task;
-  SteadyTime deadline = now + kTimeout;
+  SteadyTime deadline = now + (slow_task ? kSlowTimeout : kTimeout);
   for (const auto& worker : group_.crew().workers()) {
     const Worker::Stint stint = worker->stint();
     if (!stint || worker->taken_over(stint)) continue;

@@ -4,8 +4,8 @@
 // ahead, and the monitor runs only when they stop doing so, when one of them sees that a sibling is
 // overdue with work in its hands, or when it has asked for a review.
 //
-// Invariant: a task that starts before `feed_at_` is covered by a deadline at most kStuckAfter
-// behind that, and one that starts later feeds the watchdog first.
+// Invariant: a task that starts before `feed_at_` is covered by a deadline at most kSlowTimeout
+// away, and one that starts later feeds the watchdog first.
 #pragma once
 
 #include <atomic>
@@ -26,6 +26,9 @@ class Watchdog {
   // Feeding is a system call, so this holds its cost to about 1%.
   static constexpr std::chrono::microseconds kFeedPeriod{300};
   static constexpr std::chrono::microseconds kTimeout = kFeedPeriod + kStuckAfter;
+  // Behind a slow task nothing is held, and many of them just compute. They get as long as still
+  // leaves time to start a thread within the millisecond.
+  static constexpr std::chrono::microseconds kSlowTimeout{650};
   // How often the monitor looks at a group that runs slow tasks.
   static constexpr std::chrono::milliseconds kReviewPeriod{4};
 

@@ -23,7 +23,6 @@ constexpr milliseconds kBacklog{2};
 constexpr microseconds kMaxCorkAgeInBacklog{600};
 constexpr microseconds kFastHeadStart{100};  // Lets a burst's fast calls out before its slow ones.
 constexpr milliseconds kMaxFastTurn{10};
-constexpr milliseconds kSparseSleep{1};
 constexpr size_t kMaxSpareFibers = 16;
 
 thread_local Worker* current_worker = nullptr;
@@ -119,10 +118,9 @@ void Worker::WaitForEvents() {
   group_.idle().Enter();
   if (group_.has_shared_work() || group_.crew().stopping()) return group_.idle().Leave();
   if (sparse_) group_.watchdog().Disarm();
-  const SteadyTime fell_asleep = now_;
   counters_.sleeps.Add();
   Poll(/*wait=*/true);
-  sparse_ = now_ - fell_asleep > kSparseSleep;
+  sparse_ = now_ - std::exchange(woke_at_, now_) > Watchdog::kTimeout;
   chores_at_ = now_ + kChorePeriod;
   slow_turn_at_ = now_ + kFastHeadStart;
 }

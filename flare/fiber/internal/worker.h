@@ -111,9 +111,10 @@ class alignas(kCacheLineBytes) Worker {
   SteadyTime now_;           // When the last task or poll ended.
   SteadyTime chores_at_;     // When to poll, even though there is work.
   SteadyTime slow_turn_at_;  // When the slow lane comes before fast work.
+  SteadyTime woke_at_;
   Duration last_slow_stint_{};
   bool lazy_ = true;     // Whether it expects to look at its queues again within microseconds.
-  bool sparse_ = false;  // Whether its last sleep was long.
+  bool sparse_ = false;  // Whether it wakes too seldom to keep the watchdog fed.
   FiberState* fiber_ = nullptr;
   ExceptionState* exceptions_ = nullptr;
   std::vector<FiberState*> spare_fibers_;

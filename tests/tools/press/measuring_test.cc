@@ -230,6 +230,7 @@ TEST_F(Measuring, CallsThatOutliveTheWindowAreNoErrorsAndStretchTheTime) {
 
 TEST_F(Measuring, CallsThatNeverEndOrNeverLeaveAreUnfinishedAndKeepTheirAge) {
   settings_.set_rate(1'000'000);
+  settings_.set_timeout_ms(2000);
   std::atomic<int> left = 0;
   const Result result = Measure([&] {
     ++left;
