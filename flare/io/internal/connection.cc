@@ -23,6 +23,7 @@ constexpr std::chrono::seconds kConnectTimeout{5};
 constexpr std::chrono::seconds kTlsConnectTimeout{10};    // With the handshake.
 constexpr std::chrono::seconds kStalledWriteTimeout{10};  // While closing.
 constexpr std::chrono::seconds kLinger{1};
+constexpr int kMaxLingers = 10;  // In a row, while the peer is still sending or receiving.
 
 Status ErrnoStatus(int error) { return Status(error, ErrnoText(error)); }
 
@@ -188,6 +189,7 @@ ssize_t Connection::Receive(NoncontiguousBuffer& into, size_t expected) {
   const ssize_t got = System().recv(fd_.get(), space.data(), space.size(), 0);
   const int error = got < 0 ? LastErrno() : 0;
   into.Commit(got < 0 ? 0 : got);
+  if (phase_ == Phase::kLingering && got > 0) heard_while_closing_ = true;
 
   // A short read has emptied the socket, and more data will raise an event.
   readable_ =
@@ -214,7 +216,10 @@ void Connection::EndInput() {
 
 void Connection::AdvanceClosing(bool alarm) {
   if (phase_ == Phase::kLingering) {
-    if (alarm || input_ended_) Close({});
+    if (input_ended_) return Close({});
+    if (!alarm) return;
+    const bool busy = std::exchange(heard_while_closing_, false) || HasUndeliveredBytes(fd_.get());
+    busy && ++lingers_ < kMaxLingers ? SetAlarm(TimeAfter(kLinger)) : Close({});
     return;
   }
   Flush();

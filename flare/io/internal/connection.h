@@ -62,7 +62,8 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   void Abort(Status reason);
 
   // Sends all that was written and then an end of stream. It discards input until the peer closes
-  // too, for a short while, as closing with unread input sends a reset, which destroys replies.
+  // too, as closing with unread input sends a reset, which destroys replies. It waits for that
+  // until the peer has been quiet for a second, and ten seconds at most.
   void CloseAfterWriting();
 
   // Call it after any change, made with a seq_cst operation, that may turn WantsInput true.
@@ -181,6 +182,8 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   bool input_deferred_ = false;
   bool input_ended_ = false;
   bool broken_ = false;  // Nothing more can be sent. It closes once its input is read.
+  bool heard_while_closing_ = false;
+  uint8_t lingers_ = 0;
   size_t backlog_at_alarm_ = 0;
 };
 

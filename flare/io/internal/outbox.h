@@ -13,6 +13,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <utility>
 
 #include "flare/base/buffer.h"
@@ -40,7 +41,7 @@ class Outbox {
   Duty Add(Bytes&& bytes) {
     const SpinGuard guard(lock_);
     if (closed_) return Duty::kRefused;
-    waiting_.Append(std::forward<Bytes>(bytes));
+    AppendLocked(std::forward<Bytes>(bytes));
     hint_.store(waiting_.ByteSize() + taken_bytes_, std::memory_order_relaxed);
     if (state_ != State::kIdle) return Duty::kNone;
     if (waiting_.ByteSize() >= kMaxCorkedBytes) return ClaimLocked();
@@ -112,8 +113,18 @@ class Outbox {
  private:
   // Beyond this, a larger write saves nothing.
   static constexpr size_t kMaxCorkedBytes = size_t{64} * 1024;
+  // A slice keeps its whole block alive, so a smaller buffer is copied if it may have long to wait.
+  static constexpr size_t kMinSharedBytes = size_t{16} * 1024;
 
   enum class State : uint8_t { kIdle, kWriting, kWritingAndWritable, kBlocked };
+
+  void AppendLocked(std::string_view bytes) { waiting_.Append(bytes); }
+  void AppendLocked(NoncontiguousBuffer bytes) {
+    if (state_ != State::kBlocked || bytes.ByteSize() >= kMinSharedBytes) {
+      return waiting_.Append(std::move(bytes));
+    }
+    for (const std::string_view slice : bytes) waiting_.Append(slice);
+  }
 
   Duty ClaimLocked() {
     if (state_ != State::kIdle || waiting_.Empty()) return Duty::kNone;

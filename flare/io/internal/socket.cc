@@ -1,7 +1,9 @@
 #include "flare/io/internal/socket.h"
 
 #include <fmt/core.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include <cstring>
@@ -91,6 +93,11 @@ int TakeSocketError(int fd) {
   int error = 0;
   socklen_t length = sizeof error;
   return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length) == 0 ? error : LastErrno();
+}
+
+bool HasUndeliveredBytes(int fd) {
+  int bytes = 0;
+  return ioctl(fd, SIOCOUTQ, &bytes) == 0 && bytes > 0;
 }
 
 void UnlinkSocketFile(const Endpoint& address) {

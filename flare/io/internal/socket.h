@@ -21,6 +21,9 @@ Endpoint LocalAddressOf(int fd);
 // Takes the socket's pending error, or 0.
 int TakeSocketError(int fd);
 
+// Whether the kernel holds bytes that were sent and that the peer has yet to take.
+bool HasUndeliveredBytes(int fd);
+
 // Removes the file of a Unix address. Does nothing for any other.
 void UnlinkSocketFile(const Endpoint& address);
 

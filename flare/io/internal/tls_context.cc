@@ -14,6 +14,9 @@
 namespace flare::internal {
 namespace {
 
+// After a failed load, whose cause may pass while the files stay the same: no free descriptor, say.
+constexpr std::chrono::seconds kRetryDelay{1};
+
 // For TLS 1.2: only those with forward secrecy and authenticated encryption, as in 1.3.
 constexpr char kCiphers[] = "ECDHE+AESGCM:ECDHE+CHACHA20";
 
@@ -102,7 +105,9 @@ std::unique_ptr<SSL, FreeOpenSsl> TlsContext::NewSession() {
 Status TlsContext::LoadIfChanged() {
   const std::array stamps{StampOf(options_.certificate_file), StampOf(options_.private_key_file),
                           StampOf(options_.ca_file)};
-  if (std::exchange(stamps_, stamps) == stamps && loaded_) return {};
+  if (std::exchange(stamps_, stamps) == stamps && loaded_ && ReadSteadyClock() < retry_at_)
+    return {};
+  retry_at_ = TimeAfter(kRetryDelay);
   ERR_clear_error();
   Loaded context(SSL_CTX_new(is_server_ ? TLS_server_method() : TLS_client_method()));
   if (!context) return Status(ENOMEM, "cannot set TLS up: " + TakeOpenSslError());
@@ -111,6 +116,7 @@ Status TlsContext::LoadIfChanged() {
   if (Status status = LoadAuthorities(context.get()); !status.ok()) return status;
   if (loaded_) FLARE_LOG_INFO("TLS has loaded its files again, for new connections");
   loaded_ = std::move(context);
+  retry_at_ = kNever;
   return {};
 }
 

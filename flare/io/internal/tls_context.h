@@ -6,6 +6,7 @@
 #include <mutex>
 #include <string>
 
+#include "flare/base/chrono.h"
 #include "flare/base/expected.h"
 #include "flare/base/status.h"
 #include "flare/io/tls.h"
@@ -62,6 +63,7 @@ class TlsContext {
   std::mutex mutex_;
   Loaded loaded_;  // Each session holds on to the one that it began with.
   std::array<FileStamp, 3> stamps_{};
+  SteadyTime retry_at_ = kNever;
 };
 
 }  // namespace flare::internal

@@ -28,6 +28,12 @@ size_t HalfOfBytes(const Server::Options& options) {
                   Limit(options.maximum_packet_size) + kPacketSlackBytes);
 }
 
+Status NoRoomFor(size_t bytes, const Quota& quota) {
+  return Overloaded(fmt::format(
+      "{} more bytes of requests in flight would exceed {} (half of max_buffered_bytes)", bytes,
+      quota.limit()));
+}
+
 int64_t Milliseconds(Duration time) {
   return std::chrono::duration_cast<std::chrono::milliseconds>(time).count();
 }
@@ -59,9 +65,7 @@ Status Admission::Enter(const Method& method, size_t group, size_t bytes) {
   const bool counted = bytes >= kMinCountedBytes;
   if (counted && !request_bytes_.Take(group, bytes)) {
     calls_.Give(group, 1);
-    return Overloaded(fmt::format(
-        "{} more bytes of requests in flight would exceed {} (half of max_buffered_bytes)", bytes,
-        request_bytes_.limit()));
+    return NoRoomFor(bytes, request_bytes_);
   }
   if (const size_t most = method.limits().max_ongoing_requests;
       most != 0 && !method.load().calls.Take(group, 1)) {
@@ -71,6 +75,12 @@ Status Admission::Enter(const Method& method, size_t group, size_t bytes) {
         fmt::format("{} has {} calls in flight (max_ongoing_requests)", method.name(), most));
   }
   return {};
+}
+
+Status Admission::Grow(const Method& method, size_t group, size_t bytes, size_t new_bytes) {
+  if (method.limits().exempt || new_bytes < kMinCountedBytes) return {};
+  const size_t more = bytes < kMinCountedBytes ? new_bytes : new_bytes - bytes;
+  return request_bytes_.Take(group, more) ? Status() : NoRoomFor(more, request_bytes_);
 }
 
 void Admission::Leave(const Method& method, size_t group, size_t bytes) {

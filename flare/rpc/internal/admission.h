@@ -23,6 +23,8 @@ class Admission {
   // A call that has entered must Leave, with the same arguments.
   Status Enter(const Method& method, size_t group, size_t bytes);
   void Leave(const Method& method, size_t group, size_t bytes);
+  // For a call that has entered with `bytes`. If this succeeds, it must Leave with `new_bytes`.
+  Status Grow(const Method& method, size_t group, size_t bytes, size_t new_bytes);
 
   // For a call that was received at `received` and has not started.
   Status JudgeWait(const Method& method, size_t group, SteadyTime received, SteadyTime now) {

@@ -62,12 +62,14 @@ class HttpRoutes::Route final : public Method {
     HttpRequest& request = call.http_request();
     const ServerTrace trace(call, request.headers());
     request.set_body(std::move(call.request()));
+    const size_t received_bytes = request.body_size();
     const size_t max_bytes = call.connection().server().options().maximum_packet_size;
     if (const Status status = DecompressBody(max_bytes, &request); !status.ok()) {
       return SetHttpError(
           status.code() == EMSGSIZE ? HttpStatus::ContentTooLarge : HttpStatus::BadRequest,
           "cannot read the request: " + status.message(), &call.http_response());
     }
+    if (!call.ChargeExpansion(received_bytes, request.body_size())) return;
     HttpServerContext context{call.controller().GetRemotePeer(),
                               call.controller().GetTimestampReceived(),
                               call.controller().GetPeerIdentity()};

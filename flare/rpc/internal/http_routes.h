@@ -28,6 +28,7 @@ class HttpCall : public ServerCall {
 
  private:
   void WriteReply(const Payload& unused) final;
+  size_t HeadBytes() final { return http_request_.uri().size() + BytesOf(http_request_.headers()); }
   int CountedCode() const final {
     const auto code = static_cast<int>(http_response_.status());
     return status().ok() && code >= 400 ? code : status().code();

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <set>
 #include <utility>
 
 #include "flare/base/internal/spin_lock.h"
@@ -20,6 +22,12 @@ class OpenCalls {
     return ++count_ == 1;
   }
 
+  void Grow(ServerCall* call, size_t more_bytes) {
+    const SpinGuard guard(lock_);
+    call->request_bytes_ += more_bytes;
+    bytes_ += more_bytes;
+  }
+
   // Calls `then(was_last, was_full)` before any other call can be removed.
   template <class F>
   void Remove(ServerCall* call, F then) {
@@ -28,6 +36,7 @@ class OpenCalls {
     (call->newer_ ? call->newer_->older_ : newest_) = call->older_;
     if (call->older_) call->older_->newer_ = call->newer_;
     bytes_ -= call->request_bytes_;
+    if (call->indexed_) index_.erase({call->id_on_wire(), call});
     then(--count_ == 0, was_full);
   }
 
@@ -36,6 +45,21 @@ class OpenCalls {
   void ForEach(F visit) {
     const SpinGuard guard(lock_);
     for (ServerCall* call = newest_; call; call = call->older_) visit(*call);
+  }
+
+  // The same for the calls with that id, each at most once in its life. The index is brought up to
+  // date here, so calls pay for it only on a connection that uses it.
+  template <class F>
+  void ForEachWithId(uint64_t id, F visit) {
+    const SpinGuard guard(lock_);
+    for (ServerCall* call = newest_; call && !call->indexed_; call = call->older_) {
+      call->indexed_ = true;
+      index_.emplace(call->id_on_wire(), call);
+    }
+    auto found = index_.lower_bound({id, nullptr});
+    for (; found != index_.end() && found->first == id; found = index_.erase(found)) {
+      visit(*found->second);
+    }
   }
 
   size_t size() {
@@ -60,6 +84,7 @@ class OpenCalls {
   ServerCall* newest_ = nullptr;
   size_t count_ = 0;
   size_t bytes_ = 0;
+  std::set<std::pair<uint64_t, ServerCall*>> index_;
 };
 
 }  // namespace flare::internal

@@ -20,6 +20,7 @@ namespace flare::internal {
 namespace {
 
 constexpr size_t kPooledCallBytes = 512;
+constexpr size_t kFieldFramingBytes = 4;                // A colon, a space and a line's end.
 constexpr std::string_view kUnknownMethod = "unknown";  // A peer's own words are never a label.
 using CallCache = ThreadCache<kPooledCallBytes, 1024>;
 
@@ -58,12 +59,33 @@ void ServerCall::SetTimeout(uint64_t milliseconds) {
   controller_.deadline_ = controller_.received_ + std::chrono::milliseconds(milliseconds);
 }
 
+size_t ServerCall::HeadBytes() { return metadata().empty() ? 0 : BytesOf(metadata()); }
+
+size_t ServerCall::BytesOf(const HttpHeaders& headers) {
+  size_t bytes = 0;
+  for (const auto& [name, value] : headers)
+    bytes += name.size() + value.size() + kFieldFramingBytes;
+  return bytes;
+}
+
 Status ServerCall::Enter() {
-  request_bytes_ = request_.ByteSize() + request_attachment().ByteSize();
+  request_bytes_ = HeadBytes() + request_.ByteSize() + request_attachment().ByteSize();
   Status refusal =
       connection_.server().admission().Enter(*method_, connection_.group_index(), request_bytes_);
   entered_ = refusal.ok();
   return refusal;
+}
+
+bool ServerCall::ChargeExpansion(size_t before, size_t after) {
+  if (after <= before) return true;
+  Status refusal = connection_.server().admission().Grow(
+      *method_, connection_.group_index(), request_bytes_, request_bytes_ + (after - before));
+  if (!refusal.ok()) {
+    Refuse(std::move(refusal));
+    return false;
+  }
+  connection_.calls().Grow(this, after - before);
+  return true;
 }
 
 void ServerCall::Leave() {
@@ -136,8 +158,12 @@ void ServerCall::Discourage() {
   discouraged_ = true;
   if (CallScope* scope = scope_.load()) scope->Cancel();
   if (google::protobuf::Closure* callback = on_cancel_.exchange(nullptr)) {
+    shared_ = true;  // It may use the controller after the handler has returned.
     // The reference makes Server::Join wait for it.
-    Fiber([callback, held = RefPtr<ServerConnection>(&connection_)] { callback->Run(); }).detach();
+    Fiber([this, callback, held = RefPtr<ServerConnection>(&connection_)] {
+      callback->Run();
+      Release();
+    }).detach();
   }
 }
 
@@ -174,7 +200,15 @@ void ServerCall::FailWithException() {
 
 bool ServerCall::Begin(google::protobuf::Message* request,
                        const google::protobuf::Message* response) {
-  Status parsed = compression_.request.algorithm == kUncompressed ? Status() : DecompressRequest();
+  Status parsed;
+  if (compression_.request.algorithm != kUncompressed) {
+    const size_t before = request_.ByteSize() + request_attachment().ByteSize();
+    parsed = DecompressRequest();
+    if (parsed.ok() &&
+        !ChargeExpansion(before, request_.ByteSize() + request_attachment().ByteSize())) {
+      return false;
+    }
+  }
   if (parsed.ok()) parsed = DecodeMessage(request_, encoding_, request);
   request_.Clear();
   response_ = response;
@@ -251,6 +285,11 @@ void ServerCall::Count() {
 void ServerCall::Finish() {
   Reply();
   connection_.EndCall(this);
+}
+
+// Of two owners, the first clears the flag and the second deletes.
+void ServerCall::Release() {
+  if (!shared_.load() || !shared_.exchange(false)) delete this;
 }
 
 }  // namespace flare::internal

@@ -55,8 +55,10 @@ class ServerCall : public Task, public CallScopeSource {
   bool Begin(google::protobuf::Message* request, const google::protobuf::Message* response);
   // `response` may be null, and must last until the reply.
   void set_response(const google::protobuf::Message* response) { response_ = response; }
+  // The request has been decompressed, and `before` bytes of it have become `after`. Refuses the
+  // call, and returns false, if the server has no room for them.
+  bool ChargeExpansion(size_t before, size_t after);
   // In a catch block.
-  Status DecompressRequest();
   void FailWithException();
   // The user's code has returned: replies, if that has not been done.
   void End();
@@ -103,6 +105,13 @@ class ServerCall : public Task, public CallScopeSource {
   // that never starts. Other calls of the connection may be replying at the same time.
   virtual void WriteReply(const Payload& response) = 0;
 
+  // What it holds of the request, beside the message and the attachment.
+  virtual size_t HeadBytes();
+  static size_t BytesOf(const HttpHeaders& headers);
+
+  // What its peer calls it, if the codec looks calls up with OpenCalls::ForEachWithId.
+  virtual uint64_t id_on_wire() const { return 0; }
+
   // The code under which metrics count it.
   virtual int CountedCode() const { return status().code(); }
 
@@ -116,10 +125,12 @@ class ServerCall : public Task, public CallScopeSource {
   Status Enter();
   void Leave();
   void Refuse(Status why);
+  Status DecompressRequest();
   void RunCancelCallback();
   void SendReply();
   void Count();
   void Finish();
+  void Release();
 
   ServerConnection& connection_;
   const Method* method_ = nullptr;
@@ -136,6 +147,8 @@ class ServerCall : public Task, public CallScopeSource {
   bool entered_ = false;    // It counts against Admission's limits.
   bool held_back_ = false;  // It has waited for its own peer, which says nothing about the server.
   bool never_started_ = false;
+  bool indexed_ = false;             // OpenCalls'.
+  std::atomic<bool> shared_{false};  // A callback's fiber owns it too.
   Encoding encoding_ = Encoding::kBinary;
   CallCompression compression_;
   std::atomic<bool> replied_{false};

@@ -17,8 +17,8 @@ namespace {
 constexpr std::chrono::seconds kTimeToHear{1};
 constexpr std::chrono::milliseconds kTimeToCross{100};
 
-// Memory is charged in whole read blocks. Less unsent output than this is the normal course of a
-// write, and is not charged.
+// Memory is charged in whole read blocks. Less than this of unsent output and unread messages is
+// the normal course of things, and is not charged.
 constexpr size_t kChargeUnitBytes = size_t{32} * 1024;
 constexpr size_t kMinChargedBacklog = size_t{128} * 1024;
 
@@ -67,6 +67,7 @@ Status ServerConnection::Decode(NoncontiguousBuffer& input) {
 void ServerConnection::Dispatch(std::unique_ptr<ServerCall> call) {
   request_due_at_ = kNever;
   has_had_calls_ = true;
+  has_had_streams_ |= call->AsStreaming() != nullptr;
   if (!call->status().ok()) return call->Reply();
   if (Status refusal = Admit(*call); !refusal.ok()) {
     call->Refuse(std::move(refusal));
@@ -98,7 +99,7 @@ void ServerConnection::EndCall(ServerCall* call) {
       self = was_last ? RefPtr<ServerConnection>::Adopt(this) : RefPtr<ServerConnection>(this);
     }
   });
-  delete call;
+  call->Release();
   if (!self) return;
   ResumeReading();
   if (last && (draining_ || leaving_)) Poke();
@@ -106,7 +107,7 @@ void ServerConnection::EndCall(ServerCall* call) {
 
 bool ServerConnection::WantsInput() {
   return !calls_.full() && backlog() < kMaxUnsentBytes && streams_.WantsInput() &&
-         (!codec_ || codec_->WantsInput());
+         (!codec_ || (codec_->WantsInput() && codec_->parked_bytes() < kMaxUnsentBytes));
 }
 
 void ServerConnection::OnRoom() {
@@ -119,6 +120,7 @@ void ServerConnection::OnTurnEnd(NoncontiguousBuffer& input) {
   const bool draining = draining_.load();
   if (draining) {
     input.Clear();
+    if (codec_) codec_->DropPartialRequest();
     for (const auto& stream : streams_.All()) {
       stream->EndIfIncomplete(Status(rpc::STATUS_IO_ERROR, "the client's stream was cut short"));
     }
@@ -131,20 +133,31 @@ void ServerConnection::OnTurnEnd(NoncontiguousBuffer& input) {
     AlarmNoLaterThan(request_due_at_);
   }
   if (alarm_at_ == kNever) AlarmNoLaterThan(DueAt(active_at_, options.idle_timeout));
-  KeepMemoryInBounds(draining ? 0 : partial_bytes);
+  KeepMemoryInBounds(partial_bytes);
   if (draining || leaving_.load()) AdvanceLeaving();
 }
 
 // Memory.
 
 void ServerConnection::KeepMemoryInBounds(size_t partial_bytes) {
-  const size_t unsent = backlog_hint() < kMinChargedBacklog ? 0 : WatchBacklog();
+  const auto parked_bytes = [&] { return codec_ ? codec_->parked_bytes() : 0; };
+  const auto unread_bytes = [&] { return has_had_streams_ ? streams_.UnreadBytes() : 0; };
+  size_t unsent = 0;
+  size_t parked = 0;
+  size_t unread = 0;
+  if (backlog_hint() + parked_bytes() + unread_bytes() >= kMinChargedBacklog) {
+    unsent = WatchBacklog();  // First, so that the strand runs again if any of the three falls.
+    parked = parked_bytes();
+    unread = unread_bytes();
+  }
+  // Parked replies hold no call back, as they may be waiting for that very one.
   if (unsent < kMaxUnsentBytes && !held_.empty()) ReleaseHeld();
+  unsent += parked;
   if (partial_bytes <= BufferBlock::kSmallBytes) partial_bytes = 0;
-  if (Charge(partial_bytes + unsent)) return;
+  if (Charge(partial_bytes + unread + unsent)) return;
   const std::string why = fmt::format(
-      "{} bytes of a request and {} of unsent replies do not fit in half of max_buffered_bytes",
-      partial_bytes, unsent);
+      "{} bytes of requests and {} of unsent replies do not fit in half of max_buffered_bytes",
+      partial_bytes + unread, unsent);
   Reject(why);
   if (unsent >= kMaxUnsentBytes) Close(Status(ENOBUFS, why));
 }
@@ -245,11 +258,13 @@ void ServerConnection::AdvanceLeaving() {
 }
 
 // This is what a client that has gone looks like, but so does one that has only finished sending.
-// So handlers are told, and what they answer is still sent.
+// So what handlers answer is still sent. They are told, unless the protocol's clients do that.
 void ServerConnection::OnEndOfInput(NoncontiguousBuffer& /*input*/) {
-  calls_.ForEach([](ServerCall& call) {
-    if (!call.replied()) call.Discourage();
-  });
+  if (codec_ && !codec_->ClientsHalfClose()) {
+    calls_.ForEach([](ServerCall& call) {
+      if (!call.replied()) call.Discourage();
+    });
+  }
   Drain();
 }
 
@@ -262,6 +277,10 @@ void ServerConnection::OnClosed(const Status& reason) {
     if (!call.replied()) call.Cancel(ServerCall::Cancellation::kCallerGone);
   });
   ReleaseHeld();
+  if (codec_) {
+    codec_->DropPartialRequest();
+    codec_->DropParkedReplies();
+  }
   Charge(0);
   server_->OnConnectionClosed(group_index_);
 }

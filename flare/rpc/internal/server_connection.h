@@ -67,6 +67,7 @@ class ServerConnection final : public Connection {
   void OnClosed(const Status& reason) override;
   bool WantsInput() override;
   void OnPoke() override;
+  void OnEstablished() override { alarm_at_ = kNever; }  // The handshake's alarm is off.
   void OnAlarm() override;
   void OnRoom() override;
   void OnTurnEnd(NoncontiguousBuffer& input) override;
@@ -101,6 +102,7 @@ class ServerConnection final : public Connection {
   SteadyTime alarm_at_ = kNever;
   bool told_to_go_ = false;
   bool has_had_calls_ = false;
+  bool has_had_streams_ = false;
 };
 
 }  // namespace flare::internal

@@ -53,6 +53,7 @@ class Stream {
   // Never refuses: the protocol holds its peer back while full().
   void Deliver(NoncontiguousBuffer message);
   bool full() const { return charged_bytes_.load() >= kInboxBytes; }
+  size_t unread_bytes() const { return charged_bytes_.load(); }
   // The peer's direction is complete, and this side's goes on.
   void EndInput();
   // The call is over. What has been delivered can still be read. The first end is the one reported.

@@ -34,6 +34,13 @@ size_t StreamSet::size() {
   return streams_.size();
 }
 
+size_t StreamSet::UnreadBytes() {
+  size_t bytes = 0;
+  const SpinGuard guard(lock_);
+  for (const auto& [id, stream] : streams_) bytes += stream->unread_bytes();
+  return bytes;
+}
+
 void StreamSet::Deliver(const std::shared_ptr<Stream>& stream, NoncontiguousBuffer message) {
   stream->Deliver(std::move(message));
   if (stream->full() && (filled_.empty() || filled_.back().lock() != stream)) {

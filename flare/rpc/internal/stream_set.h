@@ -22,6 +22,8 @@ class StreamSet {
   std::shared_ptr<Stream> Find(uint64_t id);
   std::vector<std::shared_ptr<Stream>> All();
   size_t size();
+  // In all their inboxes.
+  size_t UnreadBytes();
 
   // The strand's, for protocols whose only flow control is TCP's. Deliver gives a stream a message,
   // and if that fills it, WantsInput is false until its reader has caught up.

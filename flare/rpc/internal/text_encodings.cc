@@ -156,6 +156,8 @@ Status ParseText(std::string_view text, pb::Message* message) {
   FirstError error;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
+  // It reads on after a broken string, and may then see brackets where Prepare saw none.
+  parser.SetRecursionLimit(kMaxTextNesting);
   if (!parser.ParseFromString(std::string(text), message)) return Invalid(error.text());
   return CheckStrings(*message);
 }

@@ -122,6 +122,11 @@ class BaiduServerCodec final : public ServerCodec {
       frames.Take(&call->request(), &call->request_attachment());
       connection_.Dispatch(std::move(call));
     }
+    if (frames.too_large_with_meta() && frames.meta().kind == BaiduMeta::Kind::kRequest) {
+      auto call = std::make_unique<BaiduCall>(connection_, frames.meta());
+      call->Fail(frames.error());
+      connection_.Dispatch(std::move(call));
+    }
     return frames.error();
   }
 

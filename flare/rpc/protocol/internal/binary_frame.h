@@ -80,6 +80,11 @@ class FrameReader {
     if (!sizes) return Fail("is shorter than its meta");
     if (sizes->meta > kMaxMetaBytes || sizes->meta + sizes->body > max_frame_bytes_) {
       error_ = OversizedFrame(*sizes, max_frame_bytes_);
+      head_bytes_ = Format::kHeaderBytes + sizes->meta;
+      meta_ = {};
+      too_large_with_meta_ =
+          sizes->meta <= kMaxMetaBytes && input_.ByteSize() >= head_bytes_ &&
+          Format::ReadMeta(Peek(head_bytes_).substr(Format::kHeaderBytes), &meta_);
       return false;
     }
     head_bytes_ = Format::kHeaderBytes + sizes->meta;
@@ -109,6 +114,8 @@ class FrameReader {
   }
 
   const Status& error() const { return error_; }
+  // Whether the error is a frame that is too large, whose meta has arrived and is in meta().
+  bool too_large_with_meta() const { return too_large_with_meta_; }
 
  private:
   std::string_view Peek(size_t bytes) {
@@ -131,6 +138,7 @@ class FrameReader {
   typename Format::Meta meta_;
   std::string straddling_;  // A copy of a head that lies in more than one slice.
   Status error_;
+  bool too_large_with_meta_ = false;
 };
 
 }  // namespace flare::internal

@@ -1,6 +1,3 @@
-#include <algorithm>
-#include <vector>
-
 #include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"
@@ -30,9 +27,9 @@ class FlareCall final : public ServerCall {
     }
   }
 
-  uint64_t id() const { return id_; }
-
  private:
+  uint64_t id_on_wire() const override { return id_; }
+
   void WriteReply(const Payload& response) override {
     if (controller().GetResponseAttachment().ByteSize() > UINT32_MAX) {
       Fail(Status(rpc::STATUS_SERIALIZE_RESPONSE, "the attachment exceeds 4 GiB"));
@@ -62,12 +59,11 @@ class FlareServerCodec final : public ServerCodec {
 
   Status Decode(NoncontiguousBuffer& input) override {
     FlareFrameReader frames(input, connection_.server().options().maximum_packet_size);
-    std::vector<uint64_t> cancelled;
     while (frames.Next()) {
       const FlareMeta& meta = frames.meta();
       if (meta.kind != FlareMeta::Kind::kRequest) {
         if (meta.cancel) {
-          cancelled.push_back(meta.id);
+          CancelCall(meta.id);
           frames.Take(nullptr, nullptr);
           continue;
         }
@@ -82,7 +78,7 @@ class FlareServerCodec final : public ServerCodec {
       frames.Take(&call->request(), &call->request_attachment());
       connection_.Dispatch(std::move(call));
     }
-    if (!cancelled.empty()) CancelCalls(cancelled);
+    if (frames.too_large_with_meta()) FailCall(frames.meta(), frames.error());
     return frames.error();
   }
 
@@ -105,16 +101,22 @@ class FlareServerCodec final : public ServerCodec {
     connection_.Write(FlareHead(meta, 0, 0).bytes());
   }
 
-  // One search for all those of a read, so that calls need no index.
-  void CancelCalls(std::vector<uint64_t>& ids) {
-    std::ranges::sort(ids);
+  void CancelCall(uint64_t id) {
     connection_.NoteProgress();
-    connection_.calls().ForEach([&](ServerCall& call) {
+    connection_.calls().ForEachWithId(id, [](ServerCall& call) {
       if (call.AsStreaming() || call.replied()) return;
-      if (std::ranges::binary_search(ids, static_cast<FlareCall&>(call).id())) {
-        call.Cancel(ServerCall::Cancellation::kCallerGone);
-      }
+      call.Cancel(ServerCall::Cancellation::kCallerGone);
     });
+  }
+
+  // For a frame that will not be read.
+  void FailCall(const FlareMeta& meta, const Status& why) {
+    if (meta.kind != FlareMeta::Kind::kRequest) return;
+    if (meta.extensions != 0) NoteExtensions(meta.extensions);
+    if (meta.method_type == FlareMeta::kStream) return FailStreamRequest(meta, why, connection_);
+    auto call = std::make_unique<FlareCall>(connection_, meta);
+    call->Fail(why);
+    connection_.Dispatch(std::move(call));
   }
 
   ServerConnection& connection_;

@@ -126,6 +126,16 @@ void ReceiveStreamRequest(FlareFrameReader& frames, ServerConnection& connection
   if (call) connection.Dispatch(std::move(call));
 }
 
+void FailStreamRequest(const FlareMeta& meta, const Status& why, ServerConnection& connection) {
+  if (meta.flags & FlareMeta::kFirst) {
+    auto call = std::make_unique<FlareStreamingCall>(connection, meta);
+    call->Fail(why);
+    connection.Dispatch(std::move(call));
+  } else if (const std::shared_ptr<Stream> stream = connection.streams().Find(meta.id)) {
+    stream->Abort(why);
+  }
+}
+
 void ReceiveStreamReply(FlareFrameReader& frames, ClientConnection& connection) {
   const FlareMeta& meta = frames.meta();
   const std::shared_ptr<Stream> stream = connection.streams().Find(meta.id);

@@ -14,6 +14,7 @@ class ServerConnection;
 
 // Each takes the frame that `frames` is at, which is a stream's.
 void ReceiveStreamRequest(FlareFrameReader& frames, ServerConnection& connection);
+void FailStreamRequest(const FlareMeta& meta, const Status& why, ServerConnection& connection);
 void ReceiveStreamReply(FlareFrameReader& frames, ClientConnection& connection);
 
 std::unique_ptr<StreamCodec> NewFlareStreamCodec(ClientConnection& connection,

@@ -32,6 +32,10 @@ class HttpReplyQueue {
   // Once for each ticket, from any thread. Never waits. Replies behind a `last` one are dropped.
   void Send(Ticket ticket, std::string_view head, const Payload& body, bool last);
 
+  size_t waiting_bytes() const { return waiting_bytes_.load(); }
+  // For a closed connection: replies that wait for their turn keep no bytes from now on.
+  void DropWaiting();
+
   Connection& connection() const { return connection_; }
 
  private:
@@ -40,6 +44,7 @@ class HttpReplyQueue {
     bool last;
   };
 
+  bool TryPark(Ticket ticket, Reply reply);
   void PassTurn();
 
   Connection& connection_;
@@ -49,6 +54,8 @@ class HttpReplyQueue {
 
   SpinLock lock_;
   std::map<Ticket, Reply> waiting_;
+  std::atomic<size_t> waiting_bytes_{0};
+  bool dropping_ = false;
 };
 
 }  // namespace flare::internal

@@ -90,6 +90,10 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
 
   bool WantsInput() override { return replies_.unsent() < awaited_room_; }
   size_t partial_bytes() const override { return held_bytes(); }
+  void DropPartialRequest() override { Reset(); }
+  size_t parked_bytes() const override { return replies_.waiting_bytes(); }
+  void DropParkedReplies() override { replies_.DropWaiting(); }
+  bool ClientsHalfClose() const override { return true; }
 
  private:
   // What the codec itself reads from the headers.

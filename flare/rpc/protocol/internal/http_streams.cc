@@ -51,6 +51,7 @@ void Http1StreamingCall::WriteEnd(const Payload* message) {
     for (const auto& [name, value] : trailer) end += fmt::format("{}: {}\r\n", name, value);
     end += "\r\n";
   } else {
+    slot_.never_started = never_started();
     slot_.SendFailure(HttpStatusOfFailure(status().code()), status());
     if (!slot_.multiplexed) return;  // That has used the ticket.
   }

@@ -30,7 +30,7 @@ class Http1StreamingCall final : public StreamingCall {
   void WriteEnd(const Payload* message) override;
   void SendHeadOnce();
 
-  const HttpReplySlot slot_;
+  HttpReplySlot slot_;
   const HttpReplyQueue::Ticket ticket_;
   bool head_sent_ = false;
 };

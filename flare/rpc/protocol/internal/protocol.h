@@ -36,6 +36,18 @@ class ServerCodec {
 
   // How much of an unfinished request it has taken out of `input`. Not 0 if it has taken any.
   virtual size_t partial_bytes() const { return 0; }
+  // No more input will be offered, so that may be freed.
+  virtual void DropPartialRequest() {}
+
+  // The bytes of replies that it has yet to give to the connection. It pokes the connection when
+  // they have grown large, and resumes reading when they fall.
+  virtual size_t parked_bytes() const { return 0; }
+  // The connection has closed, so those may be freed.
+  virtual void DropParkedReplies() {}
+
+  // Whether clients end their input while they still wait for replies. If not, one that does has
+  // gone.
+  virtual bool ClientsHalfClose() const { return false; }
 
   // Tells the peer to start no more calls on this connection. Returns false, and sends nothing, if
   // the peer is not known to understand that.
