@@ -13,7 +13,7 @@ flare_add_layer(base PUBLIC fmt::fmt glog::glog protobuf::libprotobuf Threads::T
 flare_add_layer(fiber PUBLIC flare_base PRIVATE Boost::context hwloc::hwloc
                 unwind-generic::unwind-generic)
 flare_add_layer(io PUBLIC flare_fiber PRIVATE OpenSSL::SSL)
-flare_add_layer(http PUBLIC flare_io PRIVATE Boost::headers)
+flare_add_layer(http PUBLIC flare_io PRIVATE Boost::headers nghttp2::nghttp2)
 flare_add_layer(rpc PUBLIC flare_http
                 PRIVATE cares::cares lz4::lz4 snappy::snappy ZLIB::ZLIB zstd::zstd)
 flare_add_layer(admin PUBLIC flare_rpc PRIVATE gflags)

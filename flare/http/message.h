@@ -9,7 +9,7 @@
 
 namespace flare {
 
-enum class HttpVersion { V_1_0, V_1_1 };
+enum class HttpVersion { V_1_0, V_1_1, V_2 };
 
 // What requests and responses have in common. As thread-safe as a std::string.
 //

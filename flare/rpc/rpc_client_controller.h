@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +18,7 @@
 #include "flare/http/headers.h"
 #include "flare/rpc/compression_algorithm.h"
 #include "flare/rpc/internal/hash.h"
+#include "flare/rpc/internal/response_metadata.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {
@@ -96,6 +98,10 @@ class RpcClientController final : public google::protobuf::RpcController {
   int ErrorCode() const { return outcome_.status.code(); }
   std::string ErrorText() const override { return outcome_.status.message(); }
   const NoncontiguousBuffer& GetResponseAttachment() const { return outcome_.attachment; }
+  // What the server sent before its first message and after its last. Only grpc:// carries them. A
+  // stream has both once it has been read to its end.
+  const HttpHeaders& GetResponseMetadata() const { return response_metadata().headers; }
+  const HttpHeaders& GetResponseTrailers() const { return response_metadata().trailers; }
   SteadyTime GetTimestampSent() const { return outcome_.sent; }
   SteadyTime GetTimestampReceived() const { return outcome_.received; }
 
@@ -121,7 +127,13 @@ class RpcClientController final : public google::protobuf::RpcController {
     SteadyTime sent;
     SteadyTime received;
     NoncontiguousBuffer attachment;
+    std::unique_ptr<internal::ResponseMetadata> metadata;
   };
+
+  const internal::ResponseMetadata& response_metadata() const {
+    static const internal::ResponseMetadata none;
+    return outcome_.metadata ? *outcome_.metadata : none;
+  }
 
   // The rest of protobuf's interface, most of which is the server's.
   void SetFailed(const std::string& text) override {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "flare/io/internal/tls_session.h"
+#include "flare/rpc/internal/metadata.h"
 #include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/internal/server_connection.h"
 
@@ -39,6 +40,25 @@ rpc::CompressionAlgorithm RpcServerController::GetPreferredCompressionAlgorithm(
 const PeerIdentity* RpcServerController::GetPeerIdentity() const {
   const internal::TlsSession* tls = call_ ? call_->connection().tls() : nullptr;
   return tls ? tls->peer_identity() : nullptr;
+}
+
+void RpcServerController::SetResponseMetadata(std::string_view name, std::string_view value) {
+  if (auto* metadata = ResponseMetadataFor(name)) metadata->headers.Set(name, value);
+}
+
+void RpcServerController::SetResponseTrailer(std::string_view name, std::string_view value) {
+  if (auto* metadata = ResponseMetadataFor(name)) metadata->trailers.Set(name, value);
+}
+
+internal::ResponseMetadata* RpcServerController::ResponseMetadataFor(std::string_view name) {
+  // That one holds the details of a google.rpc.Status, which are the application's.
+  if (internal::IsReservedMetadataName(name) && name != "grpc-status-details-bin") {
+    SetFailed(rpc::STATUS_SERIALIZE_RESPONSE,
+              "the metadata name \"" + std::string(name) + "\" is reserved for protocols");
+    return nullptr;
+  }
+  if (!response_metadata_) response_metadata_ = std::make_unique<internal::ResponseMetadata>();
+  return response_metadata_.get();
 }
 
 void RpcServerController::WriteResponseImmediately() {

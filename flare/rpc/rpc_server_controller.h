@@ -3,8 +3,10 @@
 #include <google/protobuf/service.h>
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "flare/base/buffer.h"
@@ -14,6 +16,7 @@
 #include "flare/http/headers.h"
 #include "flare/io/tls.h"
 #include "flare/rpc/compression_algorithm.h"
+#include "flare/rpc/internal/response_metadata.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {
@@ -42,6 +45,11 @@ class RpcServerController final : public google::protobuf::RpcController {
   // What the client sent beside the request. Over HTTP, that is its header fields, but for those
   // that the protocol itself uses.
   const HttpHeaders& GetRequestMetadata() const { return metadata_; }
+
+  // Text for the client, before the first message and after the last. Only grpc:// carries it. Each
+  // replaces an earlier value, and a name that protocols use themselves fails the call.
+  void SetResponseMetadata(std::string_view name, std::string_view value);
+  void SetResponseTrailer(std::string_view name, std::string_view value);
 
   // When the client stops waiting, if it said.
   std::optional<SteadyTime> GetTimeout() const {
@@ -85,6 +93,8 @@ class RpcServerController final : public google::protobuf::RpcController {
   void Reset() override {}
   void StartCancel() override {}
 
+  internal::ResponseMetadata* ResponseMetadataFor(std::string_view name);
+
   internal::ServerCall* call_ = nullptr;
   Status status_;
   SteadyTime received_;
@@ -93,6 +103,7 @@ class RpcServerController final : public google::protobuf::RpcController {
   NoncontiguousBuffer response_attachment_;
   rpc::CompressionAlgorithm compression_ = rpc::COMPRESSION_ALGORITHM_NONE;
   HttpHeaders metadata_;
+  std::unique_ptr<internal::ResponseMetadata> response_metadata_;
 };
 
 }  // namespace flare

@@ -38,7 +38,7 @@ class Server {
     // Names the server in logs.
     std::string service_name;
 
-    // Leaves out /healthz, /readyz, /metrics and /inspect.
+    // Leaves out /healthz, /readyz, /metrics, /inspect, and gRPC's health and reflection services.
     bool no_builtin_pages = false;
     // If set, like "0.0.0.0:9090": the built-in pages are served there too, always in plain text,
     // whatever this server's limits and filters, and until Join returns.

@@ -20,3 +20,5 @@ foreach(group ${groups})
                                            "$<TARGET_FILE_DIR:server>" ${group})
   set_tests_properties(Processes.${group} PROPERTIES TIMEOUT ${test_timeout_s})
 endforeach()
+
+add_subdirectory(grpc)

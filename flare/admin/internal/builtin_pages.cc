@@ -1,5 +1,7 @@
 #include "flare/admin/internal/builtin_pages.h"
 
+#include "flare/admin/internal/grpc_health.h"
+#include "flare/admin/internal/grpc_reflection.h"
 #include "flare/admin/internal/metrics_page.h"
 #include "flare/admin/internal/probes.h"
 #include "flare/admin/internal/status_page.h"
@@ -12,6 +14,9 @@ void AddBuiltinPages(ServerCore& served, ServerCore& host) {
   host.AddBuiltinPage("/readyz", NewReadinessProbe(served));
   host.AddBuiltinPage("/metrics", NewMetricsPage(served));
   AddStatusPage(served, host);
+  if (&served != &host || !host.Speaks("grpc")) return;
+  AddGrpcHealth(host);
+  AddGrpcReflection(host);
 }
 
 }  // namespace flare::internal

@@ -12,18 +12,6 @@
 namespace flare::internal {
 namespace {
 
-using DateText = std::array<char, 29>;
-
-FLARE_INTERNAL_OPAQUE DateText CurrentDate() {
-  thread_local time_t formatted_at = -1;
-  thread_local DateText text;
-  if (const time_t now = time(nullptr); now != formatted_at) {
-    FormatHttpDate(now).copy(text.data(), text.size());
-    formatted_at = now;
-  }
-  return text;
-}
-
 bool IsFramingField(std::string_view name) {
   return EqualsIgnoringCase(name, "Content-Length") ||
          EqualsIgnoringCase(name, "Transfer-Encoding");
@@ -32,6 +20,16 @@ bool IsFramingField(std::string_view name) {
 bool IsTargetChar(char c) { return c > ' ' && c < '\x7F' && c != '#'; }
 
 }  // namespace
+
+FLARE_INTERNAL_OPAQUE HttpDate CurrentHttpDate() {
+  thread_local time_t formatted_at = -1;
+  thread_local HttpDate text;
+  if (const time_t now = time(nullptr); now != formatted_at) {
+    FormatHttpDate(now).copy(text.data(), text.size());
+    formatted_at = now;
+  }
+  return text;
+}
 
 void HttpHeadWriter::RequestLine(HttpMethod method, std::string_view prefix,
                                  std::string_view target) {
@@ -58,7 +56,7 @@ void HttpHeadWriter::StatusLine(HttpStatus status) {
 }
 
 void HttpHeadWriter::DateField() {
-  const DateText date = CurrentDate();
+  const HttpDate date = CurrentHttpDate();
   Field("Date", {date.data(), date.size()});
 }
 

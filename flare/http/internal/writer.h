@@ -88,4 +88,8 @@ std::string_view WriteResponseHead(const HttpResponse& response, HttpPersistence
 // "Sun, 06 Nov 1994 08:49:37 GMT", whatever the locale.
 std::string FormatHttpDate(time_t time);
 
+// The same for this second, and cheap.
+using HttpDate = std::array<char, 29>;
+HttpDate CurrentHttpDate();
+
 }  // namespace flare::internal

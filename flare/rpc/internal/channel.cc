@@ -92,7 +92,9 @@ Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
   const auto protocol = FindProtocol(parsed->scheme);
   if (!protocol) return protocol.error();
   Expected<std::shared_ptr<TlsContext>, Status> tls;
-  if (options.tls || parsed->tls) tls = TlsContext::ForClient(options.tls.value_or(Defaults().tls));
+  if (options.tls || parsed->tls)
+    tls =
+        TlsContext::ForClient(options.tls.value_or(Defaults().tls), std::string((*protocol)->alpn));
   if (!tls) return tls.error();
   auto backends = BackendSet::Open(**protocol, uri, parsed->target, options, std::move(*tls));
   if (!backends) return backends.error();
@@ -186,6 +188,7 @@ Status Channel::Begin(ClientRequest& request, NoncontiguousBuffer* response,
   RpcClientController::Outcome& outcome = controller.outcome_;
   const SteadyTime now = outcome.sent = outcome.received = ReadSteadyClock();
   outcome.attachment.Clear();
+  outcome.metadata.reset();
   if (!open_status_.ok()) return outcome.status = open_status_;
 
   request.compression = settings.compression;
@@ -231,6 +234,7 @@ Status Channel::Attempt(const ClientRequest& request, NoncontiguousBuffer* respo
     if (call.packing.algorithm != kUncompressed && call.status.ok()) DecompressReply(call);
     *response = std::move(call.response);
     outcome.attachment = std::move(call.attachment);
+    outcome.metadata = std::move(call.response_metadata);
     outcome.received = std::max(now, outcome.sent);
     return std::move(call.status);
   }

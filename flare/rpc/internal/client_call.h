@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 #include "flare/base/buffer.h"
@@ -10,6 +11,7 @@
 #include "flare/fiber/internal/waiter.h"
 #include "flare/rpc/internal/compression.h"
 #include "flare/rpc/internal/message_encoding.h"
+#include "flare/rpc/internal/response_metadata.h"
 
 namespace google::protobuf {
 class MethodDescriptor;
@@ -73,6 +75,7 @@ struct ClientCall {
   NoncontiguousBuffer response;
   NoncontiguousBuffer attachment;
   Packing packing;
+  std::unique_ptr<ResponseMetadata> response_metadata;
   Waiter done;
 };
 

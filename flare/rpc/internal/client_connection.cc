@@ -55,10 +55,11 @@ void ClientConnection::Await(ClientCall& call) {
       std::chrono::round<std::chrono::milliseconds>(call.request.deadline - call.started);
   Abandon(call, Status(rpc::STATUS_TIMEOUT, fmt::format("no reply from {} within {} ms",
                                                         peer().ToString(), waited.count())));
+  if (call.status.ok()) return;
   // Without ids, a late reply would be taken for the next call's.
-  if (!protocol_.multiplexed && !call.status.ok()) Retire();
+  if (!protocol_.multiplexed) return Retire();
   // A request that has not left yet will arrive with its timeout as good as new.
-  if (protocol_.multiplexed && !call.status.ok() && backlog() != 0) codec_->SendCancel(call.id);
+  backlog() != 0 ? codec_->SendCancel(call.id) : codec_->OnTimedOut(call.id);
 }
 
 bool ClientConnection::Interrupt(uint64_t id, const Status& why) {
@@ -169,7 +170,7 @@ void ClientConnection::Retire() {
 
 void ClientConnection::OnPoke() {
   lock_.lock();
-  const bool finished = calls_.size() == 0 && streams_.size() == 0;
+  const bool finished = !refusal_.ok() && calls_.size() == 0 && streams_.size() == 0;
   lock_.unlock();
   if (finished) Close({});
 }

@@ -60,6 +60,7 @@ class ClientConnection final : public Connection {
   void OnEndOfInput(NoncontiguousBuffer& input) override;
   void OnClosed(const Status& reason) override;
   void OnPoke() override;
+  void OnTurnEnd(NoncontiguousBuffer& /*input*/) override { codec_->EndTurn(); }
   void OnRoom() override;
   void OnEstablished() override;
   bool WantsInput() override { return streams_.WantsInput(); }

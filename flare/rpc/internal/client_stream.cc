@@ -106,6 +106,7 @@ void ClientStream::Finish() {
   own_watch_.reset();
   parent_watch_.reset();
   if (connection_) {
+    controller_.outcome_.metadata = codec_->TakeResponseMetadata();
     connection_->CloseStream(id_);
     const std::shared_ptr<StreamPool> pool = pool_.lock();
     if (pool && sent_last_ && !aborted()) {

@@ -74,6 +74,7 @@ class Hedge final : private Timer, private Task {
     first_.response = std::move(winner.response);
     first_.attachment = std::move(winner.attachment);
     first_.packing = winner.packing;
+    first_.response_metadata = std::move(winner.response_metadata);
   }
 
   ClientCall& first_;

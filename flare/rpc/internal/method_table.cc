@@ -136,6 +136,7 @@ Status MethodTable::AddMethods(AnyService* service) {
         without_package_.try_emplace(name.substr(name.size() - kept), Find(name));
     if (!unique) entry->second = nullptr;
   }
+  services_.push_back(descriptor);
   return {};
 }
 
@@ -143,6 +144,18 @@ Status MethodTable::Add(Service* service) { return AddMethods<SyncMethod>(servic
 
 Status MethodTable::Add(google::protobuf::Service* service) {
   return AddMethods<GenericMethod>(service);
+}
+
+void MethodTable::AddBuiltin(Service* service) {
+  const google::protobuf::ServiceDescriptor* descriptor = service->GetDescriptor();
+  for (const auto* added : services_) {
+    if (added->full_name() == descriptor->full_name()) return;
+  }
+  if (!Add(service).ok()) return;
+  for (int i = 0; i < descriptor->method_count(); ++i) {
+    Method& method = *methods_.at(descriptor->method(i)->full_name());
+    method.set_limits({.exempt = !method.streams()});
+  }
 }
 
 Status MethodTable::NotFound(std::string_view name) {

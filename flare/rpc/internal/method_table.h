@@ -11,6 +11,7 @@
 
 namespace google::protobuf {
 class Service;
+class ServiceDescriptor;
 }  // namespace google::protobuf
 
 namespace flare {
@@ -26,6 +27,13 @@ class MethodTable {
   // The service must outlive the table. Fails if it is there already.
   Status Add(Service* service);
   Status Add(google::protobuf::Service* service);
+  // For one of gRPC's standard services, whose unary methods are served even under overload. Does
+  // nothing if the application has its own.
+  void AddBuiltin(Service* service);
+
+  const std::vector<const google::protobuf::ServiceDescriptor*>& services() const {
+    return services_;
+  }
 
   // It applies to all methods, whenever they were added.
   void AddInterceptor(std::shared_ptr<ServerInterceptor> interceptor) {
@@ -44,9 +52,12 @@ class MethodTable {
     return found == without_package_.end() ? nullptr : found->second;
   }
 
+  // Of the application's unary methods.
   std::set<std::string_view> Names() const {
     std::set<std::string_view> names;
-    for (const auto& [name, method] : methods_) names.insert(name);
+    for (const auto& [name, method] : methods_) {
+      if (!method->streams() && !method->limits().exempt) names.insert(name);
+    }
     return names;
   }
 
@@ -58,6 +69,7 @@ class MethodTable {
   Status AddMethods(AnyService* service);
 
   std::vector<std::shared_ptr<ServerInterceptor>> interceptors_;
+  std::vector<const google::protobuf::ServiceDescriptor*> services_;
   std::unordered_map<std::string_view, std::unique_ptr<Method>> methods_;
   std::unordered_map<std::string_view, const Method*> without_package_;
 };

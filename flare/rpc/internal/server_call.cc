@@ -254,7 +254,7 @@ void ServerCall::SendReply() {
       Fail(Status(rpc::STATUS_SERIALIZE_RESPONSE,
                   "cannot serialise the response: " + encoded.message()));
     } else if (controller_.compression_ != kUncompressed) {
-      compression_.reply = compression_.Choose(controller_.compression_);
+      compression_.reply = ChooseCompression();
       payload.Compress(compression_.reply);
     }
   }

@@ -89,6 +89,7 @@ class ServerCall : public Task, public CallScopeSource {
   void Fail(Status status) { controller_.status_ = std::move(status); }
   const Status& status() const { return controller_.status_; }
   Encoding encoding() const { return encoding_; }
+  const ResponseMetadata* response_metadata() const { return controller_.response_metadata_.get(); }
   const Method* method() const { return method_; }
   RpcServerController& controller() { return controller_; }
   ServerConnection& connection() const { return connection_; }
@@ -98,6 +99,10 @@ class ServerCall : public Task, public CallScopeSource {
   // caller may then try it elsewhere. No handler can make this true.
   bool never_started() const { return never_started_; }
   bool has_run() const { return !RunsOn(nullptr); }
+  // What a message that is sent now should be compressed with.
+  CompressionAlgorithm ChooseCompression() const {
+    return compression_.Choose(controller_.compression_);
+  }
   bool has_response() const { return response_ != nullptr; }
 
   // Sends status() and, if that is ok, `response`, which is compressed as compression().reply says,

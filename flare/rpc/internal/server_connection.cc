@@ -116,6 +116,7 @@ void ServerConnection::OnRoom() {
 }
 
 void ServerConnection::OnTurnEnd(NoncontiguousBuffer& input) {
+  if (codec_) codec_bytes_ = codec_->EndTurn();
   const Server::Options& options = server_->options();
   const bool draining = draining_.load();
   if (draining) {
@@ -154,6 +155,7 @@ void ServerConnection::KeepMemoryInBounds(size_t partial_bytes) {
   if (unsent < kMaxUnsentBytes && !held_.empty()) ReleaseHeld();
   unsent += parked;
   if (partial_bytes <= BufferBlock::kSmallBytes) partial_bytes = 0;
+  if (codec_bytes_ >= kMinChargedBacklog) unread += codec_bytes_;
   if (Charge(partial_bytes + unread + unsent)) return;
   const std::string why = fmt::format(
       "{} bytes of requests and {} of unsent replies do not fit in half of max_buffered_bytes",
@@ -211,7 +213,7 @@ void ServerConnection::OnAlarm() {
   }
   if (now >= DueAt(active_at_, options.idle_timeout)) {
     active_at_ = now;
-    const size_t unsent = backlog();
+    const size_t unsent = backlog() + codec_bytes_;
     if (unsent != 0 && unsent == backlog_when_active_) {
       Close(Status(ETIMEDOUT, "the peer stopped reading"));
     } else if (unsent == 0 && calls_.empty()) {
@@ -252,7 +254,7 @@ void ServerConnection::AdvanceLeaving() {
   }
   if (leave_at_ == kNever) leave_at_ = now + kTimeToCross;
   if (!draining_ && now < leave_at_) return AlarmNoLaterThan(leave_at_);
-  if (!calls_.empty()) return;
+  if (!calls_.empty() || (codec_ && !codec_->Finish(/*hurry=*/draining_))) return;
   // Lingering keeps a reset from destroying replies. A peer that has had none is not waited for.
   (has_had_calls_ || draining_) ? CloseAfterWriting() : Close({});
 }

@@ -53,6 +53,7 @@ class ServerConnection final : public Connection {
   // Whether it will admit no call again, but for built-in pages.
   bool refuses_calls() const;
 
+  bool draining() const { return draining_.load(); }
   OpenCalls& calls() { return calls_; }
   StreamSet& streams() { return streams_; }
   ServerCore& server() const { return *server_; }
@@ -95,6 +96,7 @@ class ServerConnection final : public Connection {
   // The strand's.
   std::unique_ptr<ServerCodec> codec_;  // Null until the protocol is known.
   size_t charged_bytes_ = 0;            // Taken from Admission::transit_bytes.
+  size_t codec_bytes_ = 0;              // What ServerCodec::EndTurn last said.
   size_t backlog_when_active_ = 0;
   SteadyTime active_at_;                // When it was last known not to be idle.
   SteadyTime request_due_at_ = kNever;  // For the request that has begun to arrive.

@@ -22,7 +22,7 @@ constexpr size_t kMaxSurplusConnections = 64;
 constexpr size_t kMaxAdminConnections = 256;
 constexpr size_t kMaxAdminRequestBytes = size_t{1} << 20;
 // What ALPN may agree on. A client that names none of these is told apart by its first bytes.
-constexpr char kAlpnProtocols[] = "\x08http/1.1";
+constexpr char kAlpnProtocols[] = "\x02h2\x08http/1.1";
 
 }  // namespace
 

@@ -105,7 +105,8 @@ bool Stream::Read(google::protobuf::Message* message) {
   NoncontiguousBuffer bytes;
   if (!Take(&bytes)) return false;
   codec_->OnConsumed(bytes.ByteSize());
-  const Status parsed = DecodeMessage(bytes, encoding_, message);
+  Status parsed = codec_->Unwrap(&bytes);
+  if (parsed.ok()) parsed = DecodeMessage(bytes, encoding_, message);
   if (parsed.ok()) return true;
   Reject(Status(side_ == Side::kServer ? rpc::STATUS_PARSE_REQUEST : rpc::STATUS_PARSE_RESPONSE,
                 "cannot parse a message of the stream: " + parsed.message()));

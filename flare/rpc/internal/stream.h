@@ -10,12 +10,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <memory>
 
 #include "flare/base/buffer.h"
 #include "flare/base/chrono.h"
 #include "flare/base/status.h"
 #include "flare/fiber/internal/wait_list.h"
 #include "flare/rpc/internal/message_encoding.h"
+#include "flare/rpc/internal/response_metadata.h"
 
 namespace flare::internal {
 
@@ -38,6 +40,12 @@ class StreamCodec {
 
   // On a client, from any thread: tells the server that the call is given up.
   virtual void Cancel() {}
+
+  // On the reader's fiber, where it may take its time: turns what was delivered into the message.
+  virtual Status Unwrap(NoncontiguousBuffer* /*message*/) { return {}; }
+
+  // On a client, once the call has ended. Null if there is none.
+  virtual std::unique_ptr<ResponseMetadata> TakeResponseMetadata() { return nullptr; }
 };
 
 class Stream {

@@ -14,6 +14,13 @@ constexpr size_t kMaxReasonFieldBytes = 2048;
 
 }  // namespace
 
+void AddRpcFailureFields(const Status& failure, bool never_started, HttpHeaders* headers) {
+  headers->Append(kRpcErrorCode, std::to_string(failure.code()));
+  headers->Append(kRpcErrorReason,
+                  std::string_view(failure.message()).substr(0, kMaxReasonFieldBytes));
+  if (never_started) headers->Append(kRpcNeverStarted, "1");
+}
+
 // A request that gets its ticket after this has looked is refused, so its reply may be dropped.
 void HttpReplySlot::CloseIfLast(const ServerConnection& connection) {
   if (connection.refuses_calls() && (multiplexed ? never_started : queue->IsNewest(number))) {
@@ -49,10 +56,7 @@ void HttpReplySlot::SendFailure(HttpStatus http_status, const Status& failure) c
     if (media_type) headers.Set("Content-Type", media_type->name);
   }
   if (is_rpc) {
-    headers.Append(kRpcErrorCode, std::to_string(failure.code()));
-    headers.Append(kRpcErrorReason,
-                   std::string_view(failure.message()).substr(0, kMaxReasonFieldBytes));
-    if (never_started) headers.Append(kRpcNeverStarted, "1");
+    AddRpcFailureFields(failure, never_started, &headers);
     if (http_status == HttpStatus::MethodNotAllowed) headers.Append("Allow", "POST");
   }
   SendResponse(response);

@@ -12,6 +12,9 @@
 
 namespace flare::internal {
 
+// Adds the Rpc- fields that tell a protobuf client of `failure`.
+void AddRpcFailureFields(const Status& failure, bool never_started, HttpHeaders* headers);
+
 // What the reply to one request has to know about that request. Exactly one Send is called.
 struct HttpReplySlot {
   // HTTP/1's go-away. Has the reply say that the connection closes, if it takes no more calls and

@@ -7,15 +7,21 @@
 #include "flare/rpc/internal/stream.h"
 #include "flare/rpc/protocol/internal/baidu_codec.h"
 #include "flare/rpc/protocol/internal/flare_codec.h"
+#include "flare/rpc/protocol/internal/grpc_codec.h"
 #include "flare/rpc/protocol/internal/http_codec.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
 namespace {
 
+constexpr Protocol kGrpc = {
+    "grpc", Encoding::kBinary, true, DetectHttp2, NewHttp2ServerCodec, NewGrpcClientCodec,
+    true,   "\x02h2"};
+
 constexpr Protocol kProtocols[] = {
     {"flare", Encoding::kBinary, true, DetectFlare, NewFlareServerCodec, NewFlareClientCodec},
     {"baidu-std", Encoding::kBinary, true, DetectBaidu, NewBaiduServerCodec, NewBaiduClientCodec},
+    kGrpc,
     {"http+pb", Encoding::kBinary, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
     {"http+pb-text", Encoding::kText, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
     {"http+json", Encoding::kJson, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
@@ -46,6 +52,9 @@ Expected<const Protocol*, Status> DetectProtocol(const NoncontiguousBuffer& inpu
                                                  std::span<const Protocol* const> spoken) {
   const std::string prefix = FlattenSlow(input, Protocol::kDetectionBytes);
   for (const Protocol* protocol : spoken) {
+    // HTTP/2 carries whatever HTTP/1.1 does, and its preface looks like a request of that.
+    if (protocol->detect == DetectHttp && DetectHttp2(prefix) != Protocol::Match::kNo)
+      protocol = &kGrpc;
     const Protocol::Match match = protocol->detect(prefix);
     if (match == Protocol::Match::kYes) return protocol;
     if (match == Protocol::Match::kNeedMore) return static_cast<const Protocol*>(nullptr);

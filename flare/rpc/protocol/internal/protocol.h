@@ -49,6 +49,12 @@ class ServerCodec {
   // gone.
   virtual bool ClientsHalfClose() const { return false; }
 
+  // For a codec that keeps output of its own. EndTurn follows each turn of the strand, writes what
+  // it can, and returns how many bytes it holds beside partial_bytes. Finish is asked before the
+  // connection closes, when no call is left; it may say no while it has output, unless `hurry`.
+  virtual size_t EndTurn() { return 0; }
+  virtual bool Finish(bool /*hurry*/) { return true; }
+
   // Tells the peer to start no more calls on this connection. Returns false, and sends nothing, if
   // the peer is not known to understand that.
   virtual bool SendGoAway() { return false; }
@@ -70,6 +76,11 @@ class ClientCodec {
   // Tells the server, if the protocol can, that nobody waits for that unary call any more. Any
   // thread may call it, and it must not wait.
   virtual void SendCancel(uint64_t /*id*/) {}
+  // The same, for one whose deadline has passed, which the server knows without being told.
+  virtual void OnTimedOut(uint64_t /*id*/) {}
+
+  // Follows each turn of the strand, once the connection is established.
+  virtual void EndTurn() {}
 
   // The protocol's part in the stream that the connection lists under the id of `call`, which does
   // not outlive this function. Decode gives that stream its messages and its end. A failure says
@@ -98,6 +109,8 @@ struct Protocol {
 
   // Whether it has flow control for each stream. If not, each gets a connection of its own.
   bool streams_share_connections = false;
+  // What its clients offer by ALPN, as TlsContext takes it.
+  std::string_view alpn = {};
 };
 
 // In the order in which they are tried.

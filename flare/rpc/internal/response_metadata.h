@@ -1,0 +1,13 @@
+#pragma once
+
+#include "flare/http/headers.h"
+
+namespace flare::internal {
+
+// What a server sends beside its messages. Few calls have any, so they hold it by pointer.
+struct ResponseMetadata {
+  HttpHeaders headers;
+  HttpHeaders trailers;
+};
+
+}  // namespace flare::internal
