@@ -1,19 +1,12 @@
 #include "flare/rpc/in_process_channel.h"
 
-#include <fmt/core.h>
-
-#include <random>
-#include <string>
+#include "flare/io/internal/listener.h"
 
 namespace flare {
 
 bool StartInProcess(Server* server, RpcChannel* channel, const RpcChannel::Options& options) {
-  std::random_device random;
-  const std::string name = fmt::format("unix:@flare-{:08x}{:08x}", random(), random());
-  const auto address = EndpointFromString(name);
-  if (!address) return false;
-  server->ListenOn(*address);
-  return server->Start() && channel->Open("flare://" + name, options);
+  const Endpoint address = server->ListenOn(internal::NewMemoryAddress());
+  return server->Start() && channel->Open("flare://" + address.ToString(), options);
 }
 
 }  // namespace flare

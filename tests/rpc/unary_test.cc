@@ -8,9 +8,11 @@
 #include <stdexcept>
 #include <vector>
 
+#include "flare/base/internal/system_calls.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/future.h"
 #include "flare/fiber/latch.h"
+#include "flare/rpc/in_process_channel.h"
 #include "tests/rpc/fixture.h"
 #include "tests/support/eventually.h"
 
@@ -55,6 +57,20 @@ TEST_F(Unary, WorksOverIpv6AndUnixSockets) {
     EXPECT_EQ(CallFirst(Probe_SyncStub(probe.Uri()), "x")->text(), "x") << probe.Uri();
   }
   EXPECT_NE(access(path.c_str(), F_OK), 0) << "the socket's file was left behind";
+}
+
+TEST_F(Unary, WorksInProcessWithoutASocket) {
+  static internal::SystemCalls no_sockets;
+  no_sockets.socket = [](int, int, int) { return errno = EPERM, -1; };
+  const internal::ScopedSystemCalls scope(&no_sockets);
+  RpcChannel channel;
+  ASSERT_TRUE(StartInProcess(&probe_.server, &channel));
+  for (const size_t size : {1, 3'000'000}) {
+    EXPECT_EQ(CallFirst(Probe_SyncStub(&channel), std::string(size, 'x'))->text().size(), size);
+  }
+  probe_.server.Stop();
+  probe_.server.Join();
+  EXPECT_FALSE(CallFirst(Probe_SyncStub(&channel), ""));
 }
 
 TEST_F(Unary, GivesEachOfManyConcurrentCallersItsOwnReply) {

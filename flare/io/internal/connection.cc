@@ -1,12 +1,10 @@
 #include "flare/io/internal/connection.h"
 
 #include <sys/epoll.h>
-#include <sys/uio.h>
 
 #include <chrono>
 
 #include "flare/base/internal/system_calls.h"
-#include "flare/base/internal/thread_local.h"
 #include "flare/fiber/internal/current.h"
 #include "flare/fiber/internal/group.h"
 #include "flare/io/internal/socket.h"
@@ -17,7 +15,6 @@ namespace {
 
 constexpr uint32_t kReadEvents = EPOLLIN | EPOLLRDHUP;
 constexpr size_t kMinReadBytes = 4096;
-constexpr int kSlicesPerWrite = 64;
 constexpr size_t kRoomBytes = size_t{128} * 1024;  // Two full writes.
 constexpr std::chrono::seconds kConnectTimeout{5};
 constexpr std::chrono::seconds kTlsConnectTimeout{10};    // With the handshake.
@@ -29,9 +26,10 @@ Status ErrnoStatus(int error) { return Status(error, ErrnoText(error)); }
 
 }  // namespace
 
-Connection::Connection(UniqueFd fd, Endpoint peer, Origin origin)
-    : fd_(std::move(fd)),
+Connection::Connection(StreamSocket socket, Endpoint peer, Origin origin)
+    : socket_(std::move(socket)),
       peer_(std::move(peer)),
+      origin_(origin),
       outbox_(/*blocked=*/origin == Origin::kConnecting),
       watches_writable_(origin == Origin::kConnecting),
       established_(origin == Origin::kAccepted) {}
@@ -44,7 +42,7 @@ void Connection::Start(Group& group) {
   registration_ = group.poller().Add(this);
   if (!established_) SetAlarm(TimeAfter(tls_ ? kTlsConnectTimeout : kConnectTimeout));
   const uint32_t events = established_ ? kReadEvents : kReadEvents | EPOLLOUT;
-  if (const int error = registration_.Watch(fd_.get(), events)) Close(ErrnoStatus(error));
+  if (const int error = socket_.Watch(registration_, events)) Close(ErrnoStatus(error));
 }
 
 void Connection::Close(Status reason) {
@@ -107,7 +105,7 @@ bool Connection::FinishConnecting(uint32_t events) {
     if (events & kAlarm) Close(ErrnoStatus(ETIMEDOUT));
     return false;
   }
-  if (const int error = TakeSocketError(fd_.get())) {
+  if (const int error = socket_.TakeError()) {
     Close(ErrnoStatus(error));
     return false;
   }
@@ -139,7 +137,8 @@ void Connection::HandleEvents(uint32_t events) {
   OfferDeferredInput();
   if (readable_ && !input_ended_ && (closing_ || (!input_deferred_ && MayRead()))) Read();
   OfferDeferredInput();
-  if (broken_ && (!readable_ || input_ended_ || paused_)) {
+  // A client that has paused still wants the rest of what its server sent.
+  if (broken_ && (!readable_ || input_ended_ || (paused_ && origin_ == Origin::kAccepted))) {
     Close(phase_ == Phase::kLingering ? Status() : ErrnoStatus(ECONNRESET));
   }
 
@@ -186,15 +185,15 @@ void Connection::ReadPlain() {
 // Returns what recv did. An error that will last closes the connection.
 ssize_t Connection::Receive(NoncontiguousBuffer& into, size_t expected) {
   const std::span<char> space = into.Reserve(kMinReadBytes, expected);
-  const ssize_t got = System().recv(fd_.get(), space.data(), space.size(), 0);
-  const int error = got < 0 ? LastErrno() : 0;
+  int error = 0;
+  const ssize_t got = socket_.Receive(space, &error);
   into.Commit(got < 0 ? 0 : got);
   if (phase_ == Phase::kLingering && got > 0) heard_while_closing_ = true;
 
   // A short read has emptied the socket, and more data will raise an event.
   readable_ =
       error == EINTR || (got > 0 && (peer_closed_ || static_cast<size_t>(got) == space.size()));
-  received_at_ = input_age_.OnRead(fd_.get(), got < 0 ? 0 : got, !readable_, TaskStartTime());
+  received_at_ = input_age_.OnRead(socket_.fd(), got < 0 ? 0 : got, !readable_, TaskStartTime());
   if (got < 0 && error != EAGAIN && error != EINTR) Close(ErrnoStatus(error));
   return got;
 }
@@ -218,7 +217,8 @@ void Connection::AdvanceClosing(bool alarm) {
   if (phase_ == Phase::kLingering) {
     if (input_ended_) return Close({});
     if (!alarm) return;
-    const bool busy = std::exchange(heard_while_closing_, false) || HasUndeliveredBytes(fd_.get());
+    const bool busy =
+        std::exchange(heard_while_closing_, false) || HasUndeliveredBytes(socket_.fd());
     busy && ++lingers_ < kMaxLingers ? SetAlarm(TimeAfter(kLinger)) : Close({});
     return;
   }
@@ -227,7 +227,7 @@ void Connection::AdvanceClosing(bool alarm) {
   if (backlog == 0) {
     phase_ = Phase::kLingering;
     if (tls_) EndTls();
-    shutdown(fd_.get(), SHUT_WR);
+    socket_.ShutDownWriting();
     input_ended_ ? Close({}) : SetAlarm(TimeAfter(kLinger));
   } else if (phase_ == Phase::kOpen || (alarm && backlog < backlog_at_alarm_)) {
     phase_ = Phase::kFinishingWrites;
@@ -240,11 +240,11 @@ void Connection::AdvanceClosing(bool alarm) {
 
 void Connection::TearDown() {
   Cancel();
-  registration_.Remove(fd_.get());
-  if (aborted_) ResetOnClose(fd_.get());
+  registration_.Remove(socket_.fd());
+  if (aborted_) socket_.Reset();
   if (outbox_.Close()) {
     if (tls_) EndTls();
-    fd_ = {};
+    socket_ = {};
   }
   input_.Clear();
   OnClosed(reason_);
@@ -271,41 +271,21 @@ void Connection::WriteAll() {
   int error = 0;
   Outbox::Next next;
   while ((next = outbox_.Take(batch, error != 0)) == Outbox::Next::kWrite) {
-    error = tls_ ? WriteSomeTls(batch) : WriteSome(batch);
+    error = tls_ ? WriteSomeTls(batch) : socket_.Send(batch);
     // Asked for only now, since a Unix socket reports it whenever the peer reads.
     if (error == EAGAIN && !std::exchange(watches_writable_, true)) {
-      registration_.Rewatch(fd_.get(), kReadEvents | EPOLLOUT);
+      socket_.Rewatch(registration_, kReadEvents | EPOLLOUT);
     } else if (error != 0 && error != EAGAIN) {
       Raise(EPOLLERR);  // The strand first reads what the peer sent before it went.
     }
   }
   if (next == Outbox::Next::kClosed) {
-    fd_ = {};
+    socket_ = {};
   } else {
     if (next == Outbox::Next::kDrained && closing_) Raise(kDrained);
     if (room_wanted_.load() && room_wanted_.exchange(false)) Raise(kRoom);
     ResumeReading();
   }
-}
-
-// Returns 0 if it is worth calling again, or else an errno.
-int Connection::WriteSome(NoncontiguousBuffer& batch) {
-  ssize_t sent = 0;
-  if (const std::string_view first = batch.FirstContiguous(); first.size() == batch.ByteSize()) {
-    sent = System().send(fd_.get(), first.data(), first.size(), MSG_NOSIGNAL);
-  } else {
-    iovec slices[kSlicesPerWrite];
-    msghdr message{};
-    message.msg_iov = slices;
-    for (const BufferSlice& slice : batch) {
-      slices[message.msg_iovlen] = {const_cast<char*>(slice.data()), slice.size()};
-      if (++message.msg_iovlen == kSlicesPerWrite) break;
-    }
-    sent = System().sendmsg(fd_.get(), &message, MSG_NOSIGNAL);
-  }
-  if (sent < 0) return LastErrno() == EINTR ? 0 : LastErrno();
-  batch.Skip(sent);
-  return 0;
 }
 
 }  // namespace flare::internal

@@ -8,13 +8,13 @@
 #include "flare/base/buffer.h"
 #include "flare/base/endpoint.h"
 #include "flare/base/internal/ref_ptr.h"
-#include "flare/base/internal/unique_fd.h"
 #include "flare/base/status.h"
 #include "flare/fiber/internal/poller.h"
 #include "flare/fiber/internal/task.h"
 #include "flare/fiber/internal/timer.h"
 #include "flare/io/internal/input_age.h"
 #include "flare/io/internal/outbox.h"
+#include "flare/io/internal/stream_socket.h"
 
 namespace flare::internal {
 
@@ -29,7 +29,7 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
  public:
   enum class Origin : uint8_t { kAccepted, kConnecting };
 
-  Connection(UniqueFd fd, Endpoint peer, Origin origin);
+  Connection(StreamSocket socket, Endpoint peer, Origin origin);
   virtual ~Connection();
 
   // Before Start: puts TLS below the bytes of this class. It is established after the handshake.
@@ -145,18 +145,17 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   bool Perform(Outbox::Duty duty);
   void Run() override;  // Uncorks.
   void WriteAll();
-  int WriteSome(NoncontiguousBuffer& batch);
 
   // In connection_tls.cc.
   void AdvanceHandshake(uint32_t events);
   void StartHandshakeStep();
   void ReadTls();
-  int WriteSomeTls(NoncontiguousBuffer& batch);
   void EndTls();
 
   // The descriptor stays open while the strand runs, and while anybody has the right to write.
-  UniqueFd fd_;
+  StreamSocket socket_;
   const Endpoint peer_;
+  const Origin origin_;
   Group* group_ = nullptr;
   Registration registration_;
   std::unique_ptr<TlsSession> tls_;

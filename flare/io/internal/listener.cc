@@ -3,8 +3,11 @@
 #include <fmt/core.h>
 #include <sys/epoll.h>
 
+#include <atomic>
 #include <chrono>
 #include <climits>
+#include <map>
+#include <mutex>
 
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/internal/thread_local.h"
@@ -19,11 +22,59 @@ constexpr int kAcceptsPerTurn = 16;    // About 10 us each, and calls wait behin
 constexpr int kAcceptsAtClose = 4096;  // The kernel's default for the length of its queue.
 constexpr std::chrono::milliseconds kRetryAfter{50};
 
+constexpr std::string_view kMemoryPrefix = "unix:@flare-memory-";
+
+bool IsInMemory(const Endpoint& address) {
+  return address.Family() == AF_UNIX && address.ToString().starts_with(kMemoryPrefix);
+}
+
+struct MemoryListeners {
+  std::mutex mutex;
+  std::map<std::string, Listener*> by_address;
+};
+
+MemoryListeners& TheMemoryListeners() {
+  static auto& listeners = *new MemoryListeners;
+  return listeners;
+}
+
 }  // namespace
 
-Listener::Listener(UniqueFd bound) : fd_(std::move(bound)), address_(LocalAddressOf(fd_.get())) {}
+Endpoint NewMemoryAddress() {
+  static std::atomic<uint64_t> count{0};
+  return EndpointFromString(fmt::format("{}{}", kMemoryPrefix, ++count)).value_or(Endpoint());
+}
+
+Expected<StreamSocket, Status> Dial(const Endpoint& peer) {
+  if (!IsInMemory(peer)) {
+    auto fd = ConnectSocket(peer);
+    if (!fd) return fd.error();
+    return StreamSocket(std::move(*fd));
+  }
+  auto& [mutex, by_address] = TheMemoryListeners();
+  const std::lock_guard lock(mutex);
+  const auto found = by_address.find(peer.ToString());
+  if (found == by_address.end())
+    return Status(ECONNREFUSED, "the in-process server is not running");
+  auto [ours, theirs] = MemorySocket::Pair();
+  found->second->acceptor_(std::move(theirs), peer);
+  return StreamSocket(std::move(ours));
+}
+
+Expected<std::unique_ptr<Listener>, Status> Listener::Bind(const Endpoint& address) {
+  if (IsInMemory(address)) return std::make_unique<Listener>(UniqueFd(), address);
+  auto fd = BindSocket(address);
+  if (!fd) return fd.error();
+  const Endpoint bound = LocalAddressOf(fd->get());
+  return std::make_unique<Listener>(std::move(*fd), bound);
+}
 
 Listener::~Listener() {
+  if (IsInMemory(address_)) {
+    const std::lock_guard lock(TheMemoryListeners().mutex);
+    TheMemoryListeners().by_address.erase(address_.ToString());
+    return;
+  }
   UnlinkSocketFile(address_);
   if (!registered_ || removed_.WaitUntil({})) return;
   registration_.Raise(kClose);
@@ -32,6 +83,11 @@ Listener::~Listener() {
 
 Status Listener::Start(Acceptor acceptor) {
   acceptor_ = std::move(acceptor);
+  if (IsInMemory(address_)) {
+    const std::lock_guard lock(TheMemoryListeners().mutex);
+    TheMemoryListeners().by_address[address_.ToString()] = this;
+    return {};
+  }
   int error = listen(fd_.get(), INT_MAX) == 0 ? 0 : LastErrno();  // Capped at net.core.somaxconn.
   if (error == 0) {
     registration_ = CurrentGroup().poller().Add(this);

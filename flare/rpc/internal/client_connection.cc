@@ -4,7 +4,7 @@
 
 #include "flare/fiber/internal/call_scope.h"
 #include "flare/fiber/internal/current.h"
-#include "flare/io/internal/socket.h"
+#include "flare/io/internal/listener.h"
 #include "flare/io/internal/tls_session.h"
 #include "flare/rpc/internal/interrupter.h"
 #include "flare/rpc/status_code.h"
@@ -19,16 +19,16 @@ constexpr size_t kMaxUnsentBytes = size_t{256} << 20;
 
 Expected<RefPtr<ClientConnection>, Status> ClientConnection::Open(const Protocol& protocol,
                                                                   const ServerAddress& server) {
-  auto fd = ConnectSocket(server.endpoint);
-  if (!fd) return Status(rpc::STATUS_FAIL_TO_CONNECT, fd.error().message());
-  auto connection = MakeRef<ClientConnection>(protocol, std::move(*fd), server.endpoint);
+  auto socket = Dial(server.endpoint);
+  if (!socket) return Status(rpc::STATUS_FAIL_TO_CONNECT, socket.error().message());
+  auto connection = MakeRef<ClientConnection>(protocol, std::move(*socket), server.endpoint);
   if (server.tls) connection->UseTls(std::make_unique<TlsSession>(server.tls, server.host));
   connection->Start(CurrentGroup());
   return connection;
 }
 
-ClientConnection::ClientConnection(const Protocol& protocol, UniqueFd fd, Endpoint server)
-    : Connection(std::move(fd), std::move(server), Origin::kConnecting),
+ClientConnection::ClientConnection(const Protocol& protocol, StreamSocket socket, Endpoint server)
+    : Connection(std::move(socket), std::move(server), Origin::kConnecting),
       protocol_(protocol),
       codec_(protocol.new_client_codec(*this)) {}
 

@@ -23,7 +23,7 @@ class ClientConnection final : public Connection {
   static Expected<RefPtr<ClientConnection>, Status> Open(const Protocol& protocol,
                                                          const ServerAddress& server);
 
-  ClientConnection(const Protocol& protocol, UniqueFd fd, Endpoint server);
+  ClientConnection(const Protocol& protocol, StreamSocket socket, Endpoint server);
 
   // Sends `call`, and waits until it has ended. Any number of fibers and threads may at once, if
   // the protocol is multiplexed.

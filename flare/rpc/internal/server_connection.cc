@@ -29,9 +29,9 @@ SteadyTime DueAt(SteadyTime from, std::chrono::milliseconds timeout) {
 
 }  // namespace
 
-ServerConnection::ServerConnection(std::shared_ptr<ServerCore> server, UniqueFd fd, Endpoint peer,
-                                   size_t group, bool surplus)
-    : Connection(std::move(fd), std::move(peer), Origin::kAccepted),
+ServerConnection::ServerConnection(std::shared_ptr<ServerCore> server, StreamSocket socket,
+                                   Endpoint peer, size_t group, bool surplus)
+    : Connection(std::move(socket), std::move(peer), Origin::kAccepted),
       server_(std::move(server)),
       group_index_(group),
       surplus_(surplus),

@@ -20,8 +20,8 @@ class ServerCore;
 class ServerConnection final : public Connection {
  public:
   // One that is `surplus`, over the server's limit, lasts only long enough to say so.
-  ServerConnection(std::shared_ptr<ServerCore> server, UniqueFd fd, Endpoint peer, size_t group,
-                   bool surplus);
+  ServerConnection(std::shared_ptr<ServerCore> server, StreamSocket socket, Endpoint peer,
+                   size_t group, bool surplus);
   ~ServerConnection() override;
 
   // For the codec, on the strand: starts `call`, or answers it at once if it has failed or is

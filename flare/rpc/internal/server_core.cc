@@ -8,7 +8,6 @@
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/scheduler.h"
-#include "flare/io/internal/socket.h"
 #include "flare/io/internal/tls_session.h"
 #include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/internal/server_connection.h"
@@ -46,12 +45,12 @@ void ServerCore::AddBuiltinPage(std::string_view path, std::unique_ptr<HttpHandl
 }
 
 Endpoint ServerCore::Bind(const Endpoint& address) {
-  auto fd = BindSocket(address);
-  if (!fd) {
-    NoteSetUp(fd.error());
+  auto listener = Listener::Bind(address);
+  if (!listener) {
+    NoteSetUp(listener.error());
     return {};
   }
-  return listeners_.emplace_back(std::make_unique<Listener>(std::move(*fd)))->address();
+  return listeners_.emplace_back(std::move(*listener))->address();
 }
 
 Endpoint ServerCore::BindWithTls(const Endpoint& address, const TlsServerOptions& options) {
@@ -83,9 +82,9 @@ Status ServerCore::Start() {
   }
   if (Status status = StartAdminPort(); !status.ok()) return status;
   for (const auto& listener : listeners_) {
-    Status status =
-        listener->Start([this, tls = tls_[listener.get()]](UniqueFd fd, const Endpoint& peer) {
-          Accept(std::move(fd), peer, tls);
+    Status status = listener->Start(
+        [this, tls = tls_[listener.get()]](StreamSocket socket, const Endpoint& peer) {
+          Accept(std::move(socket), peer, tls);
         });
     if (!status.ok()) return status;
     FLARE_LOG_INFO("{} listens on {}{}",
@@ -116,17 +115,19 @@ Status ServerCore::StartAdminPort() {
   return admin_->Start();
 }
 
-void ServerCore::Accept(UniqueFd fd, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls) {
-  if (!options_.conn_filter) return Adopt(std::move(fd), peer, tls);
+void ServerCore::Accept(StreamSocket socket, const Endpoint& peer,
+                        const std::shared_ptr<TlsContext>& tls) {
+  if (!options_.conn_filter) return Adopt(std::move(socket), peer, tls);
   ++holds_;
-  Fiber([self = shared_from_this(), fd = std::move(fd), peer, tls]() mutable {
-    if (self->options_.conn_filter(peer)) self->Adopt(std::move(fd), peer, tls);
+  Fiber([self = shared_from_this(), socket = std::move(socket), peer, tls]() mutable {
+    if (self->options_.conn_filter(peer)) self->Adopt(std::move(socket), peer, tls);
     self->Release();
   }).detach();
 }
 
 // Gives the connection to the group that has the fewest.
-void ServerCore::Adopt(UniqueFd fd, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls) {
+void ServerCore::Adopt(StreamSocket socket, const Endpoint& peer,
+                       const std::shared_ptr<TlsContext>& tls) {
   RefPtr<ServerConnection> connection;  // Its destructor takes the lock.
   const std::lock_guard lock(mutex_);
   const size_t open =
@@ -143,7 +144,8 @@ void ServerCore::Adopt(UniqueFd fd, const Endpoint& peer, const std::shared_ptr<
   ++*fewest;
   ++accepted_;
   ++holds_;
-  connection = MakeRef<ServerConnection>(shared_from_this(), std::move(fd), peer, group, surplus);
+  connection =
+      MakeRef<ServerConnection>(shared_from_this(), std::move(socket), peer, group, surplus);
   if (tls) connection->UseTls(std::make_unique<TlsSession>(tls));
   connections_.insert(connection.get());
   connection->Start(Scheduler::Get().group(group));

@@ -71,8 +71,8 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   void OnConnectionDestroyed(ServerConnection* connection);
 
  private:
-  void Accept(UniqueFd fd, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
-  void Adopt(UniqueFd fd, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
+  void Accept(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
+  void Adopt(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
   Status StartAdminPort();
   void Release();
 

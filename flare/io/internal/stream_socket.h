@@ -1,0 +1,46 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "flare/base/buffer.h"
+#include "flare/base/internal/unique_fd.h"
+#include "flare/io/internal/memory_socket.h"
+
+namespace flare::internal {
+
+// What a connection reads and writes: a socket of the kernel's, or one in memory. Nothing here
+// waits. One thread may receive while another sends.
+class StreamSocket {
+ public:
+  StreamSocket() = default;
+  StreamSocket(UniqueFd fd) : fd_(std::move(fd)) {}
+  StreamSocket(std::unique_ptr<MemorySocket> memory) : memory_(std::move(memory)) {}
+
+  // Negative for one in memory.
+  int fd() const { return fd_.get(); }
+
+  // Those that return an int return 0 or an errno.
+
+  int Watch(const Registration& registration, uint32_t events);
+  void Rewatch(const Registration& registration, uint32_t events);
+  int TakeError();
+
+  // As recv does, with the errno in `error`.
+  ssize_t Receive(std::span<char> space, int* error);
+  // Removes what it has sent from the front of `bytes`. After 0 it is worth calling again.
+  int Send(NoncontiguousBuffer& bytes);
+
+  void ShutDownWriting();
+  // Has the peer see a reset in place of an end of stream.
+  void Reset();
+
+ private:
+  UniqueFd fd_;
+  std::unique_ptr<MemorySocket> memory_;
+};
+
+}  // namespace flare::internal
