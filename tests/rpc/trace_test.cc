@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include "flare/fiber/async.h"
 #include "flare/fiber/future.h"
@@ -55,7 +56,7 @@ TEST_F(Traces, CrossFibersAndProtocolsUnchangedWithoutAHook) {
 TEST_F(Traces, TravelOverPlainHttp) {
   RpcChannel channel;
   ASSERT_TRUE(channel.Open(probe_.Uri("http")));
-  Fiber([&] {
+  std::thread([&] {
     StartTrace();
     HttpRequest request;
     request.set_uri("/trace");

@@ -145,6 +145,7 @@ class Connection : public RefCounted<Connection>, private Pollable, private Task
   bool Perform(Outbox::Duty duty);
   void Run() override;  // Uncorks.
   void WriteAll();
+  int WriteSomeTls(NoncontiguousBuffer& batch);
 
   // In connection_tls.cc.
   void AdvanceHandshake(uint32_t events);

@@ -28,7 +28,7 @@ void Connection::AdvanceHandshake(uint32_t events) {
   if (tls_->stepping) return;
 
   int error = 0;  // Any but EAGAIN shows again when the socket is read.
-  while (error == 0 && !tls_->outgoing().Empty()) error = WriteSome(tls_->outgoing());
+  while (error == 0 && !tls_->outgoing().Empty()) error = socket_.Send(tls_->outgoing());
   if (tls_->stage() == TlsSession::Stage::kFailed) return Close(tls_->handshake_failure());
   if (error == EAGAIN) return;
   if (tls_->stage() == TlsSession::Stage::kOpen) {
@@ -88,7 +88,7 @@ int Connection::WriteSomeTls(NoncontiguousBuffer& batch) {
     Close(std::move(status));
     return EPROTO;
   }
-  const int error = WriteSome(tls_->outgoing());
+  const int error = socket_.Send(tls_->outgoing());
   tls_->DropSent(&batch);
   return error;
 }
@@ -97,7 +97,7 @@ int Connection::WriteSomeTls(NoncontiguousBuffer& batch) {
 void Connection::EndTls() {
   if (!established_) return;
   NoncontiguousBuffer last_words = tls_->TakeLastWords();
-  if (!last_words.Empty()) WriteSome(last_words);
+  if (!last_words.Empty()) socket_.Send(last_words);
 }
 
 }  // namespace flare::internal
