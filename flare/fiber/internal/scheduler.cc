@@ -44,6 +44,12 @@ std::vector<std::unique_ptr<Group>> MakeGroups(const Placement& placement,
   return groups;
 }
 
+// Keeps it for ever, where a leak checker can see that.
+void Abandon(std::shared_ptr<void> object) {
+  static auto& abandoned = *new std::vector<std::shared_ptr<void>>;
+  abandoned.push_back(std::move(object));
+}
+
 }  // namespace
 
 struct Scheduler::Parts {
@@ -80,8 +86,7 @@ Scheduler::~Scheduler() {
   if (joined) return;
   FLARE_LOG_WARNING("Some fibers still run after {} s; leaving their threads behind.",
                     kJoinTimeout.count());
-  static auto& abandoned = *new std::vector<std::unique_ptr<Parts>>;
-  abandoned.push_back(std::move(parts_));
+  Abandon(std::move(parts_));
 }
 
 Scheduler& Scheduler::Get() {

@@ -133,7 +133,7 @@ void Payload::Compress(rpc::CompressionAlgorithm algorithm) {
 
 void Payload::CopyTo(char* out) const {
   if (!message_) return FlattenToSlow(bytes_, out, size_);
-  message_->SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(out));
+  (void)message_->SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(out));
 }
 
 void Payload::AppendTo(NoncontiguousBuffer* out) const {
