@@ -78,7 +78,7 @@ TYPED_TEST(ExclusiveLock, TimesOutWhileHeldAndIsFreeAfterwards) {
 
 TYPED_TEST(ExclusiveLock, IsTakenFromAHolderThatRelocksAtOnce) {
   TypeParam mutex;
-  bool served = false;
+  std::atomic<bool> served{false};
   Fiber([&] {
     std::unique_lock lock(mutex);
     Fiber victim([&] {

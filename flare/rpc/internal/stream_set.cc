@@ -6,7 +6,7 @@ namespace flare::internal {
 
 bool StreamSet::Add(uint64_t id, std::shared_ptr<Stream> stream) {
   const SpinGuard guard(lock_);
-  return streams_.try_emplace(id, std::move(stream)).second;
+  return streams_.insert({id, std::move(stream)}).second;
 }
 
 void StreamSet::Remove(uint64_t id) {

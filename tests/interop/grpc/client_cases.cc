@@ -18,7 +18,6 @@ namespace flare::interop {
 namespace {
 
 using namespace std::chrono_literals;
-using google::protobuf::Empty;
 using grpc::testing::InputRequest;
 using grpc::testing::OutputRequest;
 using grpc::testing::Reply;
