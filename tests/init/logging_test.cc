@@ -38,7 +38,8 @@ class Program {
     if (pid_ == 0) {
       dup2(log[1], STDERR_FILENO);
       alarm(test::kPatience.count());
-      arguments.insert(arguments.begin(), "program");
+      // A flood may take long enough to be reported, which would be one more line.
+      arguments.insert(arguments.begin(), {"program", "--flare_stall_report_threshold_ms=0"});
       std::vector<char*> argv(arguments.size() + 1);
       for (size_t i = 0; i < arguments.size(); ++i) argv[i] = arguments[i].data();
       exit(Start(static_cast<int>(arguments.size()), argv.data(), [&](int, char**) {

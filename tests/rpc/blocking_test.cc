@@ -196,7 +196,9 @@ TEST(HotConnection, UsesTheIdleWorkersOfOtherGroups) {
 
 TEST(FloodingConnection, StarvesNoOther) {
   const Runtime runtime(OptionsFor(1, 0));
-  ProbeServer probe;
+  Server::Options options;
+  options.shed_after = {};  // A slow machine may well be overloaded by this.
+  ProbeServer probe(options);
   probe.Start();
   RawPeer flooder = RawPeer::ConnectTo(probe.address);
   std::atomic<bool> stop{false};

@@ -233,7 +233,9 @@ class HttpBothSides : public testing::TestWithParam<const char*> {
 };
 
 TEST_P(HttpBothSides, CarryManyCallsAtOnce) {
-  ProbeServer probe;
+  Server::Options options;
+  options.shed_after = {};  // A slow machine may well be overloaded by this.
+  ProbeServer probe(options);
   probe.Start();
   std::vector<Fiber> callers;
   callers.reserve(16);

@@ -272,7 +272,9 @@ TEST_F(PressProgram, RunsWithACommonStartMergeIntoOne) {
 
 TEST_F(PressProgram, SweepsReachAThousandConnectionsAndTenMegabytes) {
   StartServer();
-  ASSERT_EQ(Press({"--sweep=connections=1000,payload=1,10MB", "--max_pending=1"}), 0) << output();
+  ASSERT_EQ(Press({"--sweep=connections=1000,payload=1,10MB", "--max_pending=1", "--duration_s=2"}),
+            0)
+      << output();
   const Result result = Saved();
   ASSERT_EQ(result.sweeps_size(), 2);
   EXPECT_EQ(result.sweeps(0).steps(0).failed(), 0);
