@@ -19,6 +19,10 @@ endif()
 if(FLARE_SANITIZE)
   add_compile_options(-fsanitize=${FLARE_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${FLARE_SANITIZE})
+  # Optimising the checks of these two takes longer than running every test.
+  if(FLARE_SANITIZE MATCHES "address")
+    add_compile_options(-O0)
+  endif()
 endif()
 
 find_program(FLARE_CCACHE ccache)

@@ -3,6 +3,7 @@
 #include <gflags/gflags.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <ctime>
@@ -21,11 +22,17 @@ namespace {
 
 using std::chrono::microseconds;
 
+// From a table that is drawn once: std::poisson_distribution calls lgamma, which writes a global.
 microseconds DrawWork() {
+  static const auto draws = [] {
+    std::array<int, 4096> table{};
+    std::minstd_rand source;
+    std::poisson_distribution<int> work(FLAGS_work_us);
+    for (int& draw : table) draw = std::min(work(source), 1000);
+    return table;
+  }();
   thread_local std::minstd_rand random(std::hash<std::thread::id>()(std::this_thread::get_id()));
-  static const std::poisson_distribution<int>::param_type mean(FLAGS_work_us);
-  thread_local std::poisson_distribution<int> work(mean);
-  return microseconds(std::min(work(random), 1000));
+  return microseconds(draws[random() % draws.size()]);
 }
 
 std::chrono::nanoseconds ThreadCpuTime() {

@@ -2,6 +2,7 @@
 #include "flare/init.h"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <string>
@@ -66,7 +67,7 @@ int ServeAndSignal(int /*argc*/, char** /*argv*/) {
   server.ListenOn(EndpointFromIpv4("127.0.0.1", 0));
   if (!server.Start()) return 1;
   raise(SIGTERM);
-  kAsks ? WaitForQuitSignal() : void(server.Join());
+  kAsks ? WaitForQuitSignal() : void(pause());
   server.Stop();
   return server.Join() ? 7 : 1;
 }
