@@ -29,6 +29,7 @@ void Mirror(const HttpRequest& request, HttpResponse* response, HttpServerContex
 
 int Serve(std::span<char*> files) {
   Server::Options options;
+  options.shed_after = {};  // The concurrent cases may well overload a slow machine.
   options.maximum_packet_size = size_t{4} << 20;
   Server server(options);
   server.AddService(NewTestService());
