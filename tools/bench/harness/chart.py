@@ -1,4 +1,4 @@
-"""Line charts as SVG: panels side by side, under one legend."""
+"""Charts as SVG: panels of lines or of bars, side by side."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ Points = Sequence[tuple[float, float]]
 COLOURS = ("#E69F00", "#009E73", "#56B4E9", "#D55E00", "#0072B2", "#CC79A7")
 PANEL_WIDTH, HEIGHT = 420, 320
 LEFT, RIGHT, TOP, BOTTOM = 60, 20, 64, 46  # The margins of a panel's plot.
+BAR_PITCH, BAR_LEFT = 32, 140
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,19 @@ class Panel:
     x_label: str
     lines: Mapping[str, Points]  # By name. A name has the same colour in every panel.
     logarithmic: bool = False
+    logarithmic_x: bool = False
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Horizontal bars from zero. The first is the subject, and has the only colour."""
+
+    title: str
+    subtitle: str
+    values: Mapping[str, float]
+
+
+AnyPanel = Panel | Bars
 
 
 def _text(x: float, y: float, text: str, anchor: str = "middle", extra: str = "") -> str:
@@ -51,7 +65,8 @@ def _draw_panel(panel: Panel, colours: Mapping[str, str]) -> list[str]:
     right, bottom = PANEL_WIDTH - RIGHT, HEIGHT - BOTTOM
 
     def across(x: float) -> float:
-        share = (x - xs[0]) / (xs[-1] - xs[0]) if len(xs) > 1 else 0.5
+        low, at, high = (math.log10(v) if panel.logarithmic_x else v for v in (xs[0], x, xs[-1]))
+        share = (at - low) / (high - low) if len(xs) > 1 else 0.5
         return LEFT + 16 + share * (right - LEFT - 32)
 
     def down(y: float) -> float:
@@ -74,12 +89,31 @@ def _draw_panel(panel: Panel, colours: Mapping[str, str]) -> list[str]:
     return parts
 
 
-def render(panels: Sequence[Panel]) -> str:
-    names = list(dict.fromkeys(name for panel in panels for name in panel.lines))
+def _draw_bars(bars: Bars) -> list[str]:
+    parts = [_text(20, 26, bars.title, "start", ' font-weight="bold" font-size="15"')]
+    parts.append(_text(20, 44, bars.subtitle, "start", ' fill="#666"'))
+    scale = (PANEL_WIDTH - BAR_LEFT - 70) / max(bars.values.values())
+    for i, (name, value) in enumerate(bars.values.items()):
+        y, length = TOP + i * BAR_PITCH, value * scale
+        colour, weight = ("#0072B2", ' font-weight="bold"') if i == 0 else ("#B4BCC4", "")
+        shape = f'x="{BAR_LEFT}" y="{y}" width="{length:.1f}" height="22" rx="2"'
+        parts.append(_text(BAR_LEFT - 8, y + 15, name, "end", weight))
+        parts.append(f'<rect {shape} fill="{colour}"/>')
+        label = _short(float(f"{value:.3g}"))
+        parts.append(_text(BAR_LEFT + length + 6, y + 15, label, "start", weight))
+    return parts
+
+
+def render(panels: Sequence[AnyPanel]) -> str:
+    """Panels of lines share a legend."""
+    names = dict.fromkeys(name for p in panels if isinstance(p, Panel) for name in p.lines)
     colours = {name: COLOURS[i % len(COLOURS)] for i, name in enumerate(names)}
     width = PANEL_WIDTH * len(panels)
+    height = max(
+        HEIGHT if isinstance(p, Panel) else TOP + BAR_PITCH * len(p.values) + 8 for p in panels
+    )
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{HEIGHT}"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
         ' font-family="sans-serif" font-size="12" fill="#222">',
         '<rect width="100%" height="100%" fill="white"/>',
     ]
@@ -89,6 +123,6 @@ def render(panels: Sequence[Panel]) -> str:
         parts += [_text(x + 10, 22, name, "start")]
         x += 36 + 7 * len(name)
     for i, panel in enumerate(panels):
-        shift = f'<g transform="translate({i * PANEL_WIDTH})">'
-        parts += [shift, *_draw_panel(panel, colours), "</g>"]
+        drawing = _draw_panel(panel, colours) if isinstance(panel, Panel) else _draw_bars(panel)
+        parts += [f'<g transform="translate({i * PANEL_WIDTH})">', *drawing, "</g>"]
     return "\n".join([*parts, "</svg>\n"])

@@ -13,7 +13,7 @@ REPOSITORY = Path(__file__).resolve().parents[3]
 PAGE = REPOSITORY / "docs/performance.md"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Settings:
     programs: Path
     stretch: float  # Multiplies the length of every run.

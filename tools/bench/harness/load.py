@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from .process import CLIENT_CPUS, CPUS, Server, run
+from .process import CLIENT_CPUS, CPUS, BenchmarkError, Server, run
 
 
 @dataclass(frozen=True)
@@ -58,24 +58,29 @@ def press(
     protocol: str = "flare",
     cpus: Sequence[int] = CLIENT_CPUS,
     workers: int | None = None,
+    body_size: int = 16,
+    rate: int | None = None,
 ) -> Sample:
-    """Runs press in a closed loop, by default with a worker for each of its CPUs."""
+    """Runs press, by default in a closed loop and with a worker for each of its CPUs."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "result.json"
         flags = {
             "server_addr": f"{protocol}://127.0.0.1:{server.port}",
             "server_pid": server.pid,
             "max_pending": connections * depth,
-            "body_size": 16,
+            "body_size": body_size,
             "flare_rpc_client_max_connections_per_server": connections,
             "flare_concurrency_hint": workers or len(cpus),
             "warmup_s": timing.warmup_s,
             "duration_s": timing.measure_s,
             "json": path,
+            **({"rate": rate} if rate else {}),
         }
         run([str(programs / "press"), *(f"--{k}={v}" for k, v in flags.items())], cpus)
         result = json.loads(path.read_text())
     calls = result["ended_in_window"]
+    if not calls:
+        raise BenchmarkError(f"no call ended within {timing.measure_s:g} s; raise --stretch")
     return Sample(
         qps=result["qps"],
         errors=result["failed"] + result["unfinished"],

@@ -2,13 +2,16 @@
 
 import functools
 import os
+import resource
 import shlex
+import shutil
+import signal
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +20,7 @@ CPUS = tuple(sorted(os.sched_getaffinity(0)))
 SERVER_CPUS = CPUS[: (len(CPUS) + 1) // 2]
 CLIENT_CPUS = CPUS[len(SERVER_CPUS) :] or CPUS
 
-START_TIMEOUT_S = 10
+START_TIMEOUT_S = 30  # Under valgrind, a start takes seconds.
 RUN_TIMEOUT_S = 600
 
 
@@ -44,6 +47,21 @@ def run(command: Sequence[str], cpus: Sequence[int] = CPUS) -> str:
     return done.stdout
 
 
+def tool(name: str) -> str:
+    """The path of a program from the distribution."""
+    if path := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
+        return path
+    raise BenchmarkError(f"{name} is missing; `tools/setup bench` installs it")
+
+
+def allow_descriptors(count: int) -> None:
+    """For the programs that are started afterwards."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < count:
+        raise BenchmarkError(f"this needs {count} descriptors, and `ulimit -Hn` is {hard}")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, count), hard))
+
+
 @functools.cache
 def has_flag(program: str, flag: str) -> bool:
     listing = subprocess.run([program, "--helpfull"], capture_output=True, text=True).stdout
@@ -55,8 +73,25 @@ class Server:
     pid: int
     port: int
 
+    def serving_pids(self) -> list[int]:
+        """The server, or its children if it has any: nginx's master only watches its workers."""
+        children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
+        return [int(child) for child in children] or [self.pid]
+
+    def cpu_s(self) -> float:
+        """User and system, of threads that have ended too."""
+        # The clock that clock_getcpuclockid(3) returns.
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in self.serving_pids())
+
     def resident_mb(self) -> float:
-        return _status_field(Path(f"/proc/{self.pid}"), "VmRSS") * 1024 / 1e6
+        return self._megabytes("VmRSS")
+
+    def peak_mb(self) -> float:
+        return self._megabytes("VmHWM")
+
+    def _megabytes(self, field: str) -> float:
+        kib = sum(_status_field(Path(f"/proc/{pid}"), field) for pid in self.serving_pids())
+        return kib * 1024 / 1e6
 
     def threads(self) -> list[Path]:
         return list(Path(f"/proc/{self.pid}/task").iterdir())
@@ -78,7 +113,7 @@ def _status_field(folder: Path, name: str) -> int:
     return int(fields[name].split()[0])
 
 
-def _unused_port() -> int:
+def unused_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
@@ -95,17 +130,26 @@ def _await_port(process: subprocess.Popen[bytes], port: int) -> bool:
 
 
 @contextmanager
-def serve(command: Sequence[str], cpus: Sequence[int] = SERVER_CPUS) -> Iterator[Server]:
-    """Runs a server that takes --port on 127.0.0.1, and kills it afterwards."""
-    port = _unused_port()
+def launch(
+    command: Sequence[str], port: int, cpus: Sequence[int], stop: signal.Signals
+) -> Iterator[Server]:
+    """Runs a server that listens on that port of 127.0.0.1, and signals it to stop afterwards."""
     with tempfile.TemporaryFile("w+") as log:
         with _pinned(cpus):
-            process = subprocess.Popen([*command, f"--port={port}"], stdout=log, stderr=log)
+            process = subprocess.Popen(command, stdout=log, stderr=log)
         try:
             if not _await_port(process, port):
                 log.seek(0)
                 raise BenchmarkError(f"{shlex.join(command)} did not start:\n{log.read()}")
             yield Server(process.pid, port)
         finally:
-            process.kill()
+            process.send_signal(stop)
             process.wait()
+
+
+def serve(
+    command: Sequence[str], cpus: Sequence[int] = SERVER_CPUS, stop: signal.Signals = signal.SIGKILL
+) -> AbstractContextManager[Server]:
+    """Launches a server that takes --port."""
+    port = unused_port()
+    return launch([*command, f"--port={port}"], port, cpus, stop)

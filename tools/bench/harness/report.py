@@ -2,7 +2,8 @@
 
 import platform
 import re
-from collections.abc import Iterable, Sequence
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from . import chart
@@ -15,12 +16,28 @@ def number(value: float) -> str:
     return f"{value:,.{decimals}f}"
 
 
+class Median(float):
+    """The median of some runs. It prints with their spread: half of their range, as a share."""
+
+    spread: float | None  # One run has none.
+
+    def __new__(cls, runs: Iterable[float]) -> "Median":
+        values = list(runs)
+        median = super().__new__(cls, statistics.median(values))
+        half_range = (max(values) - min(values)) / 2
+        median.spread = half_range / (median or 1) if len(values) > 1 else None
+        return median
+
+    def __str__(self) -> str:
+        return number(self) + ("" if self.spread is None else f" ±{self.spread:.0%}")
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:
     """Padded, so that it also reads well as text. Columns of numbers are set to the right."""
     body = list(rows)
     numeric = [any(not isinstance(row[i], str) for row in body) for i in range(len(header))]
     cells = [list(header)]
-    cells += [[number(c) if isinstance(c, float) else str(c) for c in row] for row in body]
+    cells += [[number(c) if type(c) is float else str(c) for c in row] for row in body]
     widths = [max(3, *(len(row[i]) for row in cells)) for i in range(len(header))]
     columns = list(zip(widths, numeric, strict=True))
     cells.insert(1, ["-" * (width - 1) + (":" if right else "-") for width, right in columns])
@@ -65,7 +82,7 @@ class Section:
         self._blocks.append(markdown)
         print(f"{markdown}\n", flush=True)
 
-    def add_chart(self, name: str, caption: str, panels: Sequence[chart.Panel]) -> None:
+    def add_chart(self, name: str, caption: str, panels: Sequence[chart.AnyPanel]) -> None:
         path = self._chart_folder / f"{name}.svg"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(chart.render(panels))
@@ -77,6 +94,12 @@ class Section:
         if errors or not holds:
             self.misses.append(target)
         return f"**{errors:.0f} calls failed**" if errors else "holds" if holds else "**misses**"
+
+    def judge_all(self, row: str, holds: Mapping[str, bool], errors: float = 0) -> str:
+        """The same for a row with several targets. The verdict names those that are missed."""
+        lost = ", ".join(figure for figure, held in holds.items() if not held)
+        verdict = self.judge(f"{row} ({lost})" if lost else row, not lost, errors)
+        return f"{verdict}: {lost}" if lost and not errors else verdict
 
     def write_to(self, page: Path) -> None:
         text = "\n\n".join([*self._blocks, f"Measured on {describe_host()}."])

@@ -22,6 +22,7 @@ DEFINE_uint32(connections, 1, "Connections to the server.");
 DEFINE_uint32(depth, 1, "Closed loop: calls in flight on each connection.");
 DEFINE_double(rate, 0, "Open loop: calls a second, each timed from when it was due.");
 DEFINE_uint32(bytes, 16, "The size of a body.");
+DEFINE_uint32(methods, 0, "Over flare, call Echo0, Echo1 and so on in turn. 0: call Echo.");
 DEFINE_double(warmup, 0.5, "Seconds before the measurement.");
 DEFINE_double(seconds, 2, "Seconds to measure for.");
 
@@ -51,14 +52,18 @@ struct Protocol {
 };
 
 void PutFlare(uint64_t id, std::string_view message, std::string& out) {
-  static const std::string fixed = [] {
-    std::string request, meta;
-    PutBytes(request, 2, kService + ".Echo");
-    PutNumber(request, 4, 10000);
-    PutBytes(meta, 5, request);
-    PutNumber(meta, 7, 1);
-    return meta;
+  static const auto by_method = [] {
+    std::vector<std::string> metas(std::max(FLAGS_methods, 1U));
+    for (size_t i = 0; i < metas.size(); ++i) {
+      std::string request;
+      PutBytes(request, 2, kService + ".Echo" + (FLAGS_methods ? std::to_string(i) : ""));
+      PutNumber(request, 4, 10000);
+      PutBytes(metas[i], 5, request);
+      PutNumber(metas[i], 7, 1);
+    }
+    return metas;
   }();
+  const std::string& fixed = by_method[id % by_method.size()];
   std::string first;
   PutNumber(first, 1, id);
   const FlareHeader header{kFlareMagic, static_cast<uint32_t>(first.size() + fixed.size()),

@@ -1,0 +1,8 @@
+"""The parts of tools/bench/peers.
+
+rounds    servers that take turns
+http      beside nginx and Go's net/http
+grpc      beside gRPC C++
+scale     onward calls and ten times the usual load, beside the floor
+headline  the README's chart
+"""

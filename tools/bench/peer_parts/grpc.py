@@ -1,0 +1,204 @@
+"""Echo, beside both server APIs of gRPC C++."""
+
+import functools
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+
+from harness import http_load, load, peer_servers
+from harness.chart import Panel
+from harness.command import Settings
+from harness.http_load import Tally
+from harness.load import Sample, Timing
+from harness.process import Server, serve
+from harness.report import Section, number, table
+
+from .rounds import Rounds
+
+NATIVE, FLARE = "flare, flare://", "flare, grpc://"
+SYNC, CALLBACK = PEERS = "gRPC C++, sync", "gRPC C++, callback"
+
+H2LOAD_TARGET = 0.2
+SIZES = {"1 B": 1, "100 B": 100, "10 kB": 10**4, "100 kB": 10**5, "1 MB": 10**6, "10 MB": 10**7}
+# For the CPU of a byte at 10 MB, over that at 1 MB. It would be 10 if the cost were quadratic.
+LINEAR_TARGET = 2
+
+FLOOD_BODY, FLOOD_CALLS, FLOOD_BUDGET = 10**6, (250, 1000), 64 * 2**20
+FLOOD_TARGET = 1.25  # For the peak under the larger flood, over that under the smaller.
+
+OPEN_LOOP_RATE = 5000  # A rate that gRPC C++ keeps up with on one CPU.
+POOL_THREADS = 8
+HANDLERS = {
+    "echo": "",
+    "blocking": "--work_us=50",
+    "stall": "--stall_every=1000 --stall_us=20000",
+    "rare stall": "--stall_every=2500 --stall_us=20000",  # Too rare to be the p99.9 itself.
+}
+
+
+@dataclass(frozen=True)
+class Run(Sample):
+    peak_mb: float
+
+
+def start(settings: Settings, name: str, flags: str = "") -> AbstractContextManager[Server]:
+    if name not in PEERS:
+        return serve(settings.command(f"server {flags}"))
+    program = peer_servers.grpc_cpp(settings.programs)
+    return serve([program, f"--callback={name == CALLBACK}", *flags.split()])
+
+
+def press(
+    settings: Settings,
+    name: str,
+    flags: str,
+    timing: Timing,
+    *,
+    connections: int,
+    depth: int,
+    body_size: int = 16,
+    rate: int | None = None,
+) -> Run:
+    with start(settings, name, flags) as server:
+        sample = load.press(
+            settings.programs,
+            server,
+            timing,
+            protocol="flare" if name == NATIVE else "grpc",
+            connections=connections,
+            depth=depth,
+            body_size=body_size,
+            rate=rate,
+        )
+        return Run(**asdict(sample), peak_mb=server.peak_mb())
+
+
+def below_both(runs: Rounds, name: str, figure: str) -> bool:
+    return all(runs.ratio(name, peer, figure) < 1 for peer in PEERS)
+
+
+def measure_h2load(settings: Settings, name: str) -> Tally:
+    with start(settings, name) as server:
+        rate = http_load.h2load(server, 2000).qps
+        return http_load.h2load(server, max(2000, round(rate * 0.5 * settings.stretch)))
+
+
+@functools.cache  # The headline draws the same runs.
+def h2load_rounds(settings: Settings) -> Rounds:
+    return Rounds(settings, (FLARE, *PEERS), functools.partial(measure_h2load, settings), 5)
+
+
+def h2load_part(settings: Settings, section: Section) -> None:
+    runs = h2load_rounds(settings)
+    rows: list[list[str | float]] = [
+        [name, runs.median(name, "cpu_us"), runs.median(name, "qps"), runs.errors(name)]
+        for name in (FLARE, *PEERS)
+    ]
+    section.add(table(["Server", "CPU per call, us", "QPS", "Failed"], rows))
+    share = max(runs.ratio(FLARE, peer, "cpu_us") for peer in PEERS)
+    verdict = section.judge("a call's CPU under h2load", share <= H2LOAD_TARGET, runs.errors(FLARE))
+    section.add(
+        f"flare uses {number(share)} of the CPU of the cheaper server on "
+        f"{peer_servers.grpc_cpp_version(settings.programs)}. At most {H2LOAD_TARGET}: {verdict}."
+    )
+
+
+def measure_size(settings: Settings, size: int, name: str) -> Run:
+    timing = Timing(0.05, max(0.25 * settings.stretch, 0.1))
+    if size >= 10**7:  # A call takes a tenth of a second.
+        timing = Timing(0.3, max(0.7 * settings.stretch, 0.5))
+    depth = 10 if size < 10**6 else 4
+    return press(settings, name, "", timing, connections=1, depth=depth, body_size=size)
+
+
+def sizes_part(settings: Settings, section: Section) -> None:
+    names = (NATIVE, FLARE, *PEERS)
+    by_size = {
+        label: Rounds(settings, names, functools.partial(measure_size, settings, size), 3)
+        for label, size in SIZES.items()
+    }
+    rows: list[list[str | float]] = []
+    for label, runs in by_size.items():
+        for name in names:
+            verdict = ""
+            if name not in PEERS:
+                holds = {
+                    "QPS": all(runs.ratio(name, peer, "qps") > 1 for peer in PEERS),
+                    "p50": below_both(runs, name, "p50_us"),
+                    "p99": below_both(runs, name, "p99_us"),
+                    "memory": below_both(runs, name, "peak_mb"),
+                }
+                verdict = section.judge_all(f"{label} on {name}", holds, runs.errors(name))
+            figures = [
+                runs.median(name, f) for f in ("qps", "cpu_us", "p50_us", "p99_us", "peak_mb")
+            ]
+            rows.append([label, name, *figures, runs.errors(name), verdict])
+
+    def panel(title: str, figure: str) -> Panel:
+        lines = {
+            name: [(SIZES[label], runs.median(name, figure)) for label, runs in by_size.items()]
+            for name in names
+        }
+        return Panel(title, "Body, bytes", lines, logarithmic=True, logarithmic_x=True)
+
+    panels = [panel("Calls a second", "qps"), panel("Peak memory, MB", "peak_mb")]
+    section.add_chart("peers-sizes", "Echo from 1 byte to 10 MB", panels)
+    header = ["Body", "Server", "QPS", "CPU, us", "p50, us", "p99, us", "Peak, MB", "Failed", ""]
+    section.add(table(header, rows))
+
+    rows = []
+    for name in (NATIVE, FLARE):
+        labels = ("100 kB", "1 MB", "10 MB")
+        costs = [by_size[label].median(name, "cpu_us") * 1e3 / SIZES[label] for label in labels]
+        ratio = costs[2] / costs[1]
+        verdict = section.judge(f"linear cost on {name}", ratio <= LINEAR_TARGET)
+        rows.append([name, *costs, ratio, f"<= {LINEAR_TARGET}", verdict])
+    header = ["CPU per byte, ns", *labels, "10 MB to 1 MB", "Target", ""]
+    section.add(table(header, rows))
+
+
+def peak_under_flood(settings: Settings, name: str, calls: int) -> float:
+    """Calls may be refused."""
+    budget = "memory_quota" if name in PEERS else "flare_server_max_buffered_bytes"
+    with start(settings, name, f"--spin_us=1000 --{budget}={FLOOD_BUDGET}") as server:
+        if name == NATIVE:
+            flags = f"--connections=10 --depth={calls // 10} --bytes={FLOOD_BODY}"
+            load.drive(settings.programs, server, flags, Timing(0, 2))
+        else:
+            http_load.h2load(server, calls, 10, calls // 10, FLOOD_BODY)
+        return server.peak_mb()
+
+
+def flood_part(settings: Settings, section: Section) -> None:
+    rows: list[list[str | float]] = []
+    for name in (NATIVE, FLARE, *PEERS):
+        small, large = (peak_under_flood(settings, name, calls) for calls in FLOOD_CALLS)
+        holds = large / small <= FLOOD_TARGET
+        verdict = "" if name in PEERS else section.judge(f"a flood on {name}", holds)
+        rows.append([name, small, large, large / small, verdict])
+    peaks = [f"Peak under {calls:,} calls, MB" for calls in FLOOD_CALLS]
+    section.add(table(["Server", *peaks, "Ratio", ""], rows))
+
+
+def measure_open_loop(settings: Settings, flags: str, name: str) -> Run:
+    if flags and name in PEERS:
+        flags += f" --pool_threads={POOL_THREADS}"
+    timing = Timing(0.1, settings.stretch)
+    return press(settings, name, flags, timing, connections=4, depth=500, rate=OPEN_LOOP_RATE)
+
+
+def open_loop_part(settings: Settings, section: Section) -> None:
+    rows: list[list[str | float]] = []
+    for handler, flags in HANDLERS.items():
+        measure = functools.partial(measure_open_loop, settings, flags)
+        runs = Rounds(settings, (FLARE, *PEERS), measure, 5)
+        holds = {
+            "CPU": below_both(runs, FLARE, "cpu_us"),
+            "p99.9": below_both(runs, FLARE, "p999_us"),
+        }
+        verdict = section.judge_all(f"open-loop {handler}", holds, runs.errors(FLARE))
+        for name in (FLARE, *PEERS):
+            figures = [runs.median(name, f) for f in ("cpu_us", "p50_us", "p99_us", "p999_us")]
+            rows.append([handler, name, *figures, runs.errors(name), verdict])
+            verdict = ""
+    header = ["Handler", "Server", "CPU, us", "p50, us", "p99, us", "p99.9, us", "Failed", ""]
+    section.add(table(header, rows))
