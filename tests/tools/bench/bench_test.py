@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+import runpy
 import socket
 import struct
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "tools/bench"))
-from harness import chart, load, process, report
+from harness import chart, http_load, load, process, report
 
 PROGRAMS = Path(sys.argv[1])
 SAMPLE = load.Sample(1, 0, 1, 1, 1, 1, 1, 1)
@@ -34,6 +35,21 @@ class Figures(unittest.TestCase):
         section.judge("slow", False)
         section.judge("broken", True, errors=1)
         self.assertEqual(section.misses, ["slow", "broken"])
+
+    def test_a_row_names_the_targets_that_it_misses(self) -> None:
+        section = report.Section("a b", Path())
+        self.assertEqual(section.judge_all("won", {"QPS": True}), "holds")
+        self.assertEqual(section.judge_all("lost", {"QPS": True, "p99": False}), "**misses**: p99")
+        self.assertEqual(section.misses, ["lost (p99)"])
+
+    def test_a_median_shows_half_the_range_of_its_runs(self) -> None:
+        self.assertIn("| 100 ±15% |", report.table(["QPS"], [[report.Median([90, 120, 100])]]))
+
+    def test_an_allocation_counts_once_however_deep_it_goes(self) -> None:
+        read_profile = runpy.run_path(f"{sys.path[0]}/counts")["read_profile"]
+        lines = ["fn=main", "cfn=operator new(unsigned long)", "calls=3 0", "cfn=free", "calls=9 0"]
+        lines += ["cfn=malloc", "calls=2 0", "fn=operator new(unsigned long)", "cfn=malloc"]
+        self.assertEqual(read_profile("\n".join([*lines, "calls=3 0", "totals: 700"])), (700, 5))
 
 
 class Page(unittest.TestCase):
@@ -60,6 +76,12 @@ class Page(unittest.TestCase):
                 for dot in dots:
                     y = float(dot.attrib["cy"])
                     self.assertTrue(chart.TOP <= y <= chart.HEIGHT - chart.BOTTOM, y)
+
+    def test_bars_are_as_long_as_their_values(self) -> None:
+        svg = chart.render([chart.Bars("a < b", "c", {"short": 1, "long": 4})])
+        bars = ElementTree.fromstring(svg).findall("{*}g/{*}rect")
+        short, long = (float(bar.attrib["width"]) for bar in bars)
+        self.assertAlmostEqual(long / short, 4)
 
 
 def flare_request(call: int, message: bytes) -> bytes:
@@ -97,6 +119,19 @@ class ReferenceServers(unittest.TestCase):
             process.serve([str(PROGRAMS / "bench_baseline"), "--io_threads=0"]),
         ):
             pass
+
+
+class LoadTools(unittest.TestCase):
+    def test_ab_tells_answered_requests_from_refused_ones(self) -> None:
+        for program, errors in (("server", 0), ("bench_many_methods", 20)):  # It has no /items.
+            with process.serve([str(PROGRAMS / program)], process.CPUS) as server:
+                self.assertEqual(http_load.ab(server, 2, 20).errors, errors)
+
+    def test_h2load_tells_echoed_calls_from_failed_ones(self) -> None:
+        for code, errors in ((0, 0), (7, 20)):
+            command = [str(PROGRAMS / "server"), f"--fail_with={code}"]
+            with process.serve(command, process.CPUS) as server:
+                self.assertEqual(http_load.h2load(server, 20, body_size=300).errors, errors)
 
 
 if __name__ == "__main__":
