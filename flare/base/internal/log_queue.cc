@@ -7,11 +7,6 @@
 #include <utility>
 
 namespace flare::internal {
-namespace {
-
-std::atomic<uint64_t> total_dropped{0};
-
-}  // namespace
 
 LogQueue::LogQueue(Deliver deliver) : deliver_(std::move(deliver)) {
   // The thread inherits the mask. A handler that flushes must not run on it.
@@ -31,7 +26,6 @@ void LogQueue::Push(LogLine line) {
     ++pushed_;
     if (bytes_ + bytes > limit && line.severity != Severity::kFatal) {
       ++dropped_;
-      ++total_dropped;
     } else {
       bytes_ += bytes;
       lines_.push_back(std::move(line));
@@ -53,8 +47,6 @@ bool LogQueue::Flush() {
   }
   return true;
 }
-
-uint64_t LogQueue::TotalDropped() { return total_dropped; }
 
 void LogQueue::Run() {
   pthread_setname_np(pthread_self(), "flare-log");

@@ -48,9 +48,6 @@ class LogQueue {
   // first. After that it fails at once, until the destination has moved. Async-signal-safe.
   bool Flush();
 
-  // By all queues, since the process began.
-  static uint64_t TotalDropped();
-
  private:
   [[noreturn]] void Run();
 

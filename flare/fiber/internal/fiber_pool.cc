@@ -44,11 +44,6 @@ void FiberPool::Give(FiberState* fiber) {
   Arm(TimeAfter(kTrimPeriod), group_);
 }
 
-size_t FiberPool::idle() {
-  const SpinGuard guard(lock_);
-  return idle_.size();
-}
-
 void FiberPool::OnExpired() { Post(this, group_); }
 
 void FiberPool::Run() {

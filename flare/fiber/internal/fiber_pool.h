@@ -22,8 +22,6 @@ class FiberPool final : private Timer, private Task {
   FiberState* Take();
   void Give(FiberState* fiber);
 
-  size_t idle();
-
  private:
   void OnExpired() override;
   void Run() override;  // Trims.

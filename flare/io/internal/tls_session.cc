@@ -168,13 +168,6 @@ Status TlsSession::DescribeFailure(std::string_view what) {
   return Status(EPROTO, fmt::format("{}: {}", what, why));
 }
 
-std::string_view TlsSession::application_protocol() const {
-  const unsigned char* name = nullptr;
-  unsigned size = 0;
-  SSL_get0_alpn_selected(ssl_.get(), &name, &size);
-  return {reinterpret_cast<const char*>(name), size};
-}
-
 // Records.
 
 Status TlsSession::Decrypt(NoncontiguousBuffer* plain) {

@@ -53,8 +53,6 @@ class TlsSession {
 
   // Null unless the peer is a client that has proved who it is.
   const PeerIdentity* peer_identity() const { return peer_identity_.get(); }
-  // What ALPN agreed on, if anything.
-  std::string_view application_protocol() const;
 
   // For the strand. Uses all of incoming(), and appends what its whole records say.
   Status Decrypt(NoncontiguousBuffer* plain);
