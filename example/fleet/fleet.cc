@@ -1,14 +1,12 @@
 // Starts three servers, one of them stuck, and calls them by a key, with hedging, and through a
-// naming and a balancer of its own.
+// naming of its own.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 
 #include "catalog.flare.pb.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/init.h"
-#include "flare/rpc/balancing/load_balancer.h"
 #include "flare/rpc/naming/name_resolver.h"
 #include "flare/rpc/server.h"
 
@@ -46,14 +44,6 @@ class EnvironmentResolver : public flare::NameResolver {
   const std::string variable_;
 };
 
-class LeastBusy : public flare::LoadBalancer {
-  size_t Pick(const Choice& choice) override {
-    const auto& all = choice.candidates;
-    const auto by_calls = [](auto* a, auto* b) { return a->calls_in_flight < b->calls_in_flight; };
-    return std::min_element(all.begin(), all.end(), by_calls) - all.begin();
-  }
-};
-
 bool PrintPrice(const std::string& uri, const std::string& nslb, const std::string& sku) {
   flare::RpcChannel channel;
   if (!channel.Open(uri, {.override_nslb = nslb})) return false;
@@ -79,7 +69,6 @@ bool PrintPrice(const std::string& uri, const std::string& nslb, const std::stri
 int Main(int /*argc*/, char** /*argv*/) {
   flare::RegisterNameResolver(
       "env", [](std::string_view target) { return std::make_unique<EnvironmentResolver>(target); });
-  flare::RegisterLoadBalancer("least-busy", [] { return std::make_unique<LeastBusy>(); });
 
   std::array<flare::Server, 3> servers;
   std::array<std::string, 3> addresses;
@@ -94,7 +83,7 @@ int Main(int /*argc*/, char** /*argv*/) {
     if (!PrintPrice(all, "list+hash", sku)) return 1;
   }
   setenv("CATALOG", addresses[0].c_str(), 1);
-  return PrintPrice("flare://CATALOG", "env+least-busy", "salt") ? 0 : 1;
+  return PrintPrice("flare://CATALOG", "env", "salt") ? 0 : 1;
 }
 
 }  // namespace example

@@ -11,6 +11,9 @@ set_tests_properties(Example.Fleet PROPERTIES TIMEOUT ${test_timeout_s})
 flare_add_test(example_echo_test "${PROJECT_SOURCE_DIR}/example/testing/echo_test.cc")
 target_link_libraries(example_echo_test PRIVATE flare::flare echo_proto)
 
+flare_add_test(extending_test extending_test.cc)
+target_link_libraries(extending_test PRIVATE greeter_proto line_protocol)
+
 set(groups Calls)
 if(NOT FLARE_SANITIZE)  # A sanitizer's own memory would swamp the figures.
   list(APPEND groups Memory)

@@ -16,7 +16,8 @@ namespace flare {
 // Picks the server for each attempt at a call. "p2c", "rr" and "hash" are built in.
 //
 // A channel makes one for each scheduling group, so that groups share nothing, and the figures that
-// it sees are its group's. The channel does the measuring, ejecting and retrying.
+// it sees are its group's. The channel does the measuring, ejecting and retrying. A
+// channel to one fixed address asks no balancer. docs/extending.md has an example.
 class LoadBalancer {
  public:
   struct Candidate {
@@ -29,9 +30,10 @@ class LoadBalancer {
   };
 
   struct Choice {
-    // Never empty. It leaves out the servers that are ejected, or that this call has tried.
+    // Never empty, and not in the naming's order. It leaves out the servers that are ejected, or
+    // that this call has tried, while there are others. The pointers last until Pick returns.
     std::span<const Candidate* const> candidates;
-    // One more for each choice, from a random start.
+    // One more for each choice, from a random start. Returning it takes the candidates in turn.
     uint64_t turn = 0;
     // A hash of what RpcClientController::SetBalancingKey was given.
     std::optional<uint64_t> key;

@@ -71,9 +71,7 @@ Status ServerCore::Start() {
     return Status(rpc::STATUS_FAILED, "a server starts only once");
   }
   if (listeners_.empty()) return Status(rpc::STATUS_FAILED, "ListenOn was not called");
-  if (protocols_.empty()) {
-    for (const Protocol& protocol : AllProtocols()) protocols_.push_back(&protocol);
-  }
+  if (protocols_.empty()) protocols_ = AllProtocols();
   if (!http_routes_.empty() && !Speaks("http")) AddProtocol("http");
   connections_in_group_.resize(Scheduler::Get().group_count());
   admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());

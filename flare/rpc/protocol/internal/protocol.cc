@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <mutex>
 #include <string>
 
 #include "flare/rpc/internal/stream.h"
@@ -18,7 +20,7 @@ constexpr Protocol kGrpc = {
     "grpc", Encoding::kBinary, true, DetectHttp2, NewHttp2ServerCodec, NewGrpcClientCodec,
     true,   "\x02h2"};
 
-constexpr Protocol kProtocols[] = {
+constexpr Protocol kBuiltIn[] = {
     {"flare", Encoding::kBinary, true, DetectFlare, NewFlareServerCodec, NewFlareClientCodec},
     {"baidu-std", Encoding::kBinary, true, DetectBaidu, NewBaiduServerCodec, NewBaiduClientCodec},
     kGrpc,
@@ -30,19 +32,46 @@ constexpr Protocol kProtocols[] = {
     {"http", Encoding::kBinary, false, DetectHttp, NewHttpServerCodec, NewPlainHttpClientCodec},
 };
 
+struct ProtocolTable {
+  ProtocolTable() {
+    for (const Protocol& protocol : kBuiltIn) entries.push_back(&protocol);
+  }
+
+  std::mutex mutex;
+  std::vector<const Protocol*> entries;
+};
+
+ProtocolTable& TheProtocols() {
+  static auto& table = *new ProtocolTable;
+  return table;
+}
+
 }  // namespace
 
 Expected<std::unique_ptr<StreamCodec>, Status> ClientCodec::OpenStream(const ClientCall& /*call*/) {
   return Status(rpc::STATUS_NOT_SUPPORTED, "this protocol carries no streams");
 }
 
-std::span<const Protocol> AllProtocols() { return kProtocols; }
+bool RegisterProtocol(const Protocol& protocol) {
+  auto& [mutex, entries] = TheProtocols();
+  const std::lock_guard lock(mutex);
+  const auto namesake = [&](const Protocol* entry) { return entry->name == protocol.name; };
+  if (std::any_of(entries.begin(), entries.end(), namesake)) return false;
+  entries.insert(entries.begin(), new Protocol(protocol));
+  return true;
+}
+
+std::vector<const Protocol*> AllProtocols() {
+  auto& [mutex, entries] = TheProtocols();
+  const std::lock_guard lock(mutex);
+  return entries;
+}
 
 Expected<const Protocol*, Status> FindProtocol(std::string_view name) {
   std::string names;
-  for (const Protocol& protocol : kProtocols) {
-    if (protocol.name == name) return &protocol;
-    names += fmt::format("{}{}", names.empty() ? "" : ", ", protocol.name);
+  for (const Protocol* protocol : AllProtocols()) {
+    if (protocol->name == name) return protocol;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", protocol->name);
   }
   return Status(rpc::STATUS_NOT_SUPPORTED,
                 fmt::format("no protocol is named \"{}\"; there are {}", name, names));

@@ -1,12 +1,14 @@
 // The seam between a protocol and everything else. A protocol is a pair of codecs: bytes to calls
 // and replies to bytes on the server, and the reverse on the client. Admission, deadlines and
-// dispatch are on the other side of the seam, and are the same for all.
+// dispatch are on the other side of the seam, and are the same for all. docs/extending.md has an
+// example.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "flare/base/buffer.h"
 #include "flare/base/expected.h"
@@ -99,7 +101,7 @@ struct Protocol {
   std::string_view name;
   // How the client encodes messages.
   Encoding encoding;
-  // Whether a client's connection carries many calls at once.
+  // Whether a client's connection carries many calls at once. Replies must then repeat an id.
   bool multiplexed;
 
   // Judges the first bytes of a connection. It must decide once it has kDetectionBytes.
@@ -113,8 +115,13 @@ struct Protocol {
   std::string_view alpn = {};
 };
 
-// In the order in which they are tried.
-std::span<const Protocol> AllProtocols();
+// Adds a protocol for the servers and channels that are set up afterwards. It is tried before those
+// that are there, so its `detect` must decline their bytes. Its strings must last as long as the
+// process. False if the name is taken. Thread-safe, and needs no runtime.
+bool RegisterProtocol(const Protocol& protocol);
+
+// In the order in which they are tried. They last as long as the process.
+std::vector<const Protocol*> AllProtocols();
 
 // A failure lists the names that there are.
 Expected<const Protocol*, Status> FindProtocol(std::string_view name);
