@@ -19,17 +19,18 @@ class Runtime {
  public:
   // The first six are what the --flare_* flags of the same names set.
   struct Options {
-    int concurrency_hint = 0;        // Workers. 0: one for each usable CPU.
-    int scheduling_group_size = 0;   // 0: chosen from the topology.
-    std::optional<bool> numa_aware;  // Unset: bind groups to nodes, but keep the number of workers.
-    int max_spare_workers = -1;      // Negative: 16 for each worker, and at least 256.
+    int concurrency_hint = 0;       // Workers. 0: one for each usable CPU.
+    int scheduling_group_size = 0;  // 0: chosen from the topology.
+    // Unset: bind groups to nodes, but keep the number of workers.
+    std::optional<bool> numa_aware = {};
+    int max_spare_workers = -1;  // Negative: 16 for each worker, and at least 256.
     size_t fiber_stack_size = size_t{128} * 1024;
     std::chrono::milliseconds stall_report_threshold{1000};  // 0: report none.
 
     // Run on each worker thread, spare ones too, before its first fiber and after its last. They
     // are the place for a library's per-thread set-up.
-    std::function<void()> on_worker_start;
-    std::function<void()> on_worker_exit;
+    std::function<void()> on_worker_start = {};
+    std::function<void()> on_worker_exit = {};
 
     // Moves a fiber to another thread at every wait, to flush out code that depends on its thread.
     // It is slow, and needs two workers in a group. Also --flare_debug_migrate_fibers.

@@ -33,7 +33,7 @@ class Status {
   int code() const { return ok() ? 0 : error_->code; }
   const std::string& message() const;
 
-  // "OK", or the likes of "error 6: no reply within 2 s".
+  // "OK", or the likes of "error 3: no reply within 2 s".
   std::string ToString() const;
 
  private:

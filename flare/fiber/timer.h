@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "flare/base/chrono.h"
-#include "flare/base/function.h"
+#include "flare/base/internal/function.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/callable_profile.h"
 #include "flare/fiber/internal/deadline.h"

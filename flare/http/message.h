@@ -17,7 +17,7 @@ enum class HttpVersion { V_1_0, V_1_1, V_2 };
 // headers of an outgoing message. A body that arrived in chunks is presented whole.
 class HttpMessage {
  public:
-  // The version that the peer spoke. What the framework sends is always HTTP/1.1.
+  // The version that the peer spoke. It is ignored in a message that is sent.
   HttpVersion version() const { return version_; }
   void set_version(HttpVersion version) { version_ = version; }
 

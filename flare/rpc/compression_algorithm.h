@@ -4,7 +4,8 @@
 
 namespace flare::rpc {
 
-// How a message is compressed. The numbers are those of flare://. HTTP has only gzip.
+// How a message is compressed. The numbers are those of flare://. HTTP and gRPC have only gzip,
+// and baidu-std has gzip and Snappy.
 enum CompressionAlgorithm : uint8_t {
   COMPRESSION_ALGORITHM_NONE = 1,
   COMPRESSION_ALGORITHM_GZIP = 2,

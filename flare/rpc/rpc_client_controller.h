@@ -84,7 +84,7 @@ class RpcClientController final : public google::protobuf::RpcController {
     settings_.compression = algorithm;
   }
 
-  // Bytes that travel beside a message, and are never copied. Only flare:// carries them.
+  // Bytes that travel beside a message, uncopied. Only flare:// and baidu-std:// carry them.
   void SetRequestAttachment(NoncontiguousBuffer bytes) { settings_.attachment = std::move(bytes); }
   const NoncontiguousBuffer& GetRequestAttachment() const { return settings_.attachment; }
 

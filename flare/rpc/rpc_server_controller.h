@@ -58,7 +58,7 @@ class RpcServerController final : public google::protobuf::RpcController {
   SteadyTime GetTimestampReceived() const { return received_; }
   std::chrono::nanoseconds GetElapsedTime() const { return ReadSteadyClock() - received_; }
 
-  // Bytes that travel beside a message, and are never copied. Only flare:// carries them.
+  // Bytes that travel beside a message, uncopied. Only flare:// and baidu-std:// carry them.
   const NoncontiguousBuffer& GetRequestAttachment() const { return request_attachment_; }
   const NoncontiguousBuffer& GetResponseAttachment() const { return response_attachment_; }
   void SetResponseAttachment(NoncontiguousBuffer bytes) { response_attachment_ = std::move(bytes); }

@@ -36,13 +36,13 @@ class Server {
   // happens when one is hit.
   struct Options {
     // Names the server in logs.
-    std::string service_name;
+    std::string service_name = {};
 
     // Leaves out /healthz, /readyz, /metrics, /inspect, and gRPC's health and reflection services.
     bool no_builtin_pages = false;
     // If set, like "0.0.0.0:9090": the built-in pages are served there too, always in plain text,
     // whatever this server's limits and filters, and until Join returns.
-    std::string admin_address;
+    std::string admin_address = {};
     // /inspect shows internals: addresses, flags, stacks and the texts of errors.
     InspectAccess inspect_access = InspectAccess::kLoopback;
     // Gives /inspect a form that calls a method with JSON.
@@ -78,7 +78,7 @@ class Server {
     std::chrono::milliseconds shutdown_timeout{20'000};
 
     // Asked about each new connection, on a fiber. False closes it.
-    std::function<bool(const Endpoint& peer)> conn_filter;
+    std::function<bool(const Endpoint& peer)> conn_filter = {};
   };
 
   Server();

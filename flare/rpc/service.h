@@ -8,6 +8,7 @@ namespace flare {
 
 namespace internal {
 class ServerCall;
+class SyncMethod;
 }  // namespace internal
 
 // The base of every generated `SyncX`. Derive from that, not from this.
@@ -17,7 +18,10 @@ class Service {
 
   virtual const google::protobuf::ServiceDescriptor* GetDescriptor() const = 0;
 
-  // For the server: runs the method with that index in the descriptor.
+ private:
+  friend class internal::SyncMethod;
+
+  // Runs the method with that index in the descriptor.
   virtual void CallMethod(int method_index, internal::ServerCall& call) = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "flare/base/function.h"
+#include "flare/base/internal/function.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-namespace flare {
+namespace flare::internal {
 namespace {
 
 int Twice(int n) { return 2 * n; }
@@ -63,4 +63,4 @@ TEST(Function, AlignsAnOveralignedCallable) {
 }
 
 }  // namespace
-}  // namespace flare
+}  // namespace flare::internal

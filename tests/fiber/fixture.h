@@ -8,11 +8,13 @@
 #include <thread>
 #include <vector>
 
-#include "flare/base/function.h"
+#include "flare/base/internal/function.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/scheduler.h"
 
 namespace flare::fiber {
+
+using internal::Function;
 
 // One group, which never gains a worker.
 class TestScheduler : public internal::Scheduler {

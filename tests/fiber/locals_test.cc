@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "flare/base/function.h"
+#include "flare/base/internal/function.h"
 #include "flare/fiber/async.h"
 #include "flare/fiber/execution_local.h"
 #include "flare/fiber/fiber.h"

@@ -58,6 +58,8 @@ class $Base$ : public ::flare::Service {
 
 )",
     .close = R"(  const ::google::protobuf::ServiceDescriptor* GetDescriptor() const override;
+
+ private:
   void CallMethod(int method_index, ::flare::internal::ServerCall& call) override;
 };
 )"};

@@ -11,7 +11,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "flare/base/function.h"
+#include "flare/base/internal/function.h"
 #include "flare/base/internal/ref_ptr.h"
 
 namespace flare::internal {

@@ -2,7 +2,7 @@
 
 #include "flare/base/endpoint.h"
 #include "flare/base/expected.h"
-#include "flare/base/function.h"
+#include "flare/base/internal/function.h"
 #include "flare/base/internal/unique_fd.h"
 #include "flare/base/status.h"
 #include "flare/fiber/internal/poller.h"

@@ -58,19 +58,6 @@ class ProtobufMethod : public Method {
   const Interceptors& interceptors_;
 };
 
-// A method of a class that our plugin generated.
-class SyncMethod final : public ProtobufMethod {
- public:
-  SyncMethod(Service* service, const MethodDescriptor* method, const Interceptors& interceptors)
-      : ProtobufMethod(method, interceptors), service_(service), index_(method->index()) {}
-
- private:
-  void Serve(ServerCall& call) const override { service_->CallMethod(index_, call); }
-
-  Service* const service_;
-  const int index_;
-};
-
 // A method of a cc_generic_services class. It may run `done` later, on any thread.
 class GenericMethod final : public ProtobufMethod {
  public:
@@ -119,6 +106,19 @@ MethodLimits LimitsOf(const MethodDescriptor& method) {
 }
 
 }  // namespace
+
+// A method of a class that our plugin generated.
+class SyncMethod final : public ProtobufMethod {
+ public:
+  SyncMethod(Service* service, const MethodDescriptor* method, const Interceptors& interceptors)
+      : ProtobufMethod(method, interceptors), service_(service), index_(method->index()) {}
+
+ private:
+  void Serve(ServerCall& call) const override { service_->CallMethod(index_, call); }
+
+  Service* const service_;
+  const int index_;
+};
 
 template <class Adapter, class AnyService>
 Status MethodTable::AddMethods(AnyService* service) {

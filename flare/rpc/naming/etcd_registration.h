@@ -20,7 +20,7 @@ class EtcdRegistration {
     std::chrono::seconds ttl{10};
 
     // As in RpcChannel::Options.
-    std::string dns_servers;
+    std::string dns_servers = {};
   };
 
   // `target` is etcd's addresses and the service's name, as in a channel's URI:

@@ -9,6 +9,7 @@
 #include "echo.flare.pb.h"
 #include "example/echo/serve.h"
 #include "flare/init.h"
+#include "flare/rpc/internal/generated.h"
 
 DEFINE_uint32(methods, 1000, "How many methods the service has.");
 
@@ -18,18 +19,11 @@ namespace {
 using example::protobuf_echo::EchoRequest;
 using example::protobuf_echo::EchoResponse;
 
-class Echoer : public example::protobuf_echo::SyncEchoService {
-  void Echo(const EchoRequest& request, EchoResponse* response,
-            RpcServerController* /*controller*/) override {
-    response->set_body(request.body());
-  }
-};
-
 class ManyMethods : public Service {
  public:
   ManyMethods() {
     google::protobuf::FileDescriptorProto file;
-    echo_->GetDescriptor()->file()->CopyTo(&file);
+    EchoRequest::descriptor()->file()->CopyTo(&file);
     auto& service = *file.mutable_service(0);
     const auto echo = service.method(0);
     service.clear_method();
@@ -42,12 +36,16 @@ class ManyMethods : public Service {
 
   const google::protobuf::ServiceDescriptor* GetDescriptor() const override { return descriptor_; }
 
+ private:
   void CallMethod(int /*method_index*/, internal::ServerCall& call) override {
-    echo_->CallMethod(0, call);
+    internal::ServeUnary(this, &ManyMethods::Echo, call);
   }
 
- private:
-  const std::unique_ptr<Service> echo_ = std::make_unique<Echoer>();
+  void Echo(const EchoRequest& request, EchoResponse* response,
+            RpcServerController* /*controller*/) {
+    response->set_body(request.body());
+  }
+
   google::protobuf::DescriptorPool pool_;
   const google::protobuf::ServiceDescriptor* descriptor_;
 };

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "flare/base/chrono.h"
-#include "flare/base/function.h"
+#include "flare/base/internal/function.h"
 
 namespace flare::internal {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "flare/base/function.h"
+#include "flare/base/internal/function.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/rpc/internal/backoff.h"
 #include "flare/rpc/naming/internal/background_fiber.h"

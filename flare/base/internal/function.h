@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace flare {
+namespace flare::internal {
 
 template <class Signature>
 class Function;
@@ -118,4 +118,4 @@ class Function<R(Args...)> {
   alignas(void*) mutable std::byte storage_[kInlineBytes] = {};
 };
 
-}  // namespace flare
+}  // namespace flare::internal
