@@ -14,8 +14,6 @@
 
 namespace example {
 
-constexpr int kUnauthenticated = 1401;  // Codes above 1000 are the application's.
-
 flare::fiber::ExecutionLocal<std::string> current_user;
 
 // Takes as long wherever the two differ, so that timing gives no token away.
@@ -31,7 +29,7 @@ class RequireToken : public flare::ServerInterceptor {
                             flare::RpcServerController* controller) override {
     const auto given = controller->GetRequestMetadata().TryGet("authorization");
     if (!given || !IsSame(*given, "Bearer open-sesame")) {
-      return flare::Status(kUnauthenticated, "the call needs a valid token");
+      return flare::Status(flare::rpc::STATUS_UNAUTHENTICATED, "the call needs a valid token");
     }
     *current_user = "the gatekeeper";
     return {};

@@ -115,7 +115,7 @@ class Calls(Case):
     def test_auth_example_admits_only_the_right_token(self) -> None:
         output = output_of("auth")
         self.assertEqual(output.count("with open-sesame: welcome, the gatekeeper"), 2)
-        self.assertEqual(output.count("with a-guess: error 1401"), 2)
+        self.assertEqual(output.count("with a-guess: error 316"), 2)
 
     def test_fanout_example_answers_without_the_backends_that_hang(self) -> None:
         numbers = " ".join(str(n) for n in range(1, 21) if n % 5 != 0)
