@@ -189,17 +189,17 @@ TEST_F(CpuQuota, IsTheTightestAmongAncestorsInV2) {
         "21 1 0:5 / /proc rw - proc proc rw\n"
         "30 1 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw");
   Write("/sys/fs/cgroup/pods/pod/box/cpu.max", "max 100000");
-  EXPECT_EQ(ReadCpuQuota(root_), std::nullopt);
+  EXPECT_EQ(ReadCpuQuota(0, root_), std::nullopt);
   Write("/sys/fs/cgroup/pods/pod/cpu.max", "250000 100000");
   Write("/sys/fs/cgroup/pods/cpu.max", "800000 100000");
-  EXPECT_EQ(ReadCpuQuota(root_), 2.5);
+  EXPECT_EQ(ReadCpuQuota(0, root_), 2.5);
 }
 
 TEST_F(CpuQuota, IsFoundAtTheTopOfACgroupNamespace) {
   Write("/proc/self/cgroup", "0::/");
   Write("/proc/self/mountinfo", "30 1 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw");
   Write("/sys/fs/cgroup/cpu.max", "50000 100000");
-  EXPECT_EQ(ReadCpuQuota(root_), 0.5);
+  EXPECT_EQ(ReadCpuQuota(0, root_), 0.5);
 }
 
 TEST_F(CpuQuota, IsFoundWhereAContainerMountsOnlyItsOwnPartOfV1) {
@@ -210,12 +210,23 @@ TEST_F(CpuQuota, IsFoundWhereAContainerMountsOnlyItsOwnPartOfV1) {
         "32 1 0:28 /docker/box /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct");
   Write("/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000");
   Write("/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1");
-  EXPECT_EQ(ReadCpuQuota(root_), std::nullopt);
+  EXPECT_EQ(ReadCpuQuota(0, root_), std::nullopt);
   Write("/sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "250000");
-  EXPECT_EQ(ReadCpuQuota(root_), 2.5);
+  EXPECT_EQ(ReadCpuQuota(0, root_), 2.5);
 }
 
-TEST_F(CpuQuota, IsAbsentWhereNothingCanBeRead) { EXPECT_EQ(ReadCpuQuota(root_), std::nullopt); }
+TEST_F(CpuQuota, OfAnotherProcessIsItsOwnAndNeverOurs) {
+  Write("/proc/self/cgroup", "0::/");
+  Write("/proc/7/cgroup", "0::/box");
+  Write("/proc/8/cgroup", "0::/../outside");
+  Write("/proc/self/mountinfo", "30 1 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw");
+  Write("/sys/fs/cgroup/cpu.max", "400000 100000");
+  Write("/sys/fs/cgroup/box/cpu.max", "50000 100000");
+  EXPECT_EQ(ReadCpuQuota(7, root_), 0.5);
+  EXPECT_EQ(ReadCpuQuota(8, root_), std::nullopt);
+}
+
+TEST_F(CpuQuota, IsAbsentWhereNothingCanBeRead) { EXPECT_EQ(ReadCpuQuota(0, root_), std::nullopt); }
 
 }  // namespace
 }  // namespace flare::internal

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "flare/base/internal/printable.h"
 #include "flare/init.h"
 #include "tools/press/echo_workload.h"
 #include "tools/press/file.h"
@@ -20,7 +21,6 @@
 #include "tools/press/run.h"
 #include "tools/press/search.h"
 #include "tools/press/sweep.h"
-#include "tools/press/text.h"
 #include "tools/press/text_report.h"
 
 namespace flare::press {
@@ -35,7 +35,7 @@ void Print(std::string_view text) {
 }
 
 ExitStatus Refuse(const Status& refusal) {
-  std::fprintf(stderr, "press: %s\n", Printable(refusal.message()).c_str());
+  std::fprintf(stderr, "press: %s\n", internal::ToPrintable(refusal.message()).c_str());
   return kRefused;
 }
 

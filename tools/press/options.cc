@@ -8,6 +8,7 @@
 #include <chrono>
 #include <initializer_list>
 
+#include "flare/base/internal/printable.h"
 #include "flare/rpc/internal/compression.h"
 #include "tools/press/file.h"
 #include "tools/press/search.h"
@@ -224,7 +225,7 @@ Status ReadCompression(Options& options) {
 }
 
 Status ReadCalls(const std::vector<std::string>& headers, Options& options) {
-  options.settings.set_server_addr(Printable(FLAGS_server_addr));
+  options.settings.set_server_addr(internal::ToPrintable(FLAGS_server_addr));
   options.settings.set_attachment_size(FLAGS_attachment_size);
   options.channel_uri = FLAGS_server_addr;
   options.override_nslb = FLAGS_override_nslb;

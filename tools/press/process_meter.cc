@@ -4,12 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <string>
 
-#include "tools/press/text.h"
+#include "flare/fiber/internal/cpu_quota.h"
 
 namespace flare::press {
 namespace {
@@ -26,33 +25,6 @@ void AddAffinity(pid_t pid, cpu_set_t& cpus) {
   }
 }
 
-// In CPUs; infinite if the cgroup has none.
-double ReadQuota(const std::string& cgroup) {
-  double quota_us = 0;
-  double period_us = 0;
-  if (!(std::ifstream("/sys/fs/cgroup" + cgroup + "/cpu.max") >> quota_us >> period_us)) {
-    std::ifstream("/sys/fs/cgroup/cpu" + cgroup + "/cpu.cfs_quota_us") >> quota_us;
-    std::ifstream("/sys/fs/cgroup/cpu" + cgroup + "/cpu.cfs_period_us") >> period_us;
-  }
-  return quota_us > 0 && period_us > 0 ? quota_us / period_us : HUGE_VAL;
-}
-
-// The tightest quota of the process's cgroup and its ancestors, under cgroup v1 or v2.
-double ReadQuotaOf(pid_t pid) {
-  double cpus = HUGE_VAL;
-  std::ifstream file(fmt::format("/proc/{}/cgroup", pid));
-  std::string id, controllers, cgroup;
-  while (std::getline(file, id, ':') && std::getline(file, controllers, ':') &&
-         std::getline(file, cgroup)) {
-    if (!controllers.empty() && std::ranges::count(Split(controllers, ','), "cpu") == 0) continue;
-    for (; cgroup.starts_with('/'); cgroup.resize(cgroup.rfind('/'))) {
-      cpus = std::min(cpus, ReadQuota(cgroup));
-    }
-    cpus = std::min(cpus, ReadQuota(""));
-  }
-  return cpus;
-}
-
 }  // namespace
 
 Expected<ProcessMeter> ProcessMeter::Watch(const std::vector<pid_t>& pids, double max_cpus) {
@@ -67,7 +39,8 @@ Expected<ProcessMeter> ProcessMeter::Watch(const std::vector<pid_t>& pids, doubl
     if (CPU_COUNT(&own) == 0 || clock_getcpuclockid(pid, &clock) != 0) {
       return Refusal("there is no process {} on this host to watch", pid);
     }
-    const double cpus = std::min<double>({1.0 * CPU_COUNT(&own), ReadQuotaOf(pid), max_cpus});
+    const double quota = internal::ReadCpuQuota(pid).value_or(max_cpus);
+    const double cpus = std::min({1.0 * CPU_COUNT(&own), quota, max_cpus});
     meter.processes_.push_back({pid, clock, cpus});
     CPU_OR(&all, &all, &own);
     sum_of_cpus += cpus;

@@ -4,8 +4,8 @@
 #include <random>
 #include <thread>
 
+#include "flare/base/internal/printable.h"
 #include "tools/press/result.h"
-#include "tools/press/text.h"
 
 namespace flare::press {
 namespace {
@@ -173,7 +173,7 @@ void Run::WriteDown() {
     Failure& failure = *result_.add_failures();
     failure.set_cause(cause);
     failure.set_count(static_cast<double>(entry.count));
-    failure.set_example(Printable(entry.example));
+    failure.set_example(internal::ToPrintable(entry.example));
   }
   *result_.mutable_latency_histogram() = Save(total_.latency);
   if (result_.settings().rate() > 0) {

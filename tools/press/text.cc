@@ -57,11 +57,9 @@ std::vector<std::string> Split(std::string_view text, char separator) {
   return pieces;
 }
 
-std::string Printable(std::string_view text) { return internal::ToPrintable(text); }
-
 std::string EscapeMarkup(std::string_view text) {
   std::string escaped;
-  for (const char c : Printable(text)) {
+  for (const char c : internal::ToPrintable(text)) {
     if (std::string_view("&<>\"'").find(c) == std::string_view::npos) {
       escaped += c;
     } else {

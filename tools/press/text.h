@@ -13,10 +13,7 @@ std::string Lowercase(std::string_view text);
 // The pieces between separators, trimmed, without the empty ones.
 std::vector<std::string> Split(std::string_view text, char separator);
 
-// Valid UTF-8 on one line, which cannot steer a terminal: other bytes become \xNN.
-std::string Printable(std::string_view text);
-
-// Printable, and safe in the text or a quoted attribute of HTML and SVG.
+// As ToPrintable makes it, and safe in the text or a quoted attribute of HTML and SVG.
 std::string EscapeMarkup(std::string_view text);
 
 // "the nearest are a, b, c", for a `name` that is none of `names`.

@@ -19,11 +19,11 @@ bool ListsCpuController(const std::string& comma_separated) {
   return ("," + comma_separated + ",").find(",cpu,") != std::string::npos;
 }
 
-// The cgroup that governs this process's CPU time. On a host that mounts both versions, the
+// The cgroup that governs a process's CPU time. On a host that mounts both versions, the
 // controller belongs to v1 if v1 lists it. Each line reads "id:controllers:path".
-std::optional<Cgroup> FindCgroup(const std::string& root) {
+std::optional<Cgroup> FindCgroup(pid_t pid, const std::string& root) {
   std::optional<Cgroup> unified;
-  std::ifstream file(root + "/proc/self/cgroup");
+  std::ifstream file(root + "/proc/" + (pid == 0 ? "self" : std::to_string(pid)) + "/cgroup");
   std::string id, controllers, path;
   while (std::getline(file, id, ':') && std::getline(file, controllers, ':') &&
          std::getline(file, path)) {
@@ -34,7 +34,8 @@ std::optional<Cgroup> FindCgroup(const std::string& root) {
 }
 
 // The folders of `cgroup` and of its ancestors. A container often mounts only its own part of the
-// hierarchy, so the mount's root is taken off the cgroup's path. Each line of mountinfo reads
+// hierarchy, so the mount's root is taken off the cgroup's path. The kernel gives any process's
+// path as the reader sees it, so the mounts are always our own. Each line of mountinfo reads
 // "id parent device root mount-point options... - type source super-options".
 std::vector<std::string> FindFolders(const std::string& root, const Cgroup& cgroup) {
   std::vector<std::string> folders;
@@ -53,6 +54,7 @@ std::vector<std::string> FindFolders(const std::string& root, const Cgroup& cgro
     if (!has_controller || !(cgroup.path + "/").starts_with(mount_root + "/")) continue;
 
     std::string_view below = std::string_view(cgroup.path).substr(mount_root.size());
+    if (below == "/.." || below.starts_with("/../")) continue;  // Outside our cgroup namespace.
     for (; !below.empty(); below = below.substr(0, below.rfind('/'))) {
       folders.push_back((root + mount_point).append(below));
     }
@@ -76,8 +78,8 @@ std::optional<double> ReadLimit(Version version, const std::string& folder) {
 
 }  // namespace
 
-std::optional<double> ReadCpuQuota(const std::string& root) {
-  const std::optional<Cgroup> cgroup = FindCgroup(root);
+std::optional<double> ReadCpuQuota(pid_t pid, const std::string& root) {
+  const std::optional<Cgroup> cgroup = FindCgroup(pid, root);
   if (!cgroup) return std::nullopt;
   std::optional<double> tightest;
   for (const std::string& folder : FindFolders(root, *cgroup)) {

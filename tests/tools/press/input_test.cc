@@ -6,6 +6,7 @@
 #include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
 
+#include "flare/base/internal/printable.h"
 #include "tests/tools/press/says.h"
 #include "tests/tools/press/scratch_folder.h"
 #include "tools/press/limits.h"
@@ -154,7 +155,7 @@ TEST(Units, KeepThreeDigitsAndNeverRoundErrorsAway) {
 }
 
 TEST(Text, FromAStrangerCannotSteerATerminal) {
-  EXPECT_EQ(Printable("é✓\x1b[2J\n\xff\xc2\x9b\xed\xa0\x80\xe2\x9c"),
+  EXPECT_EQ(internal::ToPrintable("é✓\x1b[2J\n\xff\xc2\x9b\xed\xa0\x80\xe2\x9c"),
             R"(é✓\x1b[2J\x0a\xff\xc2\x9b\xed\xa0\x80\xe2\x9c)");
 }
 
