@@ -136,13 +136,11 @@ void AwaitStart(double unix_s) {
   }
 }
 
-// Leaves the last run in `run`.
-Result Ask(const Options& options, const std::vector<Limit>& limits, Rig& rig,
-           std::optional<Run>& run) {
+Result Ask(const Options& options, const std::vector<Limit>& limits, Rig& rig, RunSequence& runs) {
   Settings settings = options.settings;
   settings.set_calls(rig.workload->Describe());
   const Trial measure = [&](const Settings& chosen) {
-    Result result = run.emplace(rig, chosen).Measure();
+    Result result = runs.Measure(chosen);
     ApplyLimits(limits, result);
     return result;
   };
@@ -165,11 +163,11 @@ ExitStatus Press(const std::vector<std::string>& headers, const Outputs& outputs
   RaiseDescriptorLimit();
   AwaitStart(options->start_at_unix_s);
 
-  std::optional<Run> run;
-  const Result result = Ask(*options, outputs.limits, *rig, run);
+  RunSequence runs(*rig);
+  const Result result = Ask(*options, outputs.limits, *rig, runs);
   const ExitStatus exit_status = Publish(result, outputs);
-  // A call cannot be taken back, and nobody wants to wait for its timeout.
-  if (run && run->HasCallsInFlight()) std::_Exit(exit_status);
+  // Nobody wants to wait for their timeout.
+  if (runs.HasCallsInFlight()) std::_Exit(exit_status);
   return exit_status;
 }
 

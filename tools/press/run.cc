@@ -70,6 +70,15 @@ bool Run::HasCallsInFlight() const {
   return !std::ranges::all_of(lanes_, [](const auto& lane) { return lane->WaitUntilDone({}); });
 }
 
+bool Run::AwaitUnfinished() const {
+  for (const auto& lane : lanes_) {
+    while (!lane->WaitUntilDone(ReadSteadyClock() + kInterruptCheck)) {
+      if (rig_.interrupted()) return false;
+    }
+  }
+  return true;
+}
+
 void Run::StartLanes(SteadyTime begin) {
   const Settings& settings = result_.settings();
   const Schedule::Plan plan = {.start = begin,
@@ -187,6 +196,15 @@ void Run::WriteDown() {
   } else if (!rig_.server.empty()) {
     result_.add_warnings("a server process has ended, so its CPU and memory are unknown");
   }
+}
+
+Result RunSequence::Measure(const Settings& settings) {
+  if (!runs_.empty() && runs_.back().AwaitUnfinished()) runs_.pop_back();
+  return runs_.emplace_back(rig_, settings).Measure();
+}
+
+bool RunSequence::HasCallsInFlight() const {
+  return std::ranges::any_of(runs_, &Run::HasCallsInFlight);
 }
 
 }  // namespace flare::press

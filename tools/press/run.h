@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <memory>
 #include <string>
 #include <vector>
@@ -38,6 +39,8 @@ class Run {
   Result Measure();
 
   bool HasCallsInFlight() const;
+  // After Measure. Returns false if an interruption ended the wait.
+  bool AwaitUnfinished() const;
 
  private:
   void StartLanes(SteadyTime begin);
@@ -58,6 +61,23 @@ class Run {
   Tally second_;  // Collected, and not yet in the series or the total.
   Tally total_;
   SteadyTime second_began_;
+};
+
+// Runs that follow each other, as the steps of a search do.
+class RunSequence {
+ public:
+  explicit RunSequence(const Rig& rig) : rig_(rig) {}
+
+  // First waits for the calls that the last run left unfinished, so that they do not burden this
+  // one. An interruption ends both the wait and the run.
+  Result Measure(const Settings& settings);
+
+  // If so, the destructor waits for them.
+  bool HasCallsInFlight() const;
+
+ private:
+  const Rig& rig_;
+  std::list<Run> runs_;
 };
 
 }  // namespace flare::press

@@ -152,6 +152,21 @@ TEST_F(Measuring, AClosedLoopEntersEveryCallThatTheServerSaw) {
   EXPECT_EQ(result.sent(), echoer_.calls);
 }
 
+TEST_F(Measuring, AnInterruptionBetweenStepsDoesNotWaitForUnfinishedCalls) {
+  rig_.workload = std::make_unique<ScriptedWorkload>([this]() -> std::optional<Fault> {
+    released_.wait();
+    return std::nullopt;
+  });
+  settings_.set_rate(100);
+  settings_.set_timeout_ms(1);
+  RunSequence runs(rig_);
+  EXPECT_EQ(runs.Measure(settings_).unfinished(), 20);
+  interrupted_ = true;
+  EXPECT_TRUE(runs.Measure(settings_).interrupted());
+  EXPECT_TRUE(runs.HasCallsInFlight());
+  released_.count_down();
+}
+
 TEST_F(Measuring, TheWarmUpIsLeftOut) {
   settings_.set_rate(1000);
   settings_.set_warmup_s(0.1);
