@@ -14,6 +14,10 @@
 namespace flare::internal {
 namespace {
 
+// Taken as the program is loaded. A reader tells a restart by it.
+const std::chrono::duration<double> kStartTime =
+    std::chrono::system_clock::now().time_since_epoch();
+
 template <class Number>
 double Real(Number number) {
   return static_cast<double>(number);
@@ -33,6 +37,7 @@ double CountEntries(const char* path) {
 
 // Under the names that Prometheus's own client libraries use.
 void ReportProcess(MetricReport& report) {
+  report.Gauge("process_start_time_seconds", "Since the Unix epoch.", kStartTime.count());
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   report.Counter("process_cpu_seconds_total", "User and system CPU time.",
