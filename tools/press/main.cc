@@ -10,6 +10,7 @@
 
 #include "flare/base/internal/printable.h"
 #include "flare/init.h"
+#include "flare/rpc/internal/uri.h"
 #include "tools/press/echo_workload.h"
 #include "tools/press/file.h"
 #include "tools/press/host.h"
@@ -90,10 +91,21 @@ Expected<std::unique_ptr<Workload>> NewWorkload(const Options& options) {
   return NewEchoWorkload(options.body);
 }
 
-Expected<Rig> SetUp(const Options& options, const std::vector<Limit>& limits) {
-  if (options.server_pids.empty() && std::ranges::any_of(limits, &Limit::NeedsServer)) {
-    return Refusal("a limit on cpu or memory needs --server_pid");
+Expected<RemoteMeter> WatchMetrics(const Options& options,
+                                   const std::vector<NameResolver::Server>& pressed) {
+  if (!options.reads_metrics) return RemoteMeter();
+  // It is what a server that ignores HTTP adds to the start of press.
+  const std::chrono::milliseconds timeout(
+      std::clamp(options.settings.timeout_ms(), 1000U, 10'000U));
+  if (options.metrics_uri.empty()) {
+    return RemoteMeter::Watch(pressed, internal::ParseUri(options.channel_uri)->tls, timeout);
   }
+  const auto named = FindServers(options.metrics_uri, "");
+  if (!named) return named.error();
+  return RemoteMeter::Watch(*named, internal::ParseUri(options.metrics_uri)->tls, timeout);
+}
+
+Expected<Rig> SetUp(const Options& options, const std::vector<Limit>& limits) {
   const auto is_qps = [](const Limit& limit) { return limit.figure == Limit::Figure::kQps; };
   if (options.search && std::ranges::any_of(limits, is_qps)) {
     return Refusal("--search finds the rate, so it takes no limit on qps");
@@ -105,8 +117,17 @@ Expected<Rig> SetUp(const Options& options, const std::vector<Limit>& limits) {
   if (!press) return press.error();
   const auto server = ProcessMeter::Watch(options.server_pids);
   if (!server) return server.error();
-  if (Status status = CheckReachable(options.channel_uri, options.override_nslb); !status.ok()) {
-    return status;
+  const auto servers = FindServers(options.channel_uri, options.override_nslb);
+  if (!servers) return servers.error();
+  if (Status status = CheckReachable(*servers); !status.ok()) return status;
+
+  auto remote = WatchMetrics(options, *servers);
+  const std::string why_not = remote ? "" : internal::ToPrintable(remote.error().message());
+  if (!remote && !options.metrics_uri.empty()) return Refusal("--server_metrics: {}", why_not);
+  if (!remote) remote = RemoteMeter();
+  if (server->empty() && remote->empty() && std::ranges::any_of(limits, &Limit::NeedsServer)) {
+    return Refusal("a limit on cpu or memory needs --server_pid, or a flare server's /metrics{}{}",
+                   why_not.empty() ? "" : "; ", why_not);
   }
   return Rig{.workload = std::move(*workload),
              .channel_uri = options.channel_uri,
@@ -114,6 +135,8 @@ Expected<Rig> SetUp(const Options& options, const std::vector<Limit>& limits) {
              .host = host,
              .press = *press,
              .server = *server,
+             .remote = std::move(*remote),
+             .why_no_metrics = why_not,
              .interrupted = CheckForQuitSignal,
              .on_second = nullptr};
 }

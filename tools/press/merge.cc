@@ -71,7 +71,14 @@ void AddUsage(const Result& part, Result& sum) {
   const double cpu_s = sum.press().cpu_s() + part.press().cpu_s();
   if (part.press().cpu_percent() >= sum.press().cpu_percent()) *sum.mutable_press() = part.press();
   sum.mutable_press()->set_cpu_s(cpu_s);
-  if (!part.has_server()) return;
+  if (!part.has_server()) {
+    if (part.has_why_no_metrics()) sum.set_why_no_metrics(part.why_no_metrics());
+    return;
+  }
+  if (part.has_server_calls() &&
+      (!sum.has_server_calls() || part.server().cpu_percent() >= sum.server().cpu_percent())) {
+    *sum.mutable_server_calls() = part.server_calls();
+  }
   const double memory = std::max(sum.server().memory_bytes(), part.server().memory_bytes());
   if (part.server().cpu_percent() >= sum.server().cpu_percent()) {
     *sum.mutable_server() = part.server();

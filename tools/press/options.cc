@@ -40,6 +40,7 @@ DEFINE_double(duration_s, 0, "");
 DEFINE_double(start_at, 0, "");
 DEFINE_string(limits, "", "");
 DEFINE_string(server_pid, "", "");
+DEFINE_string(server_metrics, "auto", "");
 DEFINE_bool(search, false, "");
 DEFINE_string(sweep, "", "");
 DEFINE_string(json, "", "");
@@ -61,7 +62,7 @@ Calls: echoes that are checked, unless --method or an http:// URL is given
   --body=TEXT  --body_file=FILE  --body_size=16  --attachment_size=0  --timeout=2000 (ms)
   --compression_algorithm=none|gzip|lz4-frame|snappy|zstd  of requests; HTTP has only gzip
   TLS                   flare+tls://, https:// and so on, with the --flare_rpc_client_tls_* flags
-  --method=A:3,B:1      with weights; from --proto=FILES [--proto_path=DIRS] or --descriptor_set
+  --method=A:3,B:1      weighted; by reflection, --proto=FILES [--proto_path=DIRS], --descriptor_set
   --request=TEXT        JSON or text format; or --request_file=FILES, one for each method
   --http_method=GET     POST with a body;  --header='Name: value', which may be repeated
 Load
@@ -70,7 +71,7 @@ Load
   --warmup_s=1  --duration_s=0 (until Ctrl-C; 3 for a step)  --start_at=UNIX_SECONDS
 Questions
   --limits=LIST         p99.9<=5ms, avg, max, errors<=0.1%, cpu<=70%, memory<=1GB, qps>=1000
-  --server_pid=PIDS     local processes whose CPU and memory count as the server's
+  --server_metrics=auto|off|URL  a flare server's /metrics;  --server_pid=PIDS  any local server
   --search              find the highest rate within the limits
   --sweep=LIST          connections, pending, payload; or with values: payload=1,1kB,1MB
 Results
@@ -130,6 +131,20 @@ Status ReadQuestions(Options& options) {
     options.server_pids.push_back(pid);
   }
   return options.search ? RefuseAnyOf({"sweep"}, "to a --search") : Status();
+}
+
+Status ReadMetricsSource(Options& options) {
+  constexpr std::string_view kPath = "/metrics";
+  std::string_view source = FLAGS_server_metrics;
+  options.reads_metrics = source != "off";
+  if (source == "off" || source == "auto") return {};
+  if (!source.starts_with("http://") && !source.starts_with("https://")) {
+    return Refusal("--server_metrics is auto, off or like http://10.0.0.1:9090, not \"{}\"",
+                   source);
+  }
+  if (source.ends_with(kPath)) source.remove_suffix(kPath.size());
+  options.metrics_uri = source;
+  return {};
 }
 
 Status ReadLoad(Options& options) {
@@ -202,6 +217,8 @@ Status ReadMethodMix(Options& options) {
       Split(FLAGS_method, ','),
       Split(FLAGS_request_file, ','),
       FLAGS_request};
+  options.methods->schema.server_uri = options.channel_uri;
+  options.methods->schema.override_nslb = options.override_nslb;
   if (Given("request") && Given("request_file")) {
     return Refusal("give only one of --request and --request_file");
   }
@@ -319,6 +336,7 @@ Expected<Options> ReadOptions(const std::vector<std::string>& headers) {
   Options options;
   Status status = CheckRanges();
   if (status.ok()) status = ReadQuestions(options);
+  if (status.ok()) status = ReadMetricsSource(options);
   if (status.ok()) status = ReadLoad(options);
   if (status.ok()) status = ReadCalls(headers, options);
   if (status.ok()) status = ReadCompression(options);

@@ -36,6 +36,8 @@ struct Options {
   bool search = false;
   std::vector<Sweep> sweeps;
   std::vector<pid_t> server_pids;
+  bool reads_metrics = true;
+  std::string metrics_uri;     // Empty: from the servers that are pressed, if they have any.
   double start_at_unix_s = 0;  // 0: at once.
 };
 

@@ -4,11 +4,11 @@
 
 #include <cerrno>
 #include <system_error>
+#include <utility>
 
 #include "flare/base/internal/unique_fd.h"
 #include "flare/rpc/internal/uri.h"
 #include "flare/rpc/naming/internal/resolvers.h"
-#include "flare/rpc/rpc_channel.h"
 #include "tools/press/refusal.h"
 
 namespace flare::press {
@@ -28,21 +28,55 @@ Status Connect(const Endpoint& address) {
   return Refusal("cannot reach {}: {}", address.ToString(), std::generic_category().message(error));
 }
 
+// Its target is an address, a line feed, and the name of its host.
+class OneServer final : public NameResolver {
+ public:
+  explicit OneServer(Server server) : server_(std::move(server)) {}
+
+  static Expected<std::unique_ptr<NameResolver>> New(std::string_view target) {
+    const size_t end = target.rfind('\n');
+    const auto address = EndpointFromString(target.substr(0, end));
+    if (!address) return Refusal("cannot read the address {}", target.substr(0, end));
+    return std::make_unique<OneServer>(Server{*address, std::string(target.substr(end + 1))});
+  }
+
+  Expected<Answer> Resolve() override { return Answer{{server_}, Answer::kForever}; }
+
+ private:
+  const Server server_;
+};
+
 }  // namespace
 
-Status CheckReachable(std::string_view uri, const std::string& override_nslb) {
+Expected<std::vector<NameResolver::Server>> FindServers(std::string_view uri,
+                                                        const std::string& override_nslb) {
   RpcChannel channel;
   if (!channel.Open(uri, {.override_nslb = override_nslb})) return channel.GetOpenStatus();
   const auto resolver = internal::NewNameResolver(internal::ParseNslb(override_nslb).naming,
                                                   {internal::ParseUri(uri)->target, ""});
   if (!resolver) return resolver.error();
-  const auto answer = (*resolver)->Resolve();
+  auto answer = (*resolver)->Resolve();
   if (!answer) return answer.error();
   if (answer->servers.empty()) return Refusal("{} lists no server", uri);
-  for (const auto& server : answer->servers) {
+  return std::move(answer->servers);
+}
+
+Status CheckReachable(const std::vector<NameResolver::Server>& servers) {
+  for (const auto& server : servers) {
     if (Status status = Connect(server.address); !status.ok()) return status;
   }
   return {};
+}
+
+Expected<std::unique_ptr<RpcChannel>> OpenChannelTo(const NameResolver::Server& server,
+                                                    std::string_view scheme) {
+  constexpr const char* kNaming = "one_server";
+  RegisterNameResolver(kNaming, OneServer::New);  // Only the first time has an effect.
+  auto channel = std::make_unique<RpcChannel>();
+  const std::string uri =
+      fmt::format("{}://{}\n{}", scheme, server.address.ToString(), server.host);
+  if (!channel->Open(uri, {.override_nslb = kNaming})) return channel->GetOpenStatus();
+  return channel;
 }
 
 }  // namespace flare::press

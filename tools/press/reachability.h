@@ -1,14 +1,26 @@
+// The servers behind a URI, one by one. The runtime must be running.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "flare/base/status.h"
+#include "flare/base/expected.h"
+#include "flare/rpc/naming/name_resolver.h"
+#include "flare/rpc/rpc_channel.h"
 
 namespace flare::press {
 
-// Whether a channel opens, and each of its servers accepts a connection, within a second and a
-// half. It makes no call, so the server's counts match the books. The runtime must be running.
-Status CheckReachable(std::string_view uri, const std::string& override_nslb);
+// Refuses unless a channel to `uri` opens, and has a server.
+Expected<std::vector<NameResolver::Server>> FindServers(std::string_view uri,
+                                                        const std::string& override_nslb);
+
+// Whether each accepts a connection within a second and a half. It makes no call.
+Status CheckReachable(const std::vector<NameResolver::Server>& servers);
+
+// A channel to that address alone, which still calls it by its host's name, as TLS needs.
+Expected<std::unique_ptr<RpcChannel>> OpenChannelTo(const NameResolver::Server& server,
+                                                    std::string_view scheme);
 
 }  // namespace flare::press

@@ -13,8 +13,6 @@
 namespace flare::press {
 namespace {
 
-// Above this share of its CPUs, calls queue inside press.
-constexpr double kBusyPercent = 85;
 // Lag is worth a warning when it is more than a timer's jitter and a real part of the latency.
 constexpr double kJitterUs = 500;
 constexpr double kLagShare = 0.1;

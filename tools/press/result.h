@@ -13,6 +13,9 @@ namespace flare::press {
 
 inline constexpr uint32_t kFormatVersion = 1;
 
+// Above this share of its CPUs, calls queue inside a process.
+inline constexpr double kBusyPercent = 85;
+
 inline double ToMicros(Nanoseconds duration) { return static_cast<double>(duration.count()) / 1e3; }
 
 SavedHistogram Save(const Histogram& histogram);

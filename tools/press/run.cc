@@ -19,6 +19,10 @@ constexpr milliseconds kInterruptCheck{50};  // Prompt to a person.
 constexpr milliseconds kDrainMargin{200};
 constexpr milliseconds kDrainAfterInterrupt{250};
 
+// Time for a server that is not overloaded to have written its /metrics when the window opens.
+constexpr milliseconds kScrapeLead{20};
+constexpr seconds kScrapeTimeout{5};  // An overloaded one queues the request behind our calls.
+
 double ToSeconds(Nanoseconds duration) { return std::chrono::duration<double>(duration).count(); }
 
 Nanoseconds FromSeconds(double s) {
@@ -57,11 +61,16 @@ Run::~Run() {
 
 Result Run::Measure() {
   FollowWindow();
+  if (before_window_) after_window_.emplace(rig_.remote, kScrapeTimeout);
   Drain();
   books_.Collect(second_);
   AddSecond(std::max(books_.end(), second_.last_ok));
   EnterUnfinished();
   WriteDown();
+  if (const Status status = WriteDownMetrics(); !status.ok()) {
+    result_.add_warnings("the server's own figures are missing: " +
+                         internal::ToPrintable(status.message()));
+  }
   Conclude(result_);
   return result_;
 }
@@ -114,6 +123,9 @@ void Run::FollowWindow() {
     press_usage_.Mark();
     server_usage_.Mark();
   };
+  if (SleepUntil(books_.start() - kScrapeLead) && !rig_.remote.empty()) {
+    before_window_.emplace(rig_.remote, kScrapeTimeout);
+  }
   SleepUntil(books_.start());
   mark();
   for (;;) {
@@ -196,6 +208,26 @@ void Run::WriteDown() {
   } else if (!rig_.server.empty()) {
     result_.add_warnings("a server process has ended, so its CPU and memory are unknown");
   }
+}
+
+Expected<RemoteMeter::Reading> Run::Await(RemoteMeter::Scrape& scrape) {
+  while (!scrape.WaitUntil(ReadSteadyClock() + kInterruptCheck)) {
+    if (!rig_.interrupted()) continue;
+    scrape.WaitUntil(ReadSteadyClock() + kDrainAfterInterrupt);
+    break;
+  }
+  return scrape.Finish();
+}
+
+Status Run::WriteDownMetrics() {
+  if (!rig_.why_no_metrics.empty()) result_.set_why_no_metrics(rig_.why_no_metrics);
+  // Over a shorter window, the figures would mostly be those of writing the pages.
+  if (!before_window_ || !after_window_ || books_.end() - books_.start() < kScrapeLead) return {};
+  const auto before = Await(*before_window_);
+  if (!before) return before.error();
+  const auto after = Await(*after_window_);
+  if (!after) return after.error();
+  return RemoteMeter::WriteDown(*before, *after, result_);
 }
 
 Result RunSequence::Measure(const Settings& settings) {

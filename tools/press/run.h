@@ -3,6 +3,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "tools/press/books.h"
 #include "tools/press/lane.h"
 #include "tools/press/process_meter.h"
+#include "tools/press/remote_meter.h"
 #include "tools/press/workload.h"
 
 namespace flare::press {
@@ -22,6 +24,8 @@ struct Rig {
   Host host;  // There is a lane for each of its workers.
   ProcessMeter press;
   ProcessMeter server;
+  RemoteMeter remote;
+  std::string why_no_metrics;  // If `remote` was tried, and is empty.
   std::function<bool()> interrupted;
   std::function<void(const Second&)> on_second;  // May be empty.
 };
@@ -47,6 +51,8 @@ class Run {
   bool SleepUntil(SteadyTime time);
   void FollowWindow();
   void Drain();
+  Expected<RemoteMeter::Reading> Await(RemoteMeter::Scrape& scrape);
+  Status WriteDownMetrics();
   void EnterUnfinished();
   void AddSecond(SteadyTime now);
   void WriteDown();
@@ -58,6 +64,9 @@ class Run {
   std::vector<std::unique_ptr<Lane>> lanes_;
   UsageLog press_usage_;
   UsageLog server_usage_;
+  // A page costs the server CPU time, so it is asked for none while the window is open.
+  std::optional<RemoteMeter::Scrape> before_window_;
+  std::optional<RemoteMeter::Scrape> after_window_;
   Tally second_;  // Collected, and not yet in the series or the total.
   Tally total_;
   SteadyTime second_began_;

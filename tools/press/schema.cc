@@ -10,6 +10,9 @@
 #include <filesystem>
 
 #include "echo.pb.h"
+#include "flare/rpc/internal/reflection_client.h"
+#include "flare/rpc/internal/uri.h"
+#include "flare/rpc/rpc_channel.h"
 #include "flare/rpc/rpc_options.pb.h"
 #include "tools/press/file.h"
 #include "tools/press/text.h"
@@ -45,7 +48,8 @@ std::filesystem::path Absolute(const std::string& path) {
 
 }  // namespace
 
-// A file is looked for on disk, then in the descriptor sets, then among those built in.
+// A file is looked for on disk, then in the descriptor sets or what the server sent, then among
+// those built in.
 struct Schema::Files {
   Files() {
     on_disk.RecordErrorsTo(&error);
@@ -80,12 +84,52 @@ Expected<std::unique_ptr<Schema>> Schema::Load(const Sources& sources) {
   for (const std::string& path : sources.protos) {
     if (Status status = schema->AddProto(path); !status.ok()) return status;
   }
-  if (sources.protos.empty() && sources.descriptor_sets.empty()) {
-    const auto* echo = example::protobuf_echo::EchoRequest::descriptor()->file();
-    if (Status status = schema->AddMethodsOf(std::string(echo->name())); !status.ok())
-      return status;
-  }
+  if (!sources.protos.empty() || !sources.descriptor_sets.empty()) return schema;
+
+  const Status reflected = schema->AddReflected(sources);
+  if (reflected.ok()) return schema;
+  schema.reset(new Schema);
+  schema->origin_ = "built into press";
+  schema->remark_ = fmt::format(". Give --proto or --descriptor_set, as gRPC reflection failed: {}",
+                                reflected.message());
+  schema->AddMethodsOf(*example::protobuf_echo::EchoRequest::descriptor()->file()->service(0));
   return schema;
+}
+
+Status Schema::AddReflected(const Sources& sources) {
+  const auto uri = internal::ParseUri(sources.server_uri);
+  if (!uri) return uri.error();
+  RpcChannel channel;
+  if (!channel.Open(fmt::format("grpc{}://{}", uri->tls ? "+tls" : "", uri->target),
+                    {.override_nslb = sources.override_nslb})) {
+    return channel.GetOpenStatus();
+  }
+  const auto services = internal::FetchServices(channel);
+  if (!services) return services.error();
+  if (Status status = AddFiles(services->files); !status.ok()) return status;
+
+  // One service whose files do not compile is no reason to refuse the others.
+  for (const pb::FileDescriptorProto& file : services->files.file()) {
+    files_->pool.FindFileByName(file.name());
+  }
+  for (const std::string& name : services->names) {
+    if (const auto* service = files_->pool.FindServiceByName(name)) AddMethodsOf(*service);
+  }
+  origin_ = "in the server's reflection";
+  const std::string flaw =
+      services->left_out.ok() ? files_->error.first : std::string(services->left_out.message());
+  if (!flaw.empty()) remark_ = ". It does not describe all of its services: " + flaw;
+  return {};
+}
+
+Status Schema::AddFiles(const pb::FileDescriptorSet& set) {
+  for (const pb::FileDescriptorProto& file : set.file()) {
+    pb::FileDescriptorProto known;
+    if (!files_->from_sets.FindFileByName(file.name(), &known) && !files_->from_sets.Add(file)) {
+      return Refusal("{} defines a name that another file has", file.name());
+    }
+  }
+  return {};
 }
 
 Status Schema::AddDescriptorSet(const std::string& path) {
@@ -95,12 +139,7 @@ Status Schema::AddDescriptorSet(const std::string& path) {
   if (!set.ParseFromString(*bytes) || set.file().empty()) {
     return Refusal("{} is not a descriptor set; make one with protoc --include_imports -o", path);
   }
-  for (const pb::FileDescriptorProto& file : set.file()) {
-    pb::FileDescriptorProto known;
-    if (!files_->from_sets.FindFileByName(file.name(), &known) && !files_->from_sets.Add(file)) {
-      return Refusal("{}: {} defines a name that another file has", path, file.name());
-    }
-  }
+  if (Status status = AddFiles(set); !status.ok()) return Refusal("{}: {}", path, status.message());
   for (const pb::FileDescriptorProto& file : set.file()) {
     if (Status status = AddMethodsOf(file.name()); !status.ok()) {
       return Refusal("{}: {} (was it made with --include_imports?)", path, status.message());
@@ -128,13 +167,13 @@ Status Schema::AddProto(const std::string& path) {
 Status Schema::AddMethodsOf(const std::string& file_name) {
   const pb::FileDescriptor* file = files_->pool.FindFileByName(file_name);
   if (file == nullptr) return Refusal("{}", files_->error.first);
-  for (int i = 0; i < file->service_count(); ++i) {
-    for (int j = 0; j < file->service(i)->method_count(); ++j) {
-      const pb::MethodDescriptor* method = file->service(i)->method(j);
-      if (std::ranges::count(methods_, method) == 0) methods_.push_back(method);
-    }
-  }
+  for (int i = 0; i < file->service_count(); ++i) AddMethodsOf(*file->service(i));
   return {};
+}
+
+void Schema::AddMethodsOf(const pb::ServiceDescriptor& service) {
+  if (service.method_count() == 0 || std::ranges::count(methods_, service.method(0)) > 0) return;
+  for (int i = 0; i < service.method_count(); ++i) methods_.push_back(service.method(i));
 }
 
 Expected<const pb::MethodDescriptor*> Schema::FindMethod(std::string_view name) const {
@@ -154,8 +193,8 @@ Expected<const pb::MethodDescriptor*> Schema::FindMethod(std::string_view name) 
     if (full_name == dotted) break;
   }
   if (found == nullptr) {
-    return Refusal("there is no method \"{}\" in the --proto or --descriptor_set files; {}", name,
-                   NearestNames(dotted, std::move(all)));
+    return Refusal("there is no method \"{}\" {}; {}{}", name, origin_,
+                   NearestNames(dotted, std::move(all)), remark_);
   }
   if (matches.size() > 1) {
     return Refusal("several methods are called \"{}\"; {}", name,

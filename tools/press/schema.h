@@ -9,8 +9,10 @@
 
 namespace google::protobuf {
 class Descriptor;
+class FileDescriptorSet;
 class Message;
 class MethodDescriptor;
+class ServiceDescriptor;
 }  // namespace google::protobuf
 
 namespace flare::press {
@@ -23,10 +25,13 @@ class Schema {
     // Where imports are looked for, before the current folder and those of the `protos`.
     std::vector<std::string> proto_path;
     std::vector<std::string> descriptor_sets;
+    // Without files, this server is asked by gRPC's reflection, whatever the URI's protocol.
+    std::string server_uri = {};
+    std::string override_nslb = {};
   };
 
-  // The files that are built into press, such as the echo service and protobuf's well-known types,
-  // need not be given.
+  // The files that are built into press, such as protobuf's well-known types, need not be given.
+  // With neither files nor an answer from the server, it knows only the echo service.
   static Expected<std::unique_ptr<Schema>> Load(const Sources& sources);
   ~Schema();
 
@@ -42,10 +47,16 @@ class Schema {
   Schema();
   Status AddDescriptorSet(const std::string& path);
   Status AddProto(const std::string& path);
+  Status AddReflected(const Sources& sources);
+  Status AddFiles(const google::protobuf::FileDescriptorSet& set);
   Status AddMethodsOf(const std::string& file_name);
+  void AddMethodsOf(const google::protobuf::ServiceDescriptor& service);
 
   std::unique_ptr<Files> files_;
   std::vector<const google::protobuf::MethodDescriptor*> methods_;
+  // For when a method is not found: where it was looked for, and what else the user should know.
+  std::string origin_ = "in the --proto or --descriptor_set files";
+  std::string remark_;
 };
 
 }  // namespace flare::press

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "tools/press/bottleneck.h"
 #include "tools/press/result.h"
 #include "tools/press/units.h"
 
@@ -42,6 +43,28 @@ std::string DescribeTarget(const Settings& settings) {
   return fmt::format("{} at {}", settings.calls(), settings.server_addr());
 }
 
+std::string DescribeQueue(const ServerCalls& calls) {
+  return fmt::format(
+      "{} on average, p99 {}; then {} in the handler", FormatMicros(calls.queue_wait_avg_us()),
+      calls.has_queue_wait_p99_us() ? "at most " + FormatMicros(calls.queue_wait_p99_us())
+                                    : "off the server's scale",
+      FormatMicros(calls.handler_avg_us()));
+}
+
+bool HasQueueWait(const Result& result) { return result.server_calls().has_queue_wait_avg_us(); }
+
+const Result& Evidence(const Search& search) {
+  return search.steps(static_cast<int>(search.evidence()));
+}
+
+// After a search, that of the step where the limit broke.
+std::string DescribeBottleneck(const Result& result) {
+  if (!result.search().has_limit()) return NameBottleneck(result);
+  const Result& step = Evidence(result.search());
+  if (!HasQueueWait(step)) return "";
+  return fmt::format("at {}: {}", FormatRate(step.settings().rate()), NameBottleneck(step));
+}
+
 Table RunTable(const Result& result) {
   Table table{result.search().has_capacity() ? "The confirming run" : "Run", {}, {}};
   table.rows = {
@@ -55,7 +78,15 @@ Table RunTable(const Result& result) {
                             FormatCount(result.failed()), FormatCount(result.unfinished()))},
       {"QPS", FormatRate(result.qps())},
       {"press", DescribeUsage(result, result.press())}};
-  if (result.has_server()) table.rows.push_back({"server", DescribeUsage(result, result.server())});
+  if (result.has_server()) {
+    table.rows.push_back({"server", DescribeUsage(result, result.server())});
+  } else if (result.has_why_no_metrics()) {
+    table.rows.push_back({"server", "not measured: " + result.why_no_metrics()});
+  }
+  if (HasQueueWait(result)) table.rows.push_back({"queue", DescribeQueue(result.server_calls())});
+  if (const std::string bottleneck = DescribeBottleneck(result); !bottleneck.empty()) {
+    table.rows.push_back({"bottleneck", bottleneck});
+  }
   if (result.hosts_size() > 1) {
     table.rows.push_back({"merged", fmt::format("{} runs; the CPU share is the busiest one's",
                                                 result.hosts_size())});
@@ -107,7 +138,8 @@ std::string Verdict(const Result& result) {
 }
 
 Row StepHeading() {
-  return {"QPS", "p50", "p99", "p99.9", "errors", "server CPU", "press CPU", "p99 lag", ""};
+  return {"QPS",        "p50",   "p99",       "p99.9",   "errors",
+          "server CPU", "queue", "press CPU", "p99 lag", ""};
 }
 
 Row StepRow(const Result& step) {
@@ -117,6 +149,7 @@ Row StepRow(const Result& step) {
           FormatMicros(step.latency_us().p999()),
           FormatPercent(ErrorPercent(step)),
           step.has_server() ? FormatPercent(step.server().cpu_percent()) : "-",
+          HasQueueWait(step) ? FormatMicros(step.server_calls().queue_wait_avg_us()) : "-",
           FormatPercent(step.press().cpu_percent()),
           step.has_lag_us() ? FormatMicros(step.lag_us().p99()) : "-",
           Verdict(step)};
@@ -139,10 +172,6 @@ Table SweepTable(const Sweep& sweep) {
         Joined({FormatSweepValue(sweep, sweep.values(i))}, StepRow(sweep.steps(i))));
   }
   return table;
-}
-
-const Result& Evidence(const Search& search) {
-  return search.steps(static_cast<int>(search.evidence()));
 }
 
 std::string SearchHeadline(const Result& result) {
@@ -235,6 +264,9 @@ std::vector<Table> Compare(const Result& before, const Result& after) {
       [](const Result& r) { return CpuPerCallUs(r, r.server()); });
   add("server memory", FormatBytes,
       [&](const Result& r) { return only_if(r.has_server(), r.server().memory_bytes()); });
+  add("queue wait", FormatMicros, [&](const Result& r) {
+    return only_if(HasQueueWait(r), r.server_calls().queue_wait_avg_us());
+  });
   add("press CPU", FormatPercent, [](const Result& r) { return r.press().cpu_percent(); });
   add("p99 lag of press", FormatMicros,
       [&](const Result& r) { return only_if(r.has_lag_us(), r.lag_us().p99()); });

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <type_traits>
 
 #include "flare/rpc/internal/generated.h"
 #include "flare/rpc/protocol/internal/grpc_reflection.pb.h"
@@ -20,7 +21,8 @@ using Request = reflection::ServerReflectionRequest;
 using Response = reflection::ServerReflectionResponse;
 
 constexpr std::chrono::seconds kTimeout{10};
-constexpr int kMaxImportDepth = 100;  // Far beyond any real schema, and within a fiber's stack.
+constexpr int kMaxImportDepth = 100;    // Far beyond any real schema, and within a fiber's stack.
+constexpr size_t kMaxBytes = 64 << 20;  // Likewise far beyond.
 
 // One stream, on which a server sends each file at most once.
 class Inquiry {
@@ -29,27 +31,65 @@ class Inquiry {
           RpcClientController* controller)
       : stream_(CallStream<Request, Response>(Stub(&channel), service->method(0), controller)) {}
 
-  Expected<pb::FileDescriptorSet, Status> Run(std::string_view symbol) {
+  Expected<pb::FileDescriptorSet, Status> DescribeSymbol(std::string_view symbol) {
+    if (Status status = CollectSymbol(symbol); !status.ok()) return status;
+    return Finish();
+  }
+
+  Expected<ReflectedServices, Status> DescribeServices() {
     Request request;
-    request.set_file_containing_symbol(std::string(symbol));
-    Status status = Ask(request);
-    while (status.ok() && !received_.empty())
-      status = Collect(std::string(received_.begin()->first), 0);
-    if (!status.ok()) return status;
+    request.set_list_services("");
+    const auto response = Ask(request);
+    if (!response) return response.error();
+    ReflectedServices services;
+    for (const auto& service : response->list_services_response().service()) {
+      const Status status = CollectSymbol(service.name());
+      if (status.ok()) {
+        services.names.push_back(service.name());
+      } else if (status.code() != rpc::STATUS_NOT_FOUND) {
+        return status;
+      } else if (services.left_out.ok()) {
+        services.left_out =
+            Status(status.code(), fmt::format("{}: {}", service.name(), status.message()));
+      }
+    }
+    services.files = Finish();
+    return services;
+  }
+
+ private:
+  pb::FileDescriptorSet Finish() {
     stream_.second.Close();
     stream_.first.Read();  // So that the call ends, and is not cancelled.
     return std::move(ordered_);
   }
 
- private:
-  Status Ask(const Request& request) {
+  Expected<Response, Status> Ask(const Request& request) {
     stream_.second.Write(request);
-    const std::optional<Response> response = stream_.first.Read();
+    std::optional<Response> response = stream_.first.Read();
     if (Status status = stream_.first.status(); !response && !status.ok()) return status;
-    if (response && response->has_error_response()) {
+    if (!response) {
+      return Status(rpc::STATUS_MALFORMED_DATA, "the server's reflection ends with no answer");
+    }
+    if (response->has_error_response()) {
       return Status(rpc::STATUS_NOT_FOUND, response->error_response().error_message());
     }
-    if (!response || response->file_descriptor_response().file_descriptor_proto().empty()) {
+    return std::move(*response);
+  }
+
+  Status CollectSymbol(std::string_view symbol) {
+    Request request;
+    request.set_file_containing_symbol(std::string(symbol));
+    Status status = AskForFiles(request);
+    while (status.ok() && !received_.empty())
+      status = Collect(std::string(received_.begin()->first), 0);
+    return status;
+  }
+
+  Status AskForFiles(const Request& request) {
+    const auto response = Ask(request);
+    if (!response) return response.error();
+    if (response->file_descriptor_response().file_descriptor_proto().empty()) {
       return Status(rpc::STATUS_MALFORMED_DATA, "the server's reflection answers with no file");
     }
     for (const std::string& bytes : response->file_descriptor_response().file_descriptor_proto()) {
@@ -57,7 +97,13 @@ class Inquiry {
       if (!file.ParseFromString(bytes))
         return Status(rpc::STATUS_PARSE_RESPONSE,
                       "cannot parse a descriptor from the server's reflection");
-      if (!collected_.contains(file.name())) received_[file.name()] = file;
+      if (collected_.contains(file.name()) || received_.contains(file.name())) continue;
+      kept_bytes_ += bytes.size();
+      if (kept_bytes_ > kMaxBytes) {
+        return Status(rpc::STATUS_MALFORMED_DATA,
+                      fmt::format("the server's descriptors are over {} bytes", kMaxBytes));
+      }
+      received_[file.name()] = file;
     }
     return {};
   }
@@ -67,7 +113,9 @@ class Inquiry {
     if (!received_.contains(name)) {
       Request request;
       request.set_file_by_filename(name);
-      if (Status status = Ask(request); !status.ok()) return status;
+      if (Status status = AskForFiles(request); !status.ok()) {
+        return Status(status.code(), fmt::format("{}: {}", name, status.message()));
+      }
     }
     const auto file = received_.extract(name);
     if (!file || depth > kMaxImportDepth) {
@@ -88,19 +136,35 @@ class Inquiry {
   std::map<std::string, pb::FileDescriptorProto> received_;
   std::set<std::string> collected_;
   pb::FileDescriptorSet ordered_;
+  size_t kept_bytes_ = 0;
 };
+
+// Tries each version of the protocol, until the server knows one.
+template <class Question>
+std::invoke_result_t<Question, Inquiry&> Inquire(RpcChannel& channel, const Question& question) {
+  RpcClientController controller;
+  controller.SetTimeout(ReadSteadyClock() + kTimeout);
+  for (const pb::ServiceDescriptor* service : GrpcReflectionServices()) {
+    Inquiry inquiry(channel, service, &controller);
+    auto answer = question(inquiry);
+    if (answer) return answer;
+    if (answer.error().code() == rpc::STATUS_TIMEOUT) {
+      return Status(rpc::STATUS_TIMEOUT, fmt::format("no answer within {} s", kTimeout.count()));
+    }
+    if (answer.error().code() != rpc::STATUS_METHOD_NOT_FOUND) return answer;
+  }
+  return Status(rpc::STATUS_METHOD_NOT_FOUND, "the server has no reflection service");
+}
 
 }  // namespace
 
 Expected<pb::FileDescriptorSet, Status> FetchDescriptors(RpcChannel& channel,
                                                          std::string_view symbol) {
-  RpcClientController controller;
-  controller.SetTimeout(ReadSteadyClock() + kTimeout);
-  for (const pb::ServiceDescriptor* service : GrpcReflectionServices()) {
-    auto files = Inquiry(channel, service, &controller).Run(symbol);
-    if (files || files.error().code() != rpc::STATUS_METHOD_NOT_FOUND) return files;
-  }
-  return Status(rpc::STATUS_METHOD_NOT_FOUND, "the server has no reflection service");
+  return Inquire(channel, [&](Inquiry& inquiry) { return inquiry.DescribeSymbol(symbol); });
+}
+
+Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel) {
+  return Inquire(channel, [](Inquiry& inquiry) { return inquiry.DescribeServices(); });
 }
 
 }  // namespace flare::internal

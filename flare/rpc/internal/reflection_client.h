@@ -2,7 +2,9 @@
 
 #include <google/protobuf/descriptor.pb.h>
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "flare/base/expected.h"
 #include "flare/base/status.h"
@@ -18,5 +20,15 @@ namespace flare::internal {
 // order. The channel must carry streams both ways, as grpc:// and flare:// do. Waits up to 10 s.
 Expected<google::protobuf::FileDescriptorSet, Status> FetchDescriptors(RpcChannel& channel,
                                                                        std::string_view symbol);
+
+struct ReflectedServices {
+  std::vector<std::string> names;  // In full.
+  google::protobuf::FileDescriptorSet files;
+  // Servers list services that they cannot describe. If so, why the first was left out.
+  Status left_out;
+};
+
+// The same, for every service that the server lists.
+Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel);
 
 }  // namespace flare::internal

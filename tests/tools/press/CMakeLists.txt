@@ -1,8 +1,15 @@
-flare_add_test(press_test input_test.cc measuring_test.cc program_test.cc results_test.cc)
+flare_add_test(press_test input_test.cc measuring_test.cc metrics_test.cc program_test.cc
+               results_test.cc)
 target_link_libraries(press_test PRIVATE press_core)
 target_compile_definitions(press_test PRIVATE
   PRESS_PROGRAM="$<TARGET_FILE:press>" SERVER_PROGRAM="$<TARGET_FILE:server>")
 add_dependencies(press_test press server)
+
+# grpcio is a package of the distribution's own Python.
+add_test(NAME Press.UsesTheReflectionOfGrpcio
+         COMMAND /usr/bin/python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/grpcio_test.py")
+set_tests_properties(Press.UsesTheReflectionOfGrpcio PROPERTIES TIMEOUT ${test_timeout_s}
+                     ENVIRONMENT "PRESS=$<TARGET_FILE:press>")
 
 add_test(NAME Histogram.AgreesWithHdrHistogram
          COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/hdrhistogram_test" $<TARGET_FILE:press>

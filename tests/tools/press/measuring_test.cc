@@ -203,6 +203,19 @@ TEST_F(Measuring, AMixFollowsItsWeightsAndUsesEveryRequest) {
   EXPECT_EQ(result.failures(0).cause(), "no such method (status 10) in Missing");
 }
 
+TEST_F(Measuring, WithoutReflectionTheRefusalSaysWhatToGive) {
+  server_.AddProtocol("flare");
+  ASSERT_TRUE(server_.Start());
+  MethodMix mix = {
+      {.protos = {}, .proto_path = {}, .descriptor_sets = {}, .server_uri = rig_.channel_uri},
+      {"Cart.Add"},
+      {}};
+  EXPECT_TRUE(IsRefused(NewMethodWorkload(mix),
+                        "Give --proto or --descriptor_set, as gRPC reflection failed: "));
+  mix.methods = {"Echo"};
+  EXPECT_TRUE(NewMethodWorkload(mix)) << "it is built in";
+}
+
 TEST_F(Measuring, PlainHttpSendsWhatItIsGivenAndCountsErrorStatuses) {
   const auto describe = [](const HttpRequest& request, HttpResponse* response, HttpServerContext*) {
     response->set_status(HttpStatus::Conflict);

@@ -219,6 +219,61 @@ TEST_F(PressProgram, AServerThatDiesBreaksItsLimits) {
   EXPECT_TRUE(Says(output(), "a server process has ended"));
 }
 
+TEST_F(PressProgram, AFlareServerTellsOfItsCpuAndItsQueue) {
+  StartServer({"--spin_us=2000"});
+  for (const char* scheme : {"flare", "http+pb", "grpc"}) {
+    ASSERT_EQ(Press({AddressFlag(scheme), "--warmup_s=0.1", "--limits=memory<=100GB"}), 0)
+        << output();
+    const Result result = Saved();
+    EXPECT_GT(result.server().cpu_percent(), 0);
+    EXPECT_GT(result.server_calls().count(), 0);
+    EXPECT_GT(result.server_calls().queue_wait_avg_us(), 0);
+    EXPECT_GE(result.server_calls().handler_avg_us(), 2000);
+    EXPECT_TRUE(Says(output(), "  bottleneck  "));
+  }
+}
+
+TEST_F(PressProgram, ARestartOfTheServerVoidsItsFigures) {
+  Child& server = StartServer();
+  Child& press = StartPress({"--duration_s=0", "--rate=10"});
+  press.AwaitOutput("p50");
+  server.Signal(SIGKILL);
+  server.Wait();
+  StartServer();
+  press.Signal(SIGINT);
+  press.Wait();
+  EXPECT_FALSE(Saved().has_server());
+  EXPECT_TRUE(Says(output(), "the server's own figures are missing"));
+}
+
+TEST_F(PressProgram, WithoutMetricsOnlyWhatNeedsThemIsRefused) {
+  StartServer().Signal(SIGSTOP);
+  EXPECT_EQ(Press({"--rate=10", "--timeout=10"}), 1);
+  EXPECT_TRUE(Says(output(), "not measured: /metrics of " + address_.ToString()));
+  EXPECT_EQ(Press({"--limits=cpu<=70%", "--timeout=10"}), 2);
+  EXPECT_TRUE(Says(output(), "needs --server_pid, or a flare server's /metrics; /metrics of"));
+  EXPECT_EQ(Press({"--server_metrics=http://" + address_.ToString(), "--timeout=10"}), 2);
+
+  server_->Signal(SIGCONT);
+  EXPECT_EQ(Press({"--server_metrics=off"}), 0);
+  EXPECT_FALSE(Saved().has_server() || Saved().has_why_no_metrics());
+  EXPECT_EQ(Press({"--server_metrics=http://" + address_.ToString() + "/metrics"}), 0);
+  EXPECT_TRUE(Saved().has_server()) << output();
+}
+
+TEST_F(PressProgram, ReflectionStandsInForProtoFilesOnEveryProtocol) {
+  StartServer();
+  for (const char* scheme : {"flare", "http+pb", "grpc", "baidu-std"}) {
+    // Of this service, press has no file.
+    ASSERT_EQ(Press({AddressFlag(scheme), "--method=Health.Check"}), 0) << output();
+    EXPECT_EQ(Saved().settings().calls(), "grpc.health.v1.Health.Check");
+    EXPECT_EQ(Saved().ok(), Saved().sent());
+  }
+  EXPECT_EQ(Press({"--method=Echo", "--request={\"body\": \"hi\"}"}), 0) << output();
+  EXPECT_EQ(Press({"--method=Ecko"}), 2);
+  EXPECT_TRUE(Says(output(), "in the server's reflection; the nearest are example.protobuf_echo"));
+}
+
 TEST_F(PressProgram, AnUnreachableServerIsOneMessage) {
   EXPECT_EQ(Press({"--duration_s=0"}), 2);
   EXPECT_EQ(output(),
@@ -231,7 +286,7 @@ TEST_F(PressProgram, MistakesAreRefusedBeforeTheRun) {
       {{"--method=Echo", "--request={\"bdy\": 1}"}, "no field \"bdy\"; the only one is body"},
       {{"--method=Echo:0"}, "weight"},
       {{"--method=Echo", "--body=x"}, "--body does not apply"},
-      {{"--limits=cpu<=70%"}, "needs --server_pid"},
+      {{"--server_metrics=9090"}, "auto, off or like"},
       {{"--server_pid=12x"}, "takes process ids"},
       {{"--json=" + folder_.Path("absent/result.json")}, "cannot write"},
       {{"--rate=-1"}, "--rate must be"},

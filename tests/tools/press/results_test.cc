@@ -83,6 +83,15 @@ TEST(SavedResult, OfVersion1IsStillRead) {
   EXPECT_EQ(Merge({result}).value().lag_us().p90(), result.lag_us().p90());
 }
 
+TEST(SavedResult, FromBeforeServerMetricsLosesNoField) {
+  const std::string path = "tests/tools/press/data/sweep_v1.json";
+  const Result result = LoadResult(path).value();
+  EXPECT_EQ(std::ranges::count(ToJson(result), ':'),
+            std::ranges::count(ReadFile(path).value(), ':'));
+  EXPECT_TRUE(result.sweeps(0).steps(1).has_server());
+  EXPECT_TRUE(Says(TextReport(result), "Sweep over pending"));
+}
+
 TEST(SavedResult, MayHaveNewFieldsButNotANewerVersion) {
   EXPECT_TRUE(FromJson("{\"novel\": [1]," + ToJson(SteadyRun(1, 1ms)).substr(1)));
   EXPECT_TRUE(IsRefused(FromJson(R"({"format_version": 2, "sent": {}})"), "newer than this press"));
