@@ -35,10 +35,9 @@ std::string NameBottleneck(const Result& result) {
     return "the server's queue, with CPU to spare: bursts, handlers that block their threads, or "
            "other processes on its CPUs";
   }
-  const bool in_handler = 2 * calls.handler_avg_us() > call_us;
-  return fmt::format("no CPU is full; of a call's {}, {} is {}", FormatMicros(call_us),
-                     FormatMicros(in_handler ? calls.handler_avg_us() : call_us - inside_us),
-                     in_handler ? "in the handler" : "in the network, the kernels and press");
+  return fmt::format("no CPU is full; a call spends {} queued, {} in the handler and {} outside",
+                     FormatMicros(calls.queue_wait_avg_us()), FormatMicros(calls.handler_avg_us()),
+                     FormatMicros(call_us - inside_us));
 }
 
 }  // namespace flare::press

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <tuple>
 
 #include "echo.pb.h"
 #include "flare/rpc/internal/reflection_client.h"
@@ -110,7 +111,7 @@ Status Schema::AddReflected(const Sources& sources) {
 
   // One service whose files do not compile is no reason to refuse the others.
   for (const pb::FileDescriptorProto& file : services->files.file()) {
-    files_->pool.FindFileByName(file.name());
+    std::ignore = files_->pool.FindFileByName(file.name());
   }
   for (const std::string& name : services->names) {
     if (const auto* service = files_->pool.FindServiceByName(name)) AddMethodsOf(*service);

@@ -100,8 +100,8 @@ TEST(Bottleneck, IsWhatIsFullOrElseWhereTheTimeGoes) {
   EXPECT_EQ(name(25, 1, 10, 8000, 100), "the server's workers: it has 1 for 4 CPUs");
   EXPECT_EQ(name(25, 4, 95, 10, 100), "the CPU of press");
   EXPECT_TRUE(Says(name(25, 4, 10, 8000, 100), "the server's queue, with CPU to spare"));
-  EXPECT_TRUE(Says(name(25, 4, 10, 10, 9000), "9.00 ms is in the handler"));
-  EXPECT_TRUE(Says(name(25, 4, 10, 100, 900), "9.00 ms is in the network"));
+  EXPECT_TRUE(Says(name(25, 4, 10, 10, 9000), "9.00 ms in the handler"));
+  EXPECT_TRUE(Says(name(25, 4, 10, 100, 900), "9.00 ms outside"));
   EXPECT_EQ(NameBottleneck(Result()), "");
 }
 
