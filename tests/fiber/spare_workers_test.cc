@@ -214,7 +214,7 @@ TEST(SparePolicy, AddsNothingAcrossAThrottledPeriod) {
   for (SteadyTime now(1h); now < SteadyTime(1h + 2s); now += 100ms) {
     SparePolicy::Observation seen;
     seen.backlog = seen.short_block = true;
-    seen.load = meter.Read(threads, now);
+    seen.load = meter.Read(threads, now, 16ms);
     EXPECT_EQ(policy.Decide(now, seen), 4);
   }
 }

@@ -11,13 +11,15 @@
 namespace flare::internal {
 namespace {
 
-constexpr std::chrono::milliseconds kMaxWindow{12};
+// A reading that is later than this was held up, as by a throttled cgroup, and so were the workers.
+constexpr std::chrono::milliseconds kMaxLateness{8};
 // Workers share one queue, so they fare alike, and a few stand for all in the costly reading.
 constexpr size_t kDelaySamples = 3;
 
 }  // namespace
 
-std::optional<SparePolicy::Load> LoadMeter::Read(std::span<const pid_t> threads, SteadyTime now) {
+std::optional<SparePolicy::Load> LoadMeter::Read(std::span<const pid_t> threads, SteadyTime now,
+                                                 Duration period) {
   const std::vector<Sample> before = std::exchange(samples_, {});
   const Duration window = now - std::exchange(read_at_, now);
 
@@ -40,7 +42,7 @@ std::optional<SparePolicy::Load> LoadMeter::Read(std::span<const pid_t> threads,
       ++delays;
     }
   }
-  if (window > kMaxWindow) return std::nullopt;
+  if (window > period + kMaxLateness) return std::nullopt;
 
   const auto in_cpus = [&](Duration time) { return std::chrono::duration<double>(time) / window; };
   const double waiting = delays ? in_cpus(delay) / delays * static_cast<double>(ran) : 0;

@@ -14,9 +14,10 @@ namespace flare::internal {
 // Measures how much CPU a set of threads and the calling one get, and how much the set waits for.
 class LoadMeter {
  public:
-  // The load of `threads`, in ascending order, since the last reading. Empty if that was too long
-  // ago to say anything about now, which is also how a throttled cgroup shows.
-  std::optional<SparePolicy::Load> Read(std::span<const pid_t> threads, SteadyTime now);
+  // The load of `threads`, in ascending order, since the last reading. Empty if that was much
+  // longer than `period` ago, which is also how a throttled cgroup shows.
+  std::optional<SparePolicy::Load> Read(std::span<const pid_t> threads, SteadyTime now,
+                                        Duration period);
 
  private:
   struct Sample {

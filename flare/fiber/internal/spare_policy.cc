@@ -11,17 +11,26 @@ using std::chrono::milliseconds;
 constexpr milliseconds kStandbyTime{1000};
 // Counts are samples, so each holds for a few reviews. That is what keeps the result steady.
 constexpr milliseconds kBlockedHold{12};
-constexpr milliseconds kShortBlockHold{50};
+constexpr milliseconds kShortBlockHold{100};
 constexpr milliseconds kShrinkPeriod{20};
 
 constexpr double kBusyEnough = 0.95;  // Of the CPUs.
-// Runnable threads for each CPU. Sleepers wake at random, so it takes a few to keep a CPU fed. The
-// gap between the two is wider than one step, so a step never calls for its own undoing.
-constexpr double kGrowBelow = 6;
-constexpr double kShrinkAbove = 14;
+// How many threads may be runnable. The kernel's timer slack wakes sleepers in bunches, so it takes
+// a dozen to keep a CPU fed; CPUs that the group does not get, as others have them, count for less.
+constexpr double kCrowdPerCpuUsed = 16;
+constexpr double kCrowdPerCpu = 6;
+// Wider than one step, so a step never calls for its own undoing.
+constexpr double kOvercrowded = 2;
 // Near the goal a single reading is mostly noise. Growing on each low one would ratchet up to a
 // crowd, in which the kernel keeps a worker that has just read a burst waiting for tens of ms.
 constexpr int kReviewsToGrow = 2;
+constexpr double kNearGoal = 0.7;           // Of the CPUs.
+constexpr milliseconds kNearGoalHold{100};  // Outlasts a stall of the whole process.
+
+// 1 where more threads would only wait for a CPU.
+double Crowding(const SparePolicy::Load& load, double cpus) {
+  return load.runnable / std::max(kCrowdPerCpu * cpus, kCrowdPerCpuUsed * load.running);
+}
 
 }  // namespace
 
@@ -39,7 +48,7 @@ int SparePolicy::Decide(SteadyTime now, const Observation& seen) {
 
 void SparePolicy::AdjustExtra(SteadyTime now, const Observation& seen) {
   const bool blocking = now < short_blocks_until_;
-  const bool crowded = seen.load && seen.load->runnable > kShrinkAbove * cpus_;
+  const bool crowded = seen.load && Crowding(*seen.load, cpus_) > kOvercrowded;
   if (!blocking || crowded || seen.idle > std::max(1, extra_ / 4)) {
     if (now < shrink_at_) return;
     extra_ -= (extra_ + 7) / 8;
@@ -48,15 +57,19 @@ void SparePolicy::AdjustExtra(SteadyTime now, const Observation& seen) {
   }
   if (!seen.load) return;
   shrink_at_ = now + kShrinkPeriod;
-  const bool hungry = seen.backlog && seen.idle == 0 && seen.load->running < kBusyEnough * cpus_ &&
-                      seen.load->runnable < kGrowBelow * cpus_;
+  const auto [running, runnable] = *seen.load;
+  if (running >= kNearGoal * cpus_ || runnable >= kCrowdPerCpu * cpus_) {
+    near_goal_until_ = now + kNearGoalHold;
+  }
+  const bool hungry = seen.backlog && seen.idle == 0 && running < kBusyEnough * cpus_ &&
+                      Crowding(*seen.load, cpus_) < 1;
   hungry_reviews_ = hungry ? hungry_reviews_ + 1 : 0;
-  // Far from the goal, in long strides and at once.
-  const bool far = seen.load->runnable < cpus_ / 2;
-  if (hungry_reviews_ < (far ? 1 : kReviewsToGrow)) return;
+  const bool near = near_goal(now);
+  if (hungry_reviews_ < (near ? kReviewsToGrow : 1)) return;
   hungry_reviews_ = 0;
   const int threads = planned_ + extra_;
-  extra_ = std::min(extra_ + (far ? threads : (threads + 3) / 4), max_threads_ - planned_);
+  const int step = near ? (threads + 5) / 6 : runnable < cpus_ / 2 ? threads : (threads + 3) / 4;
+  extra_ = std::min(extra_ + step, max_threads_ - planned_);
 }
 
 }  // namespace flare::internal

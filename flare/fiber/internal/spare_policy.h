@@ -40,6 +40,9 @@ class SparePolicy {
   int extra() const { return extra_; }
   // Whether any handler has blocked lately.
   bool alert(SteadyTime now) const { return now < alert_until_; }
+  // Whether short blocks have lately kept the CPUs well used. Reviews should then be further apart:
+  // they cost CPU time, and only a longer reading tells the last tenth from noise.
+  bool near_goal(SteadyTime now) const { return extra_ > 0 && now < near_goal_until_; }
 
  private:
   void AdjustExtra(SteadyTime now, const Observation& seen);
@@ -53,6 +56,7 @@ class SparePolicy {
   int hungry_reviews_ = 0;    // Reviews in a row that have called for more threads.
   SteadyTime blocked_until_;  // Until when `blocked_` holds, should fewer be seen.
   SteadyTime short_blocks_until_;
+  SteadyTime near_goal_until_;
   SteadyTime shrink_at_;
   SteadyTime standby_until_;
   SteadyTime alert_until_;

@@ -39,7 +39,7 @@ bool Supervisor::Look() {
   for (const auto& worker : crew.workers()) look_at = std::min(look_at, Examine(*worker, &seen));
   seen.idle = group_.idle().size();
   seen.backlog = group_.oldest_task() != kNever;
-  if (can_grow && now_ >= reviewed_at_ + Watchdog::kReviewPeriod) Review(&seen);
+  if (can_grow && now_ >= reviewed_at_ + ReviewPeriod()) Review(&seen);
 
   const int threads = policy_.Decide(now_, seen);
   group_.rationing().SetScarce(std::max(threads, crew.active()) >
@@ -119,7 +119,7 @@ void Supervisor::Review(SparePolicy::Observation* seen) {
       if (thread != 0 && !watches_[worker->index()].blocked) threads.push_back(thread);
     }
     std::sort(threads.begin(), threads.end());
-    seen->load = meter_.Read(threads, now_);
+    seen->load = meter_.Read(threads, now_, ReviewPeriod());
   }
   convoys_.Review();
   group_.rationing().Review();
@@ -157,6 +157,10 @@ void Supervisor::FlushAbandonedOutput() {
   }
 }
 
+Duration Supervisor::ReviewPeriod() const {
+  return policy_.near_goal(now_) ? kCalmReviewPeriod : Watchdog::kReviewPeriod;
+}
+
 SteadyTime Supervisor::NextReview() const {
   const Crew& crew = group_.crew();
   const bool all_idle = group_.idle().size() == crew.active();
@@ -165,7 +169,7 @@ SteadyTime Supervisor::NextReview() const {
       policy_.alert(now_) && !all_idle &&
       (group_.oldest_task() != kNever || group_.rationing().in_force() || policy_.extra() > 0);
   if (!urgent) return now_ + kCalmReviewPeriod;
-  return std::max(reviewed_at_ + Watchdog::kReviewPeriod, now_ + Watchdog::kTimeout);
+  return std::max(reviewed_at_ + ReviewPeriod(), now_ + Watchdog::kTimeout);
 }
 
 }  // namespace flare::internal

@@ -45,6 +45,7 @@ class Supervisor {
   bool CatchShortBlock();
   bool WaitsForMutex(const Worker& worker);
   void FlushAbandonedOutput();
+  Duration ReviewPeriod() const;
   SteadyTime NextReview() const;
 
   Group& group_;
