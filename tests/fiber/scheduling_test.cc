@@ -1,12 +1,14 @@
 // Who runs what, and in which order.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <numeric>
 #include <random>
 
 #include "flare/base/internal/system_calls.h"
+#include "flare/fiber/internal/current.h"
 #include "flare/fiber/internal/group.h"
 #include "flare/fiber/internal/worker.h"
 #include "flare/fiber/latch.h"
@@ -124,6 +126,34 @@ TEST_F(Fairness, TasksOfOneKindStartInArrivalOrder) {
   std::vector<int> arrival(200);
   std::iota(arrival.begin(), arrival.end(), 0);
   EXPECT_EQ(order, arrival);
+}
+
+// A worker takes many fast tasks at once, and gives the rest back when they turn out to be slow.
+TEST_F(Fairness, TasksKeepTheirPlacesWhenTheirKindTurnsSlow) {
+  static TaskProfile learnt;
+  struct Numbered final : Task {
+    Numbered(int number, std::vector<int>* order, fiber::Latch* done)
+        : Task(&learnt), number(number), order(order), done(done) {}
+    void Run() override {
+      while (learnt.fast()) learnt.Record(1s);
+      order->push_back(number);
+      done->count_down();
+    }
+    int number;
+    std::vector<int>* order;
+    fiber::Latch* done;
+  };
+  constexpr int kTasks = 100;
+  for (int i = 0; i < kTasks; ++i) learnt.Record({});
+  std::vector<int> order;
+  fiber::Latch done(kTasks);
+  std::deque<Numbered> tasks;
+  for (int i = 0; i < kTasks; ++i) tasks.emplace_back(i, &order, &done);
+  Fiber([&] {
+    for (Numbered& task : tasks) CurrentGroup().fast_lane().Push(&task, TaskStartTime());
+  }).join();
+  done.wait();
+  EXPECT_TRUE(std::is_sorted(order.begin(), order.end()));
 }
 
 TEST_F(Fairness, TwoFibersThatKeepWakingEachOtherStarveNeitherTasksNorTimers) {

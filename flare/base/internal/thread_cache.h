@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <new>
 
+#include "flare/base/internal/prefetch.h"
 #include "flare/base/internal/sanitizers.h"
 #include "flare/base/internal/thread_local.h"
 
@@ -18,6 +19,8 @@ class ThreadCache {
     if (!chunk) return ::operator new(kBytes);
     list_.top = chunk->next;
     ++list_.room;
+    // The next one may have lain here for long, while other threads did the allocating.
+    if (list_.top) Prefetch(list_.top, kBytes < kPrefetchBytes ? kBytes : kPrefetchBytes);
     return chunk;
   }
 
@@ -28,6 +31,8 @@ class ThreadCache {
   }
 
  private:
+  static constexpr size_t kPrefetchBytes = 512;
+
   struct Chunk {
     Chunk* next;
   };

@@ -12,8 +12,8 @@ namespace flare::internal {
 namespace {
 
 constexpr uint64_t kWakeKey = UINT64_MAX;
-// A batch is read, run and flushed in three passes, so its connections should fit the L1 cache.
-constexpr int kEventsPerPoll = 16;
+// A batch is read, run and flushed in three passes, so its connections should stay in the cache.
+constexpr int kEventsPerPoll = 32;
 
 }  // namespace
 

@@ -11,8 +11,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <utility>
 
 #include "flare/base/chrono.h"
+#include "flare/base/internal/prefetch.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/fiber/internal/task.h"
 
@@ -39,18 +41,20 @@ class TaskQueue {
   Task* Pop() {
     if (empty()) return nullptr;
     const SpinGuard guard(lock_);
-    return CutLocked(1).head;
+    Task* task = CutLocked(1).head;
+    // A long queue has fallen out of the cache, and each task has to be fetched to find the next.
+    if (tasks_.size >= kColdSize) Prefetch(tasks_.head->next_, kTaskBytes);
+    return task;
   }
 
-  // Both return whether they moved anything.
-  bool MoveAllTo(TaskQueue& other) {
-    Chain all;
-    {
-      const SpinGuard guard(lock_);
-      std::swap(all, tasks_);
-      oldest_.store(kNever, std::memory_order_relaxed);
-    }
-    return other.Append(all);
+  // These three return whether they moved anything.
+  bool MoveAllTo(TaskQueue& other) { return other.Append(CutAll()); }
+
+  // For tasks that may have come from `other`: they go to its front, unless older ones wait there.
+  bool GiveBackTo(TaskQueue& other) {
+    const Chain all = CutAll();
+    if (all.size == 0) return false;
+    return all.head->queued_at_ <= other.oldest() ? other.Prepend(all) : other.Append(all);
   }
 
   // Moves the older half, rounded up.
@@ -66,6 +70,9 @@ class TaskQueue {
 
  private:
   static constexpr size_t kMaxStolen = 32;  // Bounds the walk under the lock.
+
+  static constexpr size_t kColdSize = 64;
+  static constexpr size_t kTaskBytes = 448;  // About that of a call.
 
   struct Chain {
     Task* head = nullptr;
@@ -85,6 +92,21 @@ class TaskQueue {
     tasks_.tail = chain.tail;
     tasks_.size += chain.size;
     return true;
+  }
+
+  bool Prepend(Chain chain) {
+    const SpinGuard guard(lock_);
+    if (tasks_.size == 0) tasks_.tail = chain.tail;
+    chain.tail->next_ = std::exchange(tasks_.head, chain.head);
+    tasks_.size += chain.size;
+    oldest_.store(chain.head->queued_at_, std::memory_order_relaxed);
+    return true;
+  }
+
+  Chain CutAll() {
+    const SpinGuard guard(lock_);
+    oldest_.store(kNever, std::memory_order_relaxed);
+    return std::exchange(tasks_, {});
   }
 
   Chain CutLocked(size_t count) {

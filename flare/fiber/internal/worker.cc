@@ -18,14 +18,20 @@ using std::chrono::milliseconds;
 
 constexpr microseconds kChorePeriod{200};  // A poll costs about a four-hundredth of this.
 constexpr microseconds kMaxCorkAge{200};
-// Behind a backlog, writes are what the next calls wait for, so fewer of them shorten every call.
-constexpr milliseconds kBacklog{2};
-constexpr microseconds kMaxCorkAgeInBacklog{600};
+constexpr microseconds kMaxPatience{900};
+constexpr int kBacklogPerPatience = 5;
 constexpr microseconds kFastHeadStart{100};  // Lets a burst's fast calls out before its slow ones.
 constexpr milliseconds kMaxFastTurn{10};
 constexpr size_t kMaxSpareFibers = 16;
 
 thread_local Worker* current_worker = nullptr;
+
+// How long input may stay unread, and output corked. Behind a backlog, reads and writes are what
+// the next calls wait for, so fewer of them shorten every call.
+Duration Patience(Group& group, SteadyTime now) {
+  const Duration backlog = now - std::min(group.slow_lane().oldest(), now);
+  return std::clamp<Duration>(backlog / kBacklogPerPatience, kMaxCorkAge, kMaxPatience);
+}
 
 }  // namespace
 
@@ -80,20 +86,19 @@ Task* Worker::FindWork() {
 void Worker::DoChores() {
   // While slow work waits, more input can only join it, so one poll serves the whole group.
   if (group_.idle().size() == 0 &&
-      (group_.slow_lane().empty() || group_.TakePollTurn(now_, kChorePeriod))) {
+      (group_.slow_lane().empty() || group_.TakePollTurn(now_, Patience(group_, now_)))) {
     Poll(/*wait=*/false);
   }
   chores_at_ = now_ + kChorePeriod;
   group_.fast_lane().MoveSomeTo(ready_);
   const SteadyTime oldest = ready_.oldest();
-  if (oldest != kNever && group_.FindHelper(now_ - oldest)) ready_.MoveAllTo(group_.fast_lane());
+  if (oldest != kNever && group_.FindHelper(now_ - oldest)) ready_.GiveBackTo(group_.fast_lane());
   group_.CallForHelp(now_);
 }
 
 bool Worker::Overdue(const TaskQueue& corked) const {
   const SteadyTime oldest = corked.oldest();
-  if (oldest > now_ - kMaxCorkAge) return false;
-  return oldest <= now_ - kMaxCorkAgeInBacklog || group_.slow_lane().oldest() > now_ - kBacklog;
+  return oldest <= now_ - kMaxCorkAge && oldest <= now_ - Patience(group_, now_);
 }
 
 bool Worker::Flush(TaskQueue& corked) {
@@ -158,6 +163,7 @@ void Worker::PrepareForSlowTask() {
   const bool soon = last_slow_stint_ < kMaxCorkAge * group_.crew().active();
   if (!soon || group_.idle().size() > 0) Flush(corked_);
   if (!ready_.empty() || !corked_.empty() || group_.has_shared_work()) {
+    ready_.GiveBackTo(group_.fast_lane());
     Share(now_);
     now_ = ReadSteadyClock();
   }
