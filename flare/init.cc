@@ -68,7 +68,7 @@ int Start(int argc, char** argv, const std::function<int(int, char**)>& entry,
   const internal::AsyncLogging logging;
   internal::CaptureProtobufLogging();
   signal(SIGPIPE, SIG_IGN);
-  internal::ReturnFreedMemoryWhileIdle();
+  internal::TuneAllocator();
   internal::Defaults().before_server_start = internal::HoldQuitSignals;
 
   internal::ReadFlags(&options, &internal::Defaults());

@@ -1,21 +1,51 @@
 #include "flare/init/internal/allocator.h"
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 
+extern "C" {
+
 // NOLINTNEXTLINE(readability-identifier-naming): jemalloc's, and null without it.
-extern "C" [[gnu::weak]] int mallctl(const char*, void*, size_t*, void*, size_t);
+[[gnu::weak]] int mallctl(const char*, void*, size_t*, void*, size_t);
+
+// jemalloc reads this before main, unless the program has its own. By default it gives a block of
+// over 8 MiB back to the kernel at once, and faulting it in again doubles the cost of such a call.
+[[gnu::weak]] const char* malloc_conf = "oversize_threshold:0";
+}
 
 namespace flare::internal {
+namespace {
 
+template <class T>
+void Set(const char* name, T value) {
+  mallctl(name, nullptr, nullptr, &value, sizeof value);
+}
+
+// Otherwise freed pages go back only in the course of later allocations, so a server that falls
+// idle after a burst would keep them for ever.
 void ReturnFreedMemoryWhileIdle() {
   const char* settings = getenv("MALLOC_CONF");  // NOLINT(concurrency-mt-unsafe): before threads.
-  if (!mallctl || (settings && strstr(settings, "background_thread"))) return;
-  size_t threads = 1;
-  mallctl("max_background_threads", nullptr, nullptr, &threads, sizeof threads);
-  bool on = true;
-  mallctl("background_thread", nullptr, nullptr, &on, sizeof on);
+  if (settings && strstr(settings, "background_thread")) return;
+  Set("max_background_threads", size_t{1});
+  Set("background_thread", true);
+}
+
+// jemalloc 5.3 makes its first arena before it applies the option.
+void ApplyOversizeThreshold() {
+  size_t threshold = SIZE_MAX;
+  size_t bytes = sizeof threshold;
+  mallctl("opt.oversize_threshold", &threshold, &bytes, nullptr, 0);
+  if (threshold == 0) Set("arena.0.oversize_threshold", SIZE_MAX);
+}
+
+}  // namespace
+
+void TuneAllocator() {
+  if (!mallctl) return;
+  ReturnFreedMemoryWhileIdle();
+  ApplyOversizeThreshold();
 }
 
 }  // namespace flare::internal

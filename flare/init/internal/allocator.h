@@ -2,9 +2,8 @@
 
 namespace flare::internal {
 
-// jemalloc gives freed pages back only in the course of later allocations, so a server that falls
-// idle after a burst would keep them for ever. This has its background thread do that instead,
-// unless MALLOC_CONF has a say. Does nothing in a program with another allocator.
-void ReturnFreedMemoryWhileIdle();
+// Sets jemalloc up for a server, where MALLOC_CONF has no say. Does nothing in a program with
+// another allocator.
+void TuneAllocator();
 
 }  // namespace flare::internal
