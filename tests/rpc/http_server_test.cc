@@ -374,12 +374,35 @@ TEST_F(HttpServer, AnswersInTheEncodingOfTheRequest) {
 
 TEST_F(HttpServer, GivesEachFailureItsHttpStatus) {
   HttpPeer peer = Connect();
-  for (const auto& [code, status] : std::map<int, int>{
-           {3, 504}, {5, 400}, {9, 404}, {10, 404}, {11, 503}, {14, 503}, {99, 500}, {-1, 500}}) {
+  for (const auto& [code, status] : std::map<int, int>{{3, 504},
+                                                       {5, 400},
+                                                       {9, 404},
+                                                       {10, 404},
+                                                       {11, 503},
+                                                       {14, 503},
+                                                       {99, 500},
+                                                       {-1, 500},
+                                                       {303, 400},
+                                                       {305, 404},
+                                                       {306, 409},
+                                                       {307, 403},
+                                                       {308, 429},
+                                                       {313, 500},
+                                                       {316, 401}}) {
     const RawHttpMessage response = peer.Send(Call(fmt::format("status {}", code))).Read();
     EXPECT_EQ(response.status(), status);
     EXPECT_EQ(response.header("rpc-error-code"), std::to_string(code));
     EXPECT_EQ(response.body, "asked\n");
+  }
+}
+
+TEST_F(HttpServer, CountsEachOfTheFrameworksCodesUnderItsName) {
+  HttpPeer peer = Connect();
+  for (const auto& [code, name] : std::map<int, std::string>{
+           {3, "timeout"}, {200, "cancelled"}, {305, "not_found"}, {316, "unauthenticated"}}) {
+    peer.Send(Call(fmt::format("status {}", code))).Read();
+    EXPECT_TRUE(Has(peer.Send(Get("/metrics")).Read().body, fmt::format("status=\"{}\"", name)))
+        << name;
   }
 }
 

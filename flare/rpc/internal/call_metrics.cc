@@ -133,7 +133,19 @@ std::string NameOfStatus(int code) {
       {rpc::STATUS_NOT_SUPPORTED, "not_supported"},
       {rpc::STATUS_MALFORMED_DATA, "malformed_data"},
       {rpc::STATUS_INVALID_CHANNEL, "invalid_channel"},
-      {rpc::STATUS_IO_ERROR, "io_error"}};
+      {rpc::STATUS_IO_ERROR, "io_error"},
+      {rpc::STATUS_CANCELLED, "cancelled"},
+      {rpc::STATUS_INVALID_ARGUMENT, "invalid_argument"},
+      {rpc::STATUS_NOT_FOUND, "not_found"},
+      {rpc::STATUS_ALREADY_EXISTS, "already_exists"},
+      {rpc::STATUS_PERMISSION_DENIED, "permission_denied"},
+      {rpc::STATUS_RESOURCE_EXHAUSTED, "resource_exhausted"},
+      {rpc::STATUS_FAILED_PRECONDITION, "failed_precondition"},
+      {rpc::STATUS_ABORTED, "aborted"},
+      {rpc::STATUS_OUT_OF_RANGE, "out_of_range"},
+      {rpc::STATUS_INTERNAL, "internal"},
+      {rpc::STATUS_DATA_LOSS, "data_loss"},
+      {rpc::STATUS_UNAUTHENTICATED, "unauthenticated"}};
   for (const auto& [known, name] : kNames) {
     if (known == code) return name;
   }

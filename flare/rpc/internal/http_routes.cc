@@ -175,7 +175,20 @@ void SetHttpError(HttpStatus status, std::string_view cause, HttpResponse* respo
 HttpStatus HttpStatusOfFailure(int code) {
   switch (code) {
     case rpc::STATUS_PARSE_REQUEST:
+    case rpc::STATUS_INVALID_ARGUMENT:
+    case rpc::STATUS_FAILED_PRECONDITION:
+    case rpc::STATUS_OUT_OF_RANGE:
       return HttpStatus::BadRequest;
+    case rpc::STATUS_UNAUTHENTICATED:
+      return HttpStatus::Unauthorized;
+    case rpc::STATUS_PERMISSION_DENIED:
+      return HttpStatus::Forbidden;
+    case rpc::STATUS_ALREADY_EXISTS:
+    case rpc::STATUS_ABORTED:
+      return HttpStatus::Conflict;
+    case rpc::STATUS_RESOURCE_EXHAUSTED:
+      return HttpStatus::TooManyRequests;
+    case rpc::STATUS_NOT_FOUND:
     case rpc::STATUS_SERVICE_NOT_FOUND:
     case rpc::STATUS_METHOD_NOT_FOUND:
       return HttpStatus::NotFound;
