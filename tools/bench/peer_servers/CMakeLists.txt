@@ -17,9 +17,10 @@ add_custom_command(
   COMMAND protobuf::protoc "-I${echo}" --cpp_out=. --grpc_out=.
           "--plugin=protoc-gen-grpc=${GRPC_PLUGIN}" echo.proto
   DEPENDS "${echo}/echo.proto")
-add_executable(grpc_cpp grpc_cpp.cpp echo.pb.cc echo.grpc.pb.cc "${echo}/workload.cc")
+add_executable(grpc_cpp grpc_cpp.cpp echo.pb.cc echo.grpc.pb.cc "${echo}/workload.cc"
+               "${root}/flare/init/internal/allocator.cc")
 target_compile_features(grpc_cpp PRIVATE cxx_std_17)
 target_include_directories(grpc_cpp PRIVATE "${PROJECT_BINARY_DIR}" "${root}")
-# With the allocator that flare's programs have.
+# With the allocator that flare's programs have, and its settings.
 target_link_libraries(grpc_cpp PRIVATE ${GRPCPP} ${GRPC} ${GPR} absl::synchronization gflags
                       protobuf::libprotobuf -Wl,--no-as-needed jemalloc)

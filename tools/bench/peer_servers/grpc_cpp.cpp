@@ -14,6 +14,7 @@
 
 #include "echo.grpc.pb.h"
 #include "example/echo/workload.h"
+#include "flare/init/internal/allocator.h"
 
 DEFINE_uint32(port, 5567, "The port to listen on.");
 DEFINE_bool(callback, false, "Use the callback API, not the sync one.");
@@ -97,6 +98,7 @@ class CallbackEcho final : public EchoService::CallbackService {
 int main(int argc, char** argv) {
   gflags::ParseCommandLineFlags(&argc, &argv, true);
   if (FLAGS_print_version) return std::puts(grpc::Version().c_str()) < 0;
+  flare::internal::TuneAllocator();
   // An Abseil that was built without NDEBUG would look for deadlocks at every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
