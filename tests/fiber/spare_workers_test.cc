@@ -206,6 +206,19 @@ TEST(SparePolicy, AddsNothingWhenOthersHaveTheCpus) {
   EXPECT_TRUE(std::is_sorted(history.begin(), history.end())) << "it oscillates";
 }
 
+// The kernel shares CPUs out by thread, so each thread that is added wins some from a neighbour.
+TEST(SparePolicy, DoesNotCrowdOutANeighbourForCallsThatSeldomBlock) {
+  SparePolicy policy(1, 1000, 1);
+  double threads = 1;
+  for (SteadyTime now(1h); now < SteadyTime(1h + 2s); now += 4ms) {
+    SparePolicy::Observation seen;
+    seen.backlog = seen.short_block = true;
+    seen.load = {.running = threads / (threads + 1), .runnable = threads};
+    threads = policy.Decide(now, seen);
+    ASSERT_LE(threads, 8);
+  }
+}
+
 // Throttling stops the monitor too, so the meter sees a long gap.
 TEST(SparePolicy, AddsNothingAcrossAThrottledPeriod) {
   LoadMeter meter;

@@ -64,6 +64,8 @@ class Group {
     return now >= due &&
            poll_turn_at_.compare_exchange_strong(due, now + period, std::memory_order_relaxed);
   }
+  // For a poll that has not taken all that there was.
+  void ReturnPollTurn() { poll_turn_at_.store({}, std::memory_order_relaxed); }
 
  private:
   Task* Surrender(SteadyTime queued_before, SteadyTime now);

@@ -122,7 +122,7 @@ Registration Poller::Add(Pollable* pollable) {
 Poller::Result Poller::Poll(bool wait, TaskQueue& ready) {
   epoll_event events[kEventsPerPoll];
   const int count = epoll_wait(epoll_.get(), events, kEventsPerPoll, wait ? -1 : 0);
-  Result result{.now = ReadSteadyClock(), .woken = false};
+  Result result{.now = ReadSteadyClock(), .woken = false, .more = count == kEventsPerPoll};
   for (int i = 0; i < count; ++i) {
     const uint64_t key = events[i].data.u64;
     if (key == kWakeKey) {

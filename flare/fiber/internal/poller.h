@@ -66,6 +66,7 @@ class Poller {
   struct Result {
     SteadyTime now;
     bool woken;  // Whether this call took what Wake sent.
+    bool more;   // Whether it may have left events behind.
   };
 
   // Queues a task on `ready` for each Pollable that has events. If `wait`, sleeps until there is

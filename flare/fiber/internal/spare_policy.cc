@@ -17,7 +17,9 @@ constexpr milliseconds kShrinkPeriod{20};
 constexpr double kBusyEnough = 0.95;  // Of the CPUs.
 // How many threads may be runnable. The kernel's timer slack wakes sleepers in bunches, so it takes
 // a dozen to keep a CPU fed; CPUs that the group does not get, as others have them, count for less.
+// So do those where few threads sleep: there, more threads would only take CPU time from others.
 constexpr double kCrowdPerCpuUsed = 16;
+constexpr double kCrowdPerSleeper = 2;
 constexpr double kCrowdPerCpu = 6;
 // Wider than one step, so a step never calls for its own undoing.
 constexpr double kOvercrowded = 2;
@@ -28,8 +30,10 @@ constexpr double kNearGoal = 0.7;           // Of the CPUs.
 constexpr milliseconds kNearGoalHold{100};  // Outlasts a stall of the whole process.
 
 // 1 where more threads would only wait for a CPU.
-double Crowding(const SparePolicy::Load& load, double cpus) {
-  return load.runnable / std::max(kCrowdPerCpu * cpus, kCrowdPerCpuUsed * load.running);
+double Crowding(const SparePolicy::Load& load, double cpus, int threads) {
+  const double bunched =
+      std::min(kCrowdPerCpuUsed * load.running, kCrowdPerSleeper * (threads - load.runnable));
+  return load.runnable / std::max(kCrowdPerCpu * cpus, bunched);
 }
 
 }  // namespace
@@ -48,7 +52,8 @@ int SparePolicy::Decide(SteadyTime now, const Observation& seen) {
 
 void SparePolicy::AdjustExtra(SteadyTime now, const Observation& seen) {
   const bool blocking = now < short_blocks_until_;
-  const bool crowded = seen.load && Crowding(*seen.load, cpus_) > kOvercrowded;
+  const int threads = planned_ + extra_;
+  const bool crowded = seen.load && Crowding(*seen.load, cpus_, threads) > kOvercrowded;
   if (!blocking || crowded || seen.idle > std::max(1, extra_ / 4)) {
     if (now < shrink_at_) return;
     extra_ -= (extra_ + 7) / 8;
@@ -62,12 +67,11 @@ void SparePolicy::AdjustExtra(SteadyTime now, const Observation& seen) {
     near_goal_until_ = now + kNearGoalHold;
   }
   const bool hungry = seen.backlog && seen.idle == 0 && running < kBusyEnough * cpus_ &&
-                      Crowding(*seen.load, cpus_) < 1;
+                      Crowding(*seen.load, cpus_, threads) < 1;
   hungry_reviews_ = hungry ? hungry_reviews_ + 1 : 0;
   const bool near = near_goal(now);
   if (hungry_reviews_ < (near ? kReviewsToGrow : 1)) return;
   hungry_reviews_ = 0;
-  const int threads = planned_ + extra_;
   const int step = near ? (threads + 5) / 6 : runnable < cpus_ / 2 ? threads : (threads + 3) / 4;
   extra_ = std::min(extra_ + step, max_threads_ - planned_);
 }

@@ -84,13 +84,13 @@ Task* Worker::FindWork() {
 
 // What a worker that never runs out of tasks must still do now and then.
 void Worker::DoChores() {
-  // While slow work waits, more input can only join it, so one poll serves the whole group.
+  group_.fast_lane().MoveSomeTo(ready_);
+  // While slow work waits, most input can only join it, so one poll serves the whole group.
   if (group_.idle().size() == 0 &&
       (group_.slow_lane().empty() || group_.TakePollTurn(now_, Patience(group_, now_)))) {
     Poll(/*wait=*/false);
   }
   chores_at_ = now_ + kChorePeriod;
-  group_.fast_lane().MoveSomeTo(ready_);
   const SteadyTime oldest = ready_.oldest();
   if (oldest != kNever && group_.FindHelper(now_ - oldest)) ready_.GiveBackTo(group_.fast_lane());
   group_.CallForHelp(now_);
@@ -113,8 +113,9 @@ bool Worker::Flush(TaskQueue& corked) {
 }
 
 void Worker::Poll(bool wait) {
-  const auto [now, woken] = group_.poller().Poll(wait, ready_);
+  const auto [now, woken, more] = group_.poller().Poll(wait, ready_);
   now_ = now;
+  if (more) group_.ReturnPollTurn();
   if (wait) group_.idle().Leave();
   if (woken) group_.idle().OnWoken();
 }
