@@ -41,7 +41,7 @@ void RpcChannel::CallMethod(const google::protobuf::MethodDescriptor* method,
   if (!done) return Call(*channel_, method, controller, *request, response);
   std::unique_ptr<google::protobuf::Message> copy(request->New());
   copy->CopyFrom(*request);
-  Fiber([=, channel = channel_, copy = std::move(copy)] {
+  Fiber([=, channel = internal::ChannelHold(channel_), copy = std::move(copy)] {
     Call(*channel, method, controller, *copy, response);
     done->Run();
   }).detach();

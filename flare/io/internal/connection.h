@@ -25,7 +25,11 @@ class TlsSession;
 // Any thread may call the public functions, and none of them waits. The hooks run on the
 // connection's *strand*: as inline tasks, one at a time, on whichever worker comes by. They must
 // not wait or run user code. From Start until OnClosed, the connection holds a reference to itself.
-class Connection : public RefCounted<Connection>, private Pollable, private Task, private Timer {
+// It has its cache lines to itself, as one thread makes the connections of all groups.
+class alignas(kCacheLineBytes) Connection : public RefCounted<Connection>,
+                                            private Pollable,
+                                            private Task,
+                                            private Timer {
  public:
   enum class Origin : uint8_t { kAccepted, kConnecting };
 

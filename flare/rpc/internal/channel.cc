@@ -102,6 +102,7 @@ Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
   protocol_ = *protocol;
   backends_ = std::move(*backends);
   budget_ = std::make_unique<RetryBudget>(Scheduler::Get().group_count());
+  anchors_ = std::vector<ChannelHold::Anchor>(Scheduler::Get().group_count());
   return {};
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "flare/rpc/internal/channel_hold.h"
 #include "flare/rpc/internal/client_call.h"
 #include "flare/rpc/rpc_channel.h"
 
@@ -30,6 +31,7 @@ class Channel {
 
   const Status& open_status() const { return open_status_; }
   std::span<const std::shared_ptr<ClientInterceptor>> interceptors() const { return interceptors_; }
+  ChannelHold::Anchor& AnchorFor(size_t group) { return anchors_[group % anchors_.size()]; }
 
   // Both wait until the call has ended. `controller` may be null.
   Status CallMethod(const google::protobuf::MethodDescriptor* method,
@@ -41,7 +43,6 @@ class Channel {
 
  private:
   Status Open(std::string_view uri, const RpcChannel::Options& options);
-  // Makes attempts until one is final, and leaves its reply in `response` and the controller.
   Status Exchange(const google::protobuf::MethodDescriptor* method,
                   const google::protobuf::Message& request, google::protobuf::Message* response,
                   RpcClientController* controller);
@@ -49,12 +50,14 @@ class Channel {
                RpcClientController& controller);
   Status BeginTraced(std::string_view name, ClientRequest& request, NoncontiguousBuffer* response,
                      RpcClientController& controller);
+  // Makes attempts until one is final, and leaves its reply in `response` and the controller.
   Status Attempt(const ClientRequest& request, NoncontiguousBuffer* response,
                  RpcClientController& controller);
 
   const Protocol* protocol_ = nullptr;
   std::unique_ptr<BackendSet> backends_;
   std::unique_ptr<RetryBudget> budget_;
+  std::vector<ChannelHold::Anchor> anchors_{1};
   Status open_status_;
   std::vector<std::shared_ptr<ClientInterceptor>> interceptors_;
 };
