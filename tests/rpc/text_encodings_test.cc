@@ -81,6 +81,9 @@ TEST_F(TextEncodings, NestingIsBounded) {
   DescriptorProto message;
   EXPECT_TRUE(ParseText(nest("nested_type {", "}", kMaxTextNesting), &message).ok());
   EXPECT_TRUE(FailsWith(ParseText(nest("nested_type < # >\\\n", ">", 9999), &message), "nests"));
+  // Protobuf lets a JSON string run on over a line's end.
+  EXPECT_TRUE(
+      FailsWith(ParseJson("{\"name\": \"\n\", \"x\": " + nest("[", "]", 9999), &message), "nests"));
   EXPECT_TRUE(FailsWith(ParseJson(nest(R"({"nestedType": [)", "]}", 9999), &message), "nests"));
   EXPECT_TRUE(ParseJson(R"({"name": "\")" + std::string(999, '{') + "\"}", &message).ok());
 }

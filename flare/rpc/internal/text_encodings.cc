@@ -86,14 +86,15 @@ Status CheckStrings(const pb::Message& message) {
 }
 
 // Counts the brackets outside strings and comments. JSON's are a subset of the text format's.
-bool NestsTooDeeply(std::string_view text) {
+// A line's end breaks a string of the text format off, but protobuf reads a JSON string on over it.
+bool NestsTooDeeply(std::string_view text, bool is_json) {
   int depth = 0;
   char closer = 0;  // What ends the string or comment that the scan is in.
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
     if (closer != 0) {
       if (c == '\\' && closer != '\n') ++i;
-      if (c == closer || c == '\n') closer = 0;
+      if (c == closer || (c == '\n' && !is_json)) closer = 0;
     } else if (c == '"' || c == '\'') {
       closer = c;
     } else if (c == '#') {
@@ -108,13 +109,13 @@ bool NestsTooDeeply(std::string_view text) {
 }
 
 // Removes a byte order mark, and refuses what no parser should see.
-Status Prepare(std::string_view* text) {
+Status Prepare(std::string_view* text, bool is_json) {
   if (text->starts_with("\xEF\xBB\xBF")) text->remove_prefix(3);
   if (text->starts_with("\xFF\xFE") || text->starts_with("\xFE\xFF") ||
       text->substr(0, 4).find('\0') != std::string_view::npos) {
     return Invalid("the text looks like UTF-16 or binary data; it must be UTF-8");
   }
-  if (NestsTooDeeply(*text)) {
+  if (NestsTooDeeply(*text, is_json)) {
     return Invalid(fmt::format("the message nests deeper than {} levels", kMaxTextNesting));
   }
   return Status();
@@ -132,7 +133,7 @@ std::string Reword(std::string error) {
 }
 
 Status ParseJsonWith(bool ignore_unknown, std::string_view json, pb::Message* message) {
-  if (Status status = Prepare(&json); !status.ok()) return status;
+  if (Status status = Prepare(&json, /*is_json=*/true); !status.ok()) return status;
   if (json.empty()) return Invalid("the JSON is empty; a message without fields is {}");
   message->Clear();
   pb::util::JsonParseOptions options;
@@ -152,7 +153,7 @@ Status ParseJsonIgnoringUnknown(std::string_view json, pb::Message* message) {
 }
 
 Status ParseText(std::string_view text, pb::Message* message) {
-  if (Status status = Prepare(&text); !status.ok()) return status;
+  if (Status status = Prepare(&text, /*is_json=*/false); !status.ok()) return status;
   FirstError error;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
