@@ -64,6 +64,11 @@ class WithProcesses(unittest.TestCase):
 
 
 class Metrics(WithProcesses):
+    def test_the_codes_for_handlers_have_names(self) -> None:
+        port = self.serve("--fail_with=305")
+        ask(port, f"/rpc/{ECHO}", "{}")
+        self.assertIn('status="not_found"} 1', ask(port, "/metrics")[1])
+
     def test_a_real_prometheus_scrapes_them_and_promtool_finds_no_fault(self) -> None:
         port, web, folder = self.serve(), free_port(), self.scratch()
         for body in ("{}", "{}", "{"):
