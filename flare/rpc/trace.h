@@ -21,10 +21,11 @@ struct TraceContext {
 
 // The trace that the caller is part of. Its ids are empty if there is none, which suits a log line:
 //   FLARE_LOG_INFO("trace={} charging the card", flare::GetCurrentTrace().trace_id);
+// The reference lasts until the caller ends or starts another trace.
 const TraceContext& GetCurrentTrace();
 
-// Makes the caller, and the fibers that share its fiber::ExecutionLocal variables, the root of a
-// new trace. Call it before starting them.
+// Makes the caller, and the fibers that it starts from now on, the root of a new trace. Other
+// fibers stay in the trace that they are in.
 void StartTrace(bool sampled = true);
 
 // One call of a sampled trace, as one side saw it. The references last only while the hook runs.

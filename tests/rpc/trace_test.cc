@@ -5,9 +5,11 @@
 #include <thread>
 
 #include "flare/fiber/async.h"
+#include "flare/fiber/execution_local.h"
+#include "flare/fiber/fiber.h"
 #include "flare/fiber/future.h"
 #include "flare/rpc/internal/tracing.h"
-#include "tests/rpc/fixture.h"
+#include "tests/rpc/stream_fixture.h"
 
 namespace flare::test {
 namespace {
@@ -15,7 +17,7 @@ namespace {
 constexpr char kParent[] = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 
 // First calls Second from a fiber of its own, and Second answers with the trace that it is in.
-class Traces : public testing::Test {
+class Traces : public ::testing::Test {
  protected:
   Traces() {
     probe_.service.first = [this](const Note& scheme, Note* response, RpcServerController*) {
@@ -49,7 +51,10 @@ TEST_F(Traces, CrossFibersAndProtocolsUnchangedWithoutAHook) {
   const std::string expected = "0af7651916cd43dd8448eb211c80319c/b7ad6b7169203331/vendor=1";
   EXPECT_EQ(Relay("flare", "http+pb", kParent), expected);
   EXPECT_EQ(Relay("http+pb", "flare", kParent), expected);
+  EXPECT_EQ(Relay("grpc", "flare", kParent), expected);
+  EXPECT_EQ(Relay("flare", "grpc", kParent), expected);
   EXPECT_EQ(Relay("flare", "flare", nullptr), "//");
+  EXPECT_EQ(Relay("grpc", "grpc", nullptr), "//");
   EXPECT_EQ(Relay("flare", "baidu-std", kParent), "//") << "it cannot carry one, and still works";
 }
 
@@ -65,6 +70,62 @@ TEST_F(Traces, TravelOverPlainHttp) {
   }).join();
 }
 
+TEST_F(Traces, TravelWithStreams) {
+  StreamServer host;
+  host.service.download = [](auto&&, Writer& writer, auto*) {
+    writer.Write(Saying<Response>(GetCurrentTrace().trace_id));
+  };
+  const std::string address = host.Start("");
+  Fiber([&] {
+    StartTrace();
+    for (const char* scheme : {"flare", "grpc"}) {
+      auto reader = Stub(scheme + address).EchoStreamResponse({}, nullptr);
+      EXPECT_EQ(ReadAll(reader), Strings{GetCurrentTrace().trace_id}) << scheme;
+    }
+  }).join();
+}
+
+TEST_F(Traces, BeginWithoutTouchingParentsOrSiblings) {
+  static fiber::ExecutionLocal<int> shared;
+  Fiber([] {
+    StartTrace();
+    const std::string parents = GetCurrentTrace().trace_id;
+    Event restarted;
+    Fiber sibling([&] {
+      EXPECT_TRUE(restarted.Await());
+      EXPECT_EQ(GetCurrentTrace().trace_id, parents);
+    });
+    Fiber([&] {
+      StartTrace();
+      const std::string own = GetCurrentTrace().trace_id;
+      EXPECT_NE(own, parents);
+      Fiber([&] {
+        EXPECT_EQ(GetCurrentTrace().trace_id, own);
+        *shared = 7;
+      }).join();
+    }).join();
+    restarted.Happen();
+    sibling.join();
+    EXPECT_EQ(GetCurrentTrace().trace_id, parents);
+    EXPECT_EQ(*shared, 7) << "the variables are still shared";
+  }).join();
+}
+
+TEST_F(Traces, BeginWithoutLeavingTheCall) {
+  StreamServer host;
+  host.service.unary = [&](auto&&, auto*, RpcServerController* controller) {
+    StartTrace();
+    Fiber([&] {
+      StartTrace();
+      const internal::CallScope* scope = internal::CallScope::Current();
+      EXPECT_TRUE(scope && scope->deadline() == controller->GetTimeout());
+    }).join();
+  };
+  RpcClientController controller;
+  controller.SetTimeout(kPatience);
+  EXPECT_TRUE(Stub(host.Start()).Echo({}, &controller));
+}
+
 TEST_F(Traces, GiveTheHookAChainOfSpans) {
   static std::mutex mutex;
   static std::map<std::string, std::pair<std::string, std::string>> by_parent;
@@ -74,7 +135,7 @@ TEST_F(Traces, GiveTheHookAChainOfSpans) {
     by_parent[std::string(span.parent_span_id)] = {kind + std::string(span.method),
                                                    span.context.span_id};
   });
-  Relay("flare", "flare", kParent);
+  Relay("flare", "grpc", kParent);
   probe_.server.Stop();
   probe_.server.Join();
   SetSpanHook(nullptr);

@@ -59,14 +59,22 @@ FiberLocals& FiberLocals::OfThisThread() {
 
 Execution& FiberLocals::execution() {
   if (!execution_) execution_ = MakeRef<Execution>();
-  return *execution_;
+  return execution_->root();
 }
 
 Execution& FiberLocals::ShareExecution() {
   Execution& shared = execution();
   const FiberContext* fiber = CurrentFiber();
   if (fiber && fiber->call && !shared.scope) shared.scope = RefPtr(&fiber->call->scope());
-  return shared;
+  return *execution_;
+}
+
+// A fiber that has no execution yet shares none, so its first serves as the branch.
+LocalValues& FiberLocals::BeginBranch() {
+  auto branch = MakeRef<Execution>();
+  if (execution_) branch->trunk = RefPtr(&execution_->root());
+  execution_ = std::move(branch);
+  return execution_->values;
 }
 
 void FiberLocals::Clear() {

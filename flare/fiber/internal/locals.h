@@ -41,6 +41,13 @@ class LocalValues {
     return static_cast<Value<T>*>(node)->value;
   }
 
+  // Null until then.
+  template <class T>
+  T* TryGet(uint64_t key) {
+    Node* node = Find(head_.load(std::memory_order_acquire), key);
+    return node ? &static_cast<Value<T>*>(node)->value : nullptr;
+  }
+
   bool empty() const { return head_.load(std::memory_order_relaxed) == nullptr; }
 
   // Destroys the values, newest first, including any that their destructors add.
@@ -69,8 +76,12 @@ class LocalValues {
   std::atomic<Node*> head_{nullptr};
 };
 
-// What a call shares with the fibers that it starts.
+// What a call shares with the fibers that it starts. One of those may begin a *branch*, which has
+// further values for itself and for the fibers that it starts from then on.
 struct Execution : RefCounted<Execution> {
+  Execution& root() { return trunk ? *trunk : *this; }
+
+  RefPtr<Execution> trunk;  // Null unless it is a branch, and never a branch itself.
   LocalValues values;
   RefPtr<CallScope> scope;  // Set by the call's own fiber, before it starts the first other one.
 };
@@ -84,10 +95,19 @@ class FiberLocals final : public Locals {
   static FiberLocals& Current();
 
   LocalValues& values() { return values_; }
+  // What all fibers of the execution share, whatever their branch.
   Execution& execution();
-  // The same, for a fiber that the caller is about to start.
+  // The execution or its branch, for a fiber that the caller is about to start.
   Execution& ShareExecution();
-  CallScope* inherited_scope() const { return execution_ ? execution_->scope.get() : nullptr; }
+  CallScope* inherited_scope() const {
+    return execution_ ? execution_->root().scope.get() : nullptr;
+  }
+
+  // Leaves the caller's branch for a new one, and returns its values, which no other fiber sees
+  // yet.
+  LocalValues& BeginBranch();
+  // Where those are found again. Null if the caller has no execution.
+  LocalValues* branch_values() { return execution_ ? &execution_->values : nullptr; }
 
   // Destroys the values and leaves the execution. That may wait, and use locals again, so this
   // object must still be the caller's current one.

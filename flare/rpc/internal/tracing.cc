@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "flare/base/internal/thread_local.h"
-#include "flare/fiber/execution_local.h"
+#include "flare/fiber/internal/locals.h"
 #include "flare/rpc/internal/server_call.h"
 
 namespace flare {
@@ -17,7 +17,13 @@ constexpr std::string_view kParent = "traceparent";
 constexpr std::string_view kState = "tracestate";
 constexpr size_t kMaxStateBytes = 512;  // What the standard asks to be passed on.
 
-fiber::ExecutionLocal<TraceContext> current_trace;
+internal::LocalKey trace_key;
+
+// A context never changes once other fibers can see it: each has a branch of its own.
+void EnterTrace(TraceContext context) {
+  internal::FiberLocals::Current().BeginBranch().Get<TraceContext>(trace_key.Get()) =
+      std::move(context);
+}
 
 std::function<void(const Span&)>& SpanHook() {
   static auto& hook = *new std::function<void(const Span&)>;
@@ -66,12 +72,13 @@ bool IsPlainText(std::string_view text) {
 const TraceContext& GetCurrentTrace() {
   static const auto& none = *new TraceContext;
   const internal::FiberContext* fiber = internal::CurrentFiber();
-  return fiber && !fiber->locals ? none : *current_trace;
+  if (fiber && !fiber->locals) return none;
+  internal::LocalValues* values = internal::FiberLocals::Current().branch_values();
+  const TraceContext* context = values ? values->TryGet<TraceContext>(trace_key.Get()) : nullptr;
+  return context ? *context : none;
 }
 
-void StartTrace(bool sampled) {
-  *current_trace = {RandomId() + RandomId(), RandomId(), sampled, ""};
-}
+void StartTrace(bool sampled) { EnterTrace({RandomId() + RandomId(), RandomId(), sampled, ""}); }
 
 void SetSpanHook(std::function<void(const Span&)> hook) { SpanHook() = std::move(hook); }
 
@@ -112,7 +119,7 @@ void ServerTrace::Begin(const HttpHeaders& headers) {
   std::optional<TraceContext> parent = ReadTraceContext(headers);
   if (!parent) return;
   traced_ = std::make_unique<TracedCall>(std::move(*parent));
-  *current_trace = traced_->context();
+  EnterTrace(traced_->context());
 }
 
 void ServerTrace::End() {
