@@ -1,10 +1,24 @@
 #include "flare/http/headers.h"
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "flare/http/internal/syntax.h"
 
 namespace flare {
+namespace {
+
+// What each byte becomes in a name.
+constexpr auto kNameChars = [] {
+  std::array<char, 256> chars{};
+  for (size_t i = 0; i != chars.size(); ++i) {
+    chars[i] = internal::IsTokenChar(static_cast<char>(i)) ? static_cast<char>(i) : '_';
+  }
+  return chars;
+}();
+
+}  // namespace
 
 using internal::EqualsIgnoringCase;
 
@@ -40,14 +54,23 @@ void HttpHeaders::Set(std::string_view name, std::string_view value) {
 
 void HttpHeaders::Append(std::string_view name, std::string_view value) {
   if (name.empty()) name = "_";
-  std::string line;  // Built apart, as the arguments may be views of this object.
-  line.reserve(name.size() + value.size() + 4);
-  for (const char c : name) line += internal::IsTokenChar(c) ? c : '_';
-  line += ": ";
-  for (const char c : value) line += internal::IsValueChar(c) ? c : ' ';
-  line += "\r\n";
-  if (lines_.empty()) return lines_.swap(line);
-  lines_ += line;
+  const size_t start = lines_.size();
+  const size_t end = start + name.size() + value.size() + 4;
+  // The arguments may be views of lines_, which must not move until they have been copied.
+  std::string larger;
+  const bool grows = end > lines_.capacity();
+  if (grows) {
+    larger.reserve(std::max(end, 2 * start));
+    larger = lines_;
+  }
+  std::string& lines = grows ? larger : lines_;
+  lines.resize(end);
+  char* out = lines.data() + start;
+  for (const char c : name) *out++ = kNameChars[static_cast<unsigned char>(c)];
+  out = std::copy_n(": ", 2, out);
+  for (const char c : value) *out++ = internal::IsValueChar(c) ? c : ' ';
+  std::copy_n("\r\n", 2, out);
+  if (grows) lines_.swap(larger);
 }
 
 bool HttpHeaders::Remove(std::string_view name) {
