@@ -158,7 +158,11 @@ bool Stream::Write(const google::protobuf::Message* message, bool last) {
   return last ? SendLast(message) : Send(message, /*last=*/false);
 }
 
-bool Stream::Send(const google::protobuf::Message* message, bool last) {
+bool Stream::WriteUncompressed(const google::protobuf::Message& message) {
+  return !output_ended_ && AwaitRoom() && Send(&message, /*last=*/false, /*compressible=*/false);
+}
+
+bool Stream::Send(const google::protobuf::Message* message, bool last, bool compressible) {
   Payload payload;
   if (const Status encoded = message ? payload.Encode(*message, encoding_) : Status();
       !encoded.ok()) {
@@ -167,7 +171,8 @@ bool Stream::Send(const google::protobuf::Message* message, bool last) {
         "cannot serialise a message of the stream: " + encoded.message()));
   }
   if (ended()) return false;
-  codec_->Send(message ? &payload : nullptr, last);
+  compressible ? codec_->Send(message ? &payload : nullptr, last)
+               : codec_->SendUncompressed(payload);
   bytes_since_yield_ += payload.size() + kMessageOverheadBytes;
   return true;
 }
