@@ -1,4 +1,5 @@
-// One side of an HTTP/2 connection, over nghttp2, which no other file sees.
+// One side of an HTTP/2 connection, over nghttp2, which only two files see: http2_session.cc has
+// what streams send, and http2_callbacks.cc what the peer does.
 //
 // nghttp2 is not thread-safe, so only the connection's strand touches it. Any other party queues
 // what it wants done. The first to queue has the strand poked when its worker's batch ends, and the
@@ -12,17 +13,21 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <list>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "flare/base/buffer.h"
+#include "flare/base/chrono.h"
 #include "flare/base/internal/ref_ptr.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/base/status.h"
 #include "flare/fiber/internal/task.h"
-#include "flare/http/headers.h"
+#include "flare/http/internal/http2_fields.h"
 
 struct nghttp2_session;
 
@@ -44,38 +49,9 @@ enum class Http2Error : uint32_t {
 
 std::string_view NameOf(Http2Error error);
 
-// Appends `piece`, by copying if it is small, so that a flood of tiny frames pins no blocks.
+// These copy what is small, so that a flood of tiny frames pins no blocks.
+void MoveCompactly(NoncontiguousBuffer& from, size_t bytes, NoncontiguousBuffer* to);
 void AppendCompactly(NoncontiguousBuffer piece, NoncontiguousBuffer* to);
-
-// A block of header fields to send. One that has only constant fields allocates nothing.
-class Http2Fields {
- public:
-  Http2Fields() = default;
-  // `constant` is in lower case, and lasts for ever.
-  explicit Http2Fields(std::span<const HttpHeaders::Field> constant) : constant_(constant) {}
-
-  // `value` has no control characters. Pseudo-fields come first.
-  void Add(std::string_view name, std::string_view value);
-  // Leaves out those that HTTP/2 forbids, and Content-Length.
-  void Add(const HttpHeaders& headers);
-
-  bool empty() const { return constant_.empty() && added_.empty(); }
-
-  template <class F>
-  void ForEach(F visit) const {
-    for (const auto& [name, value] : constant_) visit(name, value, /*constant=*/true);
-    for (const char* next = added_.data(); next != added_.data() + added_.size();) {
-      const std::string_view name(next);
-      const std::string_view value(next + name.size() + 1);
-      visit(name, value, /*constant=*/false);
-      next = value.data() + value.size() + 1;
-    }
-  }
-
- private:
-  std::span<const HttpHeaders::Field> constant_;
-  std::string added_;  // Names and values, each ending in a zero.
-};
 
 // What a stream sends next. Any part may be empty, but the first output has the head.
 struct Http2Output {
@@ -112,19 +88,27 @@ class Http2Stream : public RefCounted<Http2Stream> {
  private:
   friend class Http2Session;
 
+  // A client's request for which the server has no stream free.
+  struct Waiting {
+    Http2Stream* stream;
+    Http2Fields head;
+  };
+
   std::atomic<size_t> unsent_bytes_{0};
   std::atomic<bool> room_wanted_{false};
   std::atomic<bool> window_withheld_{false};
 
   // The strand's.
   bool closed_ = false;
-  bool output_ended_ = false;
-  bool deferred_ = false;  // nghttp2 waits to be told of more output.
-  int32_t id_ = 0;         // 0 until a client's head is submitted.
-  size_t index_ = 0;       // In Http2Session::streams_.
+  bool answered_ = false;      // On a server: the response has begun.
+  bool output_ended_ = false;  // No more data will come, and its last frame ends the output.
+  bool deferred_ = false;      // nghttp2 waits to be told of more output.
+  int32_t id_ = 0;             // 0 until a client's head is submitted.
+  size_t index_ = 0;           // In Http2Session::streams_.
   size_t withheld_bytes_ = 0;
   NoncontiguousBuffer output_;
   Http2Fields trailers_;
+  std::optional<std::list<Waiting>::iterator> waiting_;  // Its place in Http2Session::waiting_.
 };
 
 class Http2Session : private Task {
@@ -142,8 +126,8 @@ class Http2Session : private Task {
 
   // Any thread may call these, and none waits. Once the stream has closed they do nothing.
 
-  // On a client, the first output opens the stream.
-  void Send(Http2Stream& stream, Http2Output output);
+  // On a client, the first output opens the stream, as soon as the server allows one more.
+  void Send(Http2Stream& stream, Http2Output&& output);
   void Reset(Http2Stream& stream, Http2Error error);
   // Call it after any change, made with a seq_cst operation, that may turn WantsData true.
   void ResumeReceiving(Http2Stream& stream);
@@ -156,8 +140,13 @@ class Http2Session : private Task {
 
   // Takes all of `input`. After a failure only Flush may be called, which tells the peer.
   Status Receive(NoncontiguousBuffer& input);
-  // Does what was queued, and writes all that flow control allows.
+  // Does what was queued. Flush does too, and writes all that flow control allows.
+  void ExecuteQueue();
   void Flush();
+  // On a server: resets the stream in a way that lets the client retry.
+  void Refuse(Http2Stream& stream);
+  // The connection has closed. Frees the output that waits, and any that is still to come.
+  void DropOutput();
   // A server's two steps of leaving: the first asks for no more streams, and the second says which
   // were seen.
   void AnnounceGoAway();
@@ -174,9 +163,13 @@ class Http2Session : private Task {
 
  private:
   struct Callbacks;
+  struct DataSource;
 
   struct Command {
     enum class Kind : uint8_t { kSend, kReset, kGrantWindow };
+
+    Command(Http2Stream& of, Kind what, Http2Error why, Http2Output&& with)
+        : stream(&of), kind(what), error(why), output(std::move(with)) {}
 
     RefPtr<Http2Stream> stream;
     Kind kind;
@@ -184,15 +177,20 @@ class Http2Session : private Task {
     Http2Output output;
   };
 
-  void Queue(Command command);
+  void Queue(Http2Stream& stream, Command::Kind kind, Http2Error error, Http2Output&& output);
   void Run() override;
   void Execute(Command& command);
   void Submit(Http2Stream& stream, Http2Output& output);
-  void SubmitHead(Http2Stream& stream, const Http2Fields& head, bool alone);
+  void SubmitResponse(Http2Stream& stream, const Http2Fields& head);
+  void SubmitRequest(Http2Stream& stream, const Http2Fields& head);
+  void SubmitTrailers(Http2Stream& stream);
+  bool MustWait(size_t open_streams) const;
+  bool AdmitWaiting();
   void GrantWindow(Http2Stream& stream);
   void NoteSent(Http2Stream& stream, size_t bytes);
   void Adopt(Http2Stream& stream, int32_t id);
   void Close(Http2Stream& stream, Http2Error error);
+  bool HasResetTooMany();
   int Fail(Http2Error error, std::string why);
 
   Connection& connection_;
@@ -201,16 +199,20 @@ class Http2Session : private Task {
   std::atomic<bool> wake_due_{false};  // This task is queued.
   SpinLock lock_;
   std::vector<Command> queue_;
+  bool dropping_ = false;
 
   // The strand's.
   nghttp2_session* session_ = nullptr;
   std::vector<Command> batch_;
-  std::vector<RefPtr<Http2Stream>> streams_;  // The open ones.
-  NoncontiguousBuffer slice_;                 // What is left of the bytes that nghttp2 is reading.
-  NoncontiguousBuffer frames_;                // What it has written in this pass.
-  Http2Stream* receiving_ = nullptr;          // Whose fields are arriving.
+  std::vector<RefPtr<Http2Stream>> streams_;  // Those that are open or waiting.
+  // Not in nghttp2's own queue, which keeps even a cancelled request until its turn comes.
+  std::list<Http2Stream::Waiting> waiting_;
+  NoncontiguousBuffer slice_;         // What is left of the bytes that nghttp2 is reading.
+  NoncontiguousBuffer frames_;        // What it has written in this pass.
+  Http2Stream* receiving_ = nullptr;  // Whose fields are arriving.
   size_t field_bytes_ = 0;
   size_t excess_resets_ = 0;
+  SteadyTime resets_forgiven_at_ = ReadSteadyClock();
   Status failure_;
 };
 

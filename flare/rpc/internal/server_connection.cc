@@ -107,7 +107,7 @@ void ServerConnection::EndCall(ServerCall* call) {
 
 bool ServerConnection::WantsInput() {
   return !calls_.full() && backlog() < kMaxUnsentBytes && streams_.WantsInput() &&
-         (!codec_ || (codec_->WantsInput() && codec_->parked_bytes() < kMaxUnsentBytes));
+         (!codec_ || codec_->WantsInput());
 }
 
 void ServerConnection::OnRoom() {
@@ -116,7 +116,7 @@ void ServerConnection::OnRoom() {
 }
 
 void ServerConnection::OnTurnEnd(NoncontiguousBuffer& input) {
-  if (codec_) codec_bytes_ = codec_->EndTurn();
+  if (codec_) codec_->EndTurn();
   const Server::Options& options = server_->options();
   const bool draining = draining_.load();
   if (draining) {
@@ -155,7 +155,6 @@ void ServerConnection::KeepMemoryInBounds(size_t partial_bytes) {
   if (unsent < kMaxUnsentBytes && !held_.empty()) ReleaseHeld();
   unsent += parked;
   if (partial_bytes <= BufferBlock::kSmallBytes) partial_bytes = 0;
-  if (codec_bytes_ >= kMinChargedBacklog) unread += codec_bytes_;
   if (Charge(partial_bytes + unread + unsent)) return;
   const std::string why = fmt::format(
       "{} bytes of requests and {} of unsent replies do not fit in half of max_buffered_bytes",
@@ -213,7 +212,9 @@ void ServerConnection::OnAlarm() {
   }
   if (now >= DueAt(active_at_, options.idle_timeout)) {
     active_at_ = now;
-    const size_t unsent = backlog() + codec_bytes_;
+    // Beside a unary call, parked replies may be waiting for that one and not for the peer.
+    const bool peer_is_due = codec_ && (calls_.empty() || streams_.size() != 0);
+    const size_t unsent = backlog() + (peer_is_due ? codec_->parked_bytes() : 0);
     if (unsent != 0 && unsent == backlog_when_active_) {
       Close(Status(ETIMEDOUT, "the peer stopped reading"));
     } else if (unsent == 0 && calls_.empty()) {

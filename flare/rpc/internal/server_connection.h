@@ -59,10 +59,10 @@ class ServerConnection final : public Connection {
   ServerCore& server() const { return *server_; }
   size_t group_index() const { return group_index_; }
 
- private:
   // Beyond this, the connection is not read and its calls do not start.
   static constexpr size_t kMaxUnsentBytes = size_t{4} << 20;
 
+ private:
   void OnInput(NoncontiguousBuffer& input) override;
   void OnEndOfInput(NoncontiguousBuffer& input) override;
   void OnClosed(const Status& reason) override;
@@ -96,7 +96,6 @@ class ServerConnection final : public Connection {
   // The strand's.
   std::unique_ptr<ServerCodec> codec_;  // Null until the protocol is known.
   size_t charged_bytes_ = 0;            // Taken from Admission::transit_bytes.
-  size_t codec_bytes_ = 0;              // What ServerCodec::EndTurn last said.
   size_t backlog_when_active_ = 0;
   SteadyTime active_at_;                // When it was last known not to be idle.
   SteadyTime request_due_at_ = kNever;  // For the request that has begun to arrive.

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <google/protobuf/descriptor.h>
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "flare/base/internal/thread_cache.h"
 #include "flare/rpc/internal/client_connection.h"
 #include "flare/rpc/internal/response_metadata.h"
 #include "flare/rpc/protocol/internal/grpc_codec.h"
@@ -17,6 +18,12 @@ namespace {
 
 // Requests that flow control keeps back. Beyond this, new calls fail at once.
 constexpr size_t kMaxUnsentBytes = size_t{256} << 20;
+
+constexpr HttpHeaders::Field kPlainHead[] = {{":method", "POST"}, {":scheme", "http"}};
+constexpr HttpHeaders::Field kSecureHead[] = {{":method", "POST"}, {":scheme", "https"}};
+constexpr HttpHeaders::Field kCallDefinition[] = {{"te", "trailers"},
+                                                  {"content-type", kGrpcMediaType},
+                                                  {kGrpcAcceptEncoding, kGrpcReadableEncodings}};
 
 // Collects one response, whatever the kind of call.
 class Response : public Http2Stream {
@@ -125,6 +132,9 @@ class UnaryResponse final : public Response {
  public:
   using Response::Response;
 
+  static void* operator new(size_t bytes);
+  static void operator delete(void* memory);
+
  private:
   static Status NotOneMessage() {
     return Status(rpc::STATUS_MALFORMED_DATA, "the server did not send exactly one reply");
@@ -152,6 +162,10 @@ class UnaryResponse final : public Response {
 
   NoncontiguousBuffer record_;
 };
+
+using ResponseCache = ThreadCache<sizeof(UnaryResponse), Http2Session::kMaxStreams>;
+void* UnaryResponse::operator new(size_t /*bytes*/) { return ResponseCache::Allocate(); }
+void UnaryResponse::operator delete(void* memory) { ResponseCache::Free(memory); }
 
 // Its stream is given whole records. It holds no reference to that, which holds the connection.
 class StreamingResponse final : public Response {
@@ -205,15 +219,9 @@ class GrpcStreamCodec final : public StreamCodec {
     session_.Send(*response_, std::move(output));
   }
 
-  void Send(const Payload* message, bool last) override {
-    Http2Output output;
-    output.last = last;
-    if (message) {
-      Payload packed = *message;
-      if (gzip_) packed.Compress(rpc::COMPRESSION_ALGORITHM_GZIP);
-      output.data = MakeGrpcRecord(packed, gzip_);
-    }
-    session_.Send(*response_, std::move(output));
+  void Send(const Payload* message, bool last) override { Write(message, gzip_, last); }
+  void SendUncompressed(const Payload& message) override {
+    Write(&message, /*gzip=*/false, /*last=*/false);
   }
 
   bool HasRoom() override { return response_->HasRoom() && connection_.HasRoom(); }
@@ -229,6 +237,13 @@ class GrpcStreamCodec final : public StreamCodec {
   }
 
  private:
+  void Write(const Payload* message, bool gzip, bool last) {
+    Http2Output output;
+    output.last = last;
+    if (message) output.data = PackGrpcRecord(*message, gzip);
+    session_.Send(*response_, std::move(output));
+  }
+
   ClientConnection& connection_;
   Http2Session& session_;
   const RefPtr<StreamingResponse> response_;
@@ -273,15 +288,15 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
     lock_.lock();
     std::vector<uint64_t> ids = std::exchange(cancelled_, {});
     lock_.unlock();
-    Flush();
     if (!ids.empty()) {
+      ExecuteQueue();  // Without writing, so that a request which has not left yet never does.
       std::ranges::sort(ids);
       for (const RefPtr<Http2Stream>& stream : streams()) {
         if (std::ranges::binary_search(ids, static_cast<Response&>(*stream).call_id()))
           Reset(*stream, Http2Error::kCancel);
       }
-      Flush();
     }
+    Flush();
     if (finished()) connection_.Retire();
   }
 
@@ -307,19 +322,18 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
   Status WriteHead(const ClientCall& call, Http2Fields* head) const {
     const ClientRequest& request = call.request;
     if (Status fault = CheckRequest(request); !fault.ok()) return fault;
-    std::string path = "/";
-    path += request.method->full_name();
-    path[path.rfind('.')] = '/';
-    head->Add(":method", "POST");
-    head->Add(":scheme", connection_.tls() ? "https" : "http");
-    head->Add(":path", path);
+    const std::string_view name = request.method->full_name();
+    fmt::memory_buffer path;
+    path.push_back('/');
+    path.append(name.data(), name.data() + name.size());
+    path[1 + name.rfind('.')] = '/';
+    *head = Http2Fields(connection_.tls() ? kSecureHead : kPlainHead);
+    head->Add(":path", {path.data(), path.size()});
     head->Add(":authority", call.host);
     if (request.deadline != kNever)
       head->Add(kGrpcTimeout, FormatGrpcTimeout(request.deadline - call.started));
-    head->Add("te", "trailers");
-    head->Add("content-type", kGrpcMediaType);
+    head->AddConstant(kCallDefinition);
     if (request.compression != kUncompressed) head->Add(kGrpcEncoding, "gzip");
-    head->Add(kGrpcAcceptEncoding, kGrpcReadableEncodings);
     head->Add(*request.metadata);
     return {};
   }

@@ -183,6 +183,13 @@ NoncontiguousBuffer MakeGrpcRecord(const Payload& message, bool compressed) {
   return record;
 }
 
+NoncontiguousBuffer PackGrpcRecord(const Payload& message, bool gzip) {
+  if (!gzip) return MakeGrpcRecord(message, /*compressed=*/false);
+  Payload packed = message;
+  packed.Compress(rpc::COMPRESSION_ALGORITHM_GZIP);
+  return MakeGrpcRecord(packed, /*compressed=*/true);
+}
+
 Status MeasureGrpcRecord(const NoncontiguousBuffer& bytes, size_t max_bytes, size_t* size) {
   *size = 0;
   if (bytes.ByteSize() < kGrpcPrefixBytes) return {};
@@ -204,7 +211,7 @@ Status MeasureGrpcRecord(const NoncontiguousBuffer& bytes, size_t max_bytes, siz
 
 Status OpenGrpcRecord(CompressionAlgorithm encoding, NoncontiguousBuffer* record,
                       Packing* packing) {
-  const bool compressed = record->FirstContiguous()[0] != 0;
+  const bool compressed = IsCompressedGrpcRecord(*record);
   record->Skip(kGrpcPrefixBytes);
   if (!compressed) return {};
   packing->algorithm = encoding;

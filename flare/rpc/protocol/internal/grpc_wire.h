@@ -38,6 +38,13 @@ inline constexpr size_t kGrpcPrefixBytes = 5;
 
 // `message` is compressed already, if it is to be. An empty one never is.
 NoncontiguousBuffer MakeGrpcRecord(const Payload& message, bool compressed);
+// The same, for one that is not compressed yet.
+NoncontiguousBuffer PackGrpcRecord(const Payload& message, bool gzip);
+
+// Whether the message of a whole record is compressed.
+inline bool IsCompressedGrpcRecord(const NoncontiguousBuffer& record) {
+  return record.FirstContiguous()[0] != 0;
+}
 
 // The size of the record that `bytes` begin with, or 0 until all of it is there. Fails as soon as
 // its prefix is wrong, or announces a message of over `max_bytes`.

@@ -60,7 +60,7 @@ void RefuseAttachment(ServerCall& call) {
 
 }  // namespace
 
-void Http2Responder::Send(Http2Output output) {
+void Http2Responder::Send(Http2Output&& output) {
   if (output.last) {
     const SpinGuard guard(lock_);
     call_ = nullptr;
@@ -95,14 +95,15 @@ void GrpcUnaryCall::WriteReply(const Payload& response) {
       GrpcEnd(*this, never_started(), status().ok() ? &response : nullptr, /*with_head=*/true));
 }
 
-// The head allows gzip whenever the client does, as the handler chooses for each message.
 void GrpcStreamingCall::Send(const Payload* message, bool /*last*/) {
+  Write(*message, /*gzip=*/ChooseCompression() != kUncompressed);
+}
+
+// The head allows gzip whenever the client does, as the handler chooses for each message.
+void GrpcStreamingCall::Write(const Payload& message, bool gzip) {
   Http2Output output;
   if (!std::exchange(has_sent_head_, true)) output.head = GrpcHead(*this, AcceptsGzip(*this));
-  Payload packed = *message;
-  const bool gzip = ChooseCompression() != kUncompressed;
-  if (gzip) packed.Compress(rpc::COMPRESSION_ALGORITHM_GZIP);
-  output.data = MakeGrpcRecord(packed, gzip);
+  output.data = PackGrpcRecord(message, gzip);
   responder_->Send(std::move(output));
 }
 
@@ -111,6 +112,7 @@ void GrpcStreamingCall::OnConsumed(size_t /*bytes*/) {
 }
 
 Status GrpcStreamingCall::Unwrap(NoncontiguousBuffer* message) {
+  last_read_was_compressed_ = IsCompressedGrpcRecord(*message);
   return UnwrapGrpcRecord(request_encoding_, connection().server().options().maximum_packet_size,
                           message);
 }

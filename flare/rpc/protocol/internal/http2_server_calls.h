@@ -19,7 +19,7 @@ class Http2Responder : public Http2Stream {
   explicit Http2Responder(Http2Session& session) : session_(session) {}
 
   // After the last output, the call may end.
-  void Send(Http2Output output);
+  void Send(Http2Output&& output);
   // A whole response, but without its body if the request's method is HEAD.
   void SendResponse(const HttpResponse& response);
   void ResumeReceiving() { session_.ResumeReceiving(*this); }
@@ -56,8 +56,13 @@ class GrpcStreamingCall final : public StreamingCall {
                     CompressionAlgorithm request_encoding)
       : StreamingCall(connection), responder_(&responder), request_encoding_(request_encoding) {}
 
+  // For the reader's fiber. gRPC's interoperability service must tell.
+  bool last_read_was_compressed() const { return last_read_was_compressed_; }
+
  private:
   void Send(const Payload* message, bool last) override;
+  void SendUncompressed(const Payload& message) override { Write(message, /*gzip=*/false); }
+  void Write(const Payload& message, bool gzip);
   bool HasRoom() override { return responder_->HasRoom() && StreamingCall::HasRoom(); }
   void OnConsumed(size_t bytes) override;
   Status Unwrap(NoncontiguousBuffer* message) override;
@@ -66,6 +71,7 @@ class GrpcStreamingCall final : public StreamingCall {
   const RefPtr<Http2Responder> responder_;
   const CompressionAlgorithm request_encoding_;
   bool has_sent_head_ = false;
+  bool last_read_was_compressed_ = false;
 };
 
 // A protobuf call that is a POST to /rpc/.

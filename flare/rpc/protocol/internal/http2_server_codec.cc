@@ -1,17 +1,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "flare/base/internal/thread_cache.h"
 #include "flare/http/internal/syntax.h"
 #include "flare/rpc/internal/http_compression.h"
-#include "flare/rpc/internal/metadata.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"
 #include "flare/rpc/protocol/internal/grpc_codec.h"
 #include "flare/rpc/protocol/internal/grpc_wire.h"
+#include "flare/rpc/protocol/internal/http2_request_head.h"
 #include "flare/rpc/protocol/internal/http2_server_calls.h"
 
 namespace flare::internal {
@@ -29,15 +31,26 @@ struct Shared {
   const bool speaks_grpc = connection.server().Speaks("grpc");
   const bool speaks_http = connection.server().Speaks("http");
   uint64_t last_stream_id = 0;
-  size_t partial_bytes = 0;    // Of requests that have yet to be dispatched.
-  size_t streaming_bytes = 0;  // Of streams' incomplete messages, which may be waiting for us.
+  size_t partial_bytes = 0;    // Of requests and messages whose rest the peer could send.
+  Http2RequestHead head = {};  // Of the newest request.
 };
 
 // Collects one request, and makes a call of it.
 class Request final : public Http2Responder {
  public:
   Request(Http2Session& session, Shared& shared) : Http2Responder(session), shared_(shared) {
+    shared_.head.Clear();
     Hold(1);
+  }
+
+  static void* operator new(size_t bytes);
+  static void operator delete(void* memory);
+
+  // Nothing more will be read. Returns whether that leaves it without a call.
+  bool Truncate() {
+    const bool has_no_call = state_ != State::kDone && state_ != State::kStreaming;
+    Finish();
+    return has_no_call;
   }
 
  private:
@@ -47,52 +60,36 @@ class Request final : public Http2Responder {
   size_t max_bytes() const { return server().options().maximum_packet_size; }
 
   void OnField(std::string_view name, std::string_view value) override {
-    if (state_ != State::kHead) return;  // Trailers mean nothing to a handler.
-    Hold(name.size() + value.size());
-    if (name == ":path") {
-      path_ = value;
-    } else if (name == ":method") {
-      method_ = HttpMethodFromString(value);
-      head_only_ = method_ == HttpMethod::Head;
-    } else if (name == ":authority") {
-      authority_ = value;
-    } else if (name == "content-type" && shared_.speaks_grpc && IsGrpcMediaType(value)) {
-      is_grpc_ = true;
-    } else if (name == kGrpcTimeout) {
-      timeout_ms_ = ParseGrpcTimeoutMs(value);
-    } else if (name == kGrpcEncoding) {
-      encoding_ = ParseGrpcEncoding(value);
-    } else if (name == kGrpcAcceptEncoding) {
-      accepts_gzip_ |= ListHas(value, "gzip");
-    } else if (name == "cookie") {  // It may come in pieces (RFC 9113, section 8.2.3).
-      cookie_.append(cookie_.empty() ? "" : "; ").append(value);
-    } else if (!name.starts_with(':') && name != "te") {
-      (IsReservedMetadataName(name) ? reserved_ : metadata_).Append(name, value);
-    }
+    // Trailers mean nothing to a handler.
+    if (state_ == State::kHead) shared_.head.Add(name, value, shared_.speaks_grpc);
   }
 
   void OnFieldsEnd(bool too_large) override {
     if (state_ != State::kHead) return;
-    if (!cookie_.empty()) metadata_.Append("cookie", cookie_);
+    Http2RequestHead& head = shared_.head;
+    head.Complete();
+    Hold(held_bytes_ + head.bytes);
+    head_only_ = head.method == HttpMethod::Head;
     const auto excess = [] {
       return fmt::format("the header fields exceed {} bytes", Http2Session::kMaxFieldBytes);
     };
-    if (is_grpc_ && method_ == HttpMethod::Post) {
-      too_large ? FailGrpc(Status(rpc::STATUS_RESOURCE_EXHAUSTED, excess())) : BeginGrpc();
+    if (head.is_grpc && head.method == HttpMethod::Post) {
+      too_large ? FailGrpc(Status(rpc::STATUS_RESOURCE_EXHAUSTED, excess())) : BeginGrpc(head);
     } else if (too_large) {
       Decline(HttpStatus{431}, excess());
-    } else if (is_grpc_) {
+    } else if (head.is_grpc) {
       Decline(HttpStatus::MethodNotAllowed, "a method is called with POST");
-    } else if (!method_ || method_ == HttpMethod::Connect) {
+    } else if (!head.method || head.method == HttpMethod::Connect) {
       Decline(HttpStatus::NotImplemented, "the request's method is not supported");
     } else {
+      http_head_ = std::make_unique<Http2RequestHead>(std::move(head));
       state_ = State::kHttpBody;
     }
   }
 
   void OnData(NoncontiguousBuffer data) override {
     if (state_ == State::kDone) return;
-    Hold(data.ByteSize());
+    Hold(held_bytes_ + data.ByteSize());
     AppendCompactly(std::move(data), &body_);
     if (state_ == State::kStreaming) return DeliverRecords();
     if (state_ == State::kHttpBody) {
@@ -109,7 +106,7 @@ class Request final : public Http2Responder {
     if (state_ == State::kGrpcBody) {
       record_bytes_ != 0 ? StartUnary() : FailGrpc(NotOneMessage());
     } else if (state_ == State::kHttpBody) {
-      StartHttp();
+      StartHttp(*http_head_);
     } else if (state_ == State::kStreaming) {
       body_.Empty()
           ? stream_->EndInput()
@@ -123,7 +120,14 @@ class Request final : public Http2Responder {
     CancelCall();
   }
 
-  bool WantsData() override { return state_ != State::kStreaming || !stream_->full(); }
+  // Half a message that waits for its reader is not the peer's delay, so it does not count. There
+  // is at most a window of it, which is no more than the full inbox that does.
+  bool WantsData() override {
+    if (state_ != State::kStreaming) return true;
+    const bool wanted = !stream_->full();
+    Hold(wanted ? body_.ByteSize() : 0);
+    return wanted;
+  }
   bool IsOpenEnded() const override { return stream_ != nullptr; }
   void OnRoom() override {
     if (stream_) stream_->OnRoom();
@@ -136,34 +140,38 @@ class Request final : public Http2Responder {
   }
 
   // "/pkg.Service/Method" names pkg.Service.Method. No other path does, as proxies guard by path.
-  const Method* FindGrpcMethod() {
-    const size_t slash = path_.find('/', 1);
-    if (!path_.starts_with('/') || slash == std::string::npos ||
-        path_.find('.', slash) != std::string::npos)
+  const Method* FindGrpcMethod(std::string& path) {
+    const size_t slash = path.find('/', 1);
+    if (!path.starts_with('/') || slash == std::string::npos ||
+        path.find('.', slash) != std::string::npos)
       return nullptr;
-    path_[slash] = '.';
-    const Method* method = server().methods().Find(std::string_view(path_).substr(1));
-    path_[slash] = '/';
+    path[slash] = '.';
+    const Method* method = server().methods().Find(std::string_view(path).substr(1));
+    path[slash] = '/';
     return method;
   }
 
-  void BeginGrpc() {
-    grpc_method_ = FindGrpcMethod();
-    if (!grpc_method_) return FailGrpc(MethodTable::NotFound(path_));
-    if (!timeout_ms_) {
+  void BeginGrpc(Http2RequestHead& head) {
+    grpc_method_ = FindGrpcMethod(head.path);
+    if (!grpc_method_) return FailGrpc(MethodTable::NotFound(head.path));
+    if (!head.timeout_ms) {
       return FailGrpc(
           Status(rpc::STATUS_MALFORMED_DATA, "grpc-timeout must be up to 8 digits and a unit"));
     }
-    if (!encoding_) {
+    if (!head.encoding) {
       return FailGrpc(
           Status(rpc::STATUS_NOT_SUPPORTED,
                  fmt::format("grpc-encoding must be one of {}", kGrpcReadableEncodings)));
     }
+    timeout_ms_ = *head.timeout_ms;
+    encoding_ = *head.encoding;
+    accepts_gzip_ = head.accepts_gzip;
+    metadata_ = head.metadata;
     if (!grpc_method_->streams()) {
       state_ = State::kGrpcBody;
       return;
     }
-    auto call = std::make_unique<GrpcStreamingCall>(shared_.connection, *this, *encoding_);
+    auto call = std::make_unique<GrpcStreamingCall>(shared_.connection, *this, encoding_);
     Describe(*call, grpc_method_);
     call->Open(++shared_.last_stream_id);
     stream_ = call->stream();
@@ -174,8 +182,7 @@ class Request final : public Http2Responder {
   void StartUnary() {
     auto call = std::make_unique<GrpcUnaryCall>(shared_.connection, *this);
     Describe(*call, grpc_method_);
-    call->Fail(
-        OpenGrpcRecord(encoding_.value_or(kUncompressed), &body_, &call->compression().request));
+    call->Fail(OpenGrpcRecord(encoding_, &body_, &call->compression().request));
     call->request() = std::move(body_);
     Dispatch(std::move(call));
   }
@@ -191,7 +198,7 @@ class Request final : public Http2Responder {
     size_t size = 0;
     Status fault;
     while ((fault = MeasureGrpcRecord(body_, max_bytes(), &size)).ok() && size != 0) {
-      Release(size);
+      shared_.connection.NoteProgress();
       stream_->Deliver(body_.Cut(size));
     }
     if (fault.ok()) return;
@@ -201,29 +208,29 @@ class Request final : public Http2Responder {
 
   // HTTP.
 
-  void StartHttp() {
+  void StartHttp(Http2RequestHead& head) {
     const auto spoken = [&](const RpcMediaType& type) { return server().Speaks(type.protocol); };
-    if (path_.starts_with(kRpcPathPrefix) && std::ranges::any_of(kRpcMediaTypes, spoken))
-      return StartRpc();
+    if (head.path.starts_with(kRpcPathPrefix) && std::ranges::any_of(kRpcMediaTypes, spoken))
+      return StartRpc(head);
     if (!shared_.speaks_http)
       return Decline(HttpStatus::UnsupportedMediaType, "Content-Type must be application/grpc");
     auto call = std::make_unique<Http2PlainCall>(shared_.connection, *this);
     HttpRequest& request = call->http_request();
-    request.set_method(method_.value_or(HttpMethod::Get));
-    request.set_uri(std::move(path_));
+    request.set_method(head.method.value_or(HttpMethod::Get));
+    request.set_uri(std::move(head.path));
     request.set_version(HttpVersion::V_2);
-    request.headers() = std::move(metadata_);
-    for (const auto& [name, value] : reserved_) request.headers().Append(name, value);
-    if (!authority_.empty()) request.headers().Set("host", authority_);
+    request.headers() = std::move(head.metadata);
+    for (const auto& [name, value] : head.reserved) request.headers().Append(name, value);
+    if (!head.authority.empty()) request.headers().Set("host", head.authority);
     call->SetMethod(server().http_routes().Find(request.path()));
     call->request() = std::move(body_);
     Dispatch(std::move(call));
   }
 
-  void StartRpc() {
-    if (method_ != HttpMethod::Post)
+  void StartRpc(Http2RequestHead& head) {
+    if (head.method != HttpMethod::Post)
       return Decline(HttpStatus::MethodNotAllowed, "a method is called with POST");
-    std::string_view content_type = reserved_.TryGet("Content-Type").value_or("");
+    std::string_view content_type = head.reserved.TryGet("Content-Type").value_or("");
     content_type = TrimBlanks(TakeUntil(&content_type, ';'));
     const auto* const type = std::ranges::find_if(kRpcMediaTypes, [&](const RpcMediaType& known) {
       return EqualsIgnoringCase(known.name, content_type) && server().Speaks(known.protocol);
@@ -234,18 +241,20 @@ class Request final : public Http2Responder {
           fmt::format("no protocol of this server has the Content-Type \"{}\"", content_type));
     }
     const auto compression =
-        AddContentEncoding(kUncompressed, reserved_.TryGet(kContentEncoding).value_or(""));
+        AddContentEncoding(kUncompressed, head.reserved.TryGet(kContentEncoding).value_or(""));
     if (!compression) {
       return Decline(HttpStatus::UnsupportedMediaType,
                      "Content-Encoding must be one of: gzip, deflate, identity");
     }
-    timeout_ms_ = ParseDecimal<uint64_t>(reserved_.TryGet(kRpcTimeout).value_or("0"));
-    accepts_gzip_ = AcceptsGzip(reserved_.TryGet(kAcceptEncoding).value_or(""));
+    const auto timeout_ms = ParseDecimal<uint64_t>(head.reserved.TryGet(kRpcTimeout).value_or("0"));
+    timeout_ms_ = timeout_ms.value_or(0);
+    metadata_ = std::move(head.metadata);
+    accepts_gzip_ = AcceptsGzip(head.reserved.TryGet(kAcceptEncoding).value_or(""));
 
     auto call = std::make_unique<Http2RpcCall>(shared_.connection, *this, *type);
-    std::string_view name = std::string_view(path_).substr(kRpcPathPrefix.size());
+    std::string_view name = std::string_view(head.path).substr(kRpcPathPrefix.size());
     Describe(*call, TakeUntil(&name, '?'));
-    if (!timeout_ms_)
+    if (!timeout_ms)
       call->Fail(Status(rpc::STATUS_PARSE_REQUEST, "Rpc-Timeout is not a number of milliseconds"));
     call->set_encoding(type->encoding);
     call->compression().request.algorithm = *compression;
@@ -267,7 +276,7 @@ class Request final : public Http2Responder {
   // `method` is a Method, or its name.
   void Describe(ServerCall& call, auto method) {
     call.SetMethod(method);
-    call.SetTimeout(timeout_ms_.value_or(0));
+    call.SetTimeout(timeout_ms_);
     call.metadata() = std::move(metadata_);
     if (accepts_gzip_) call.compression().acceptable = kGzipMask;
   }
@@ -280,44 +289,33 @@ class Request final : public Http2Responder {
 
   // Drops what has arrived, and all that follows.
   void Finish() {
-    Release(held_bytes_);
+    Hold(0);
     body_.Clear();
+    http_head_.reset();
     state_ = State::kDone;
   }
 
-  size_t& account() {
-    return state_ == State::kStreaming ? shared_.streaming_bytes : shared_.partial_bytes;
-  }
-  void Hold(size_t bytes) {
-    held_bytes_ += bytes;
-    account() += bytes;
-  }
-  void Release(size_t bytes) {
-    held_bytes_ -= bytes;
-    account() -= bytes;
-  }
+  void Hold(size_t bytes) { shared_.partial_bytes += bytes - std::exchange(held_bytes_, bytes); }
 
   Shared& shared_;
   State state_ = State::kHead;
-  size_t held_bytes_ = 0;
+  size_t held_bytes_ = 0;  // Its part of Shared::partial_bytes.
 
-  // From the head. An optional is empty if its field is malformed.
-  bool is_grpc_ = false;
+  // What is kept of the head: all of a plain request's, and what a protobuf call needs.
+  std::unique_ptr<Http2RequestHead> http_head_;
   bool accepts_gzip_ = false;
-  std::optional<HttpMethod> method_;
-  std::optional<CompressionAlgorithm> encoding_ = kUncompressed;
-  std::optional<uint64_t> timeout_ms_ = 0;
-  std::string path_;
-  std::string authority_;
-  std::string cookie_;
+  CompressionAlgorithm encoding_ = kUncompressed;
+  uint64_t timeout_ms_ = 0;
   HttpHeaders metadata_;
-  HttpHeaders reserved_;  // The fields that are not metadata.
-
   const Method* grpc_method_ = nullptr;
   NoncontiguousBuffer body_;
   size_t record_bytes_ = 0;  // Not 0 once a unary request's message is complete.
   std::shared_ptr<Stream> stream_;
 };
+
+using RequestCache = ThreadCache<sizeof(Request), Http2Session::kMaxStreams>;
+void* Request::operator new(size_t /*bytes*/) { return RequestCache::Allocate(); }
+void Request::operator delete(void* memory) { RequestCache::Free(memory); }
 
 class Http2ServerCodec final : public ServerCodec, private Http2Session {
  public:
@@ -327,11 +325,20 @@ class Http2ServerCodec final : public ServerCodec, private Http2Session {
   Status Decode(NoncontiguousBuffer& input) override { return Receive(input); }
   size_t partial_bytes() const override { return shared_.partial_bytes; }
 
-  size_t EndTurn() override {
+  void DropPartialRequest() override {
+    for (const RefPtr<Http2Stream>& stream : streams()) {
+      if (static_cast<Request&>(*stream).Truncate()) Refuse(*stream);
+    }
+  }
+
+  size_t parked_bytes() const override { return unsent_bytes(); }
+  void DropParkedReplies() override { DropOutput(); }
+
+  void EndTurn() override {
+    if (shared_.connection.draining()) DropPartialRequest();  // In time for this turn's write.
     Flush();
     if (finished()) shared_.connection.Drain();
     if (shared_.connection.draining()) CancelStreamingCalls();
-    return unsent_bytes() + shared_.streaming_bytes;
   }
 
   bool SendGoAway() override {
@@ -342,7 +349,12 @@ class Http2ServerCodec final : public ServerCodec, private Http2Session {
   bool Finish(bool hurry) override {
     Flush();
     if (!hurry && unsent_bytes() != 0) return false;
+    // A peer that is still uploading must be waited for, or a reset may destroy the refusals.
+    if (partial_bytes() != 0) shared_.connection.Drain();
+    DropPartialRequest();
+    Flush();
     GoAway();
+    shared_.connection.Flush();
     return true;
   }
 

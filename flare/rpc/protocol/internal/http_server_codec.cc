@@ -88,7 +88,9 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
     return {};
   }
 
-  bool WantsInput() override { return replies_.unsent() < awaited_room_; }
+  bool WantsInput() override {
+    return replies_.unsent() < awaited_room_ && parked_bytes() < ServerConnection::kMaxUnsentBytes;
+  }
   size_t partial_bytes() const override { return held_bytes(); }
   void DropPartialRequest() override { Reset(); }
   size_t parked_bytes() const override { return replies_.waiting_bytes(); }

@@ -41,8 +41,8 @@ class ServerCodec {
   // No more input will be offered, so that may be freed.
   virtual void DropPartialRequest() {}
 
-  // The bytes of replies that it has yet to give to the connection. It pokes the connection when
-  // they have grown large, and resumes reading when they fall.
+  // The bytes of replies that it has yet to give to the connection, which charges for them. It has
+  // the strand run when they have grown large, and resumes reading when they fall.
   virtual size_t parked_bytes() const { return 0; }
   // The connection has closed, so those may be freed.
   virtual void DropParkedReplies() {}
@@ -51,10 +51,10 @@ class ServerCodec {
   // gone.
   virtual bool ClientsHalfClose() const { return false; }
 
-  // For a codec that keeps output of its own. EndTurn follows each turn of the strand, writes what
-  // it can, and returns how many bytes it holds beside partial_bytes. Finish is asked before the
-  // connection closes, when no call is left; it may say no while it has output, unless `hurry`.
-  virtual size_t EndTurn() { return 0; }
+  // For a codec that writes from the strand. EndTurn follows each turn, and writes what it can.
+  // Finish is asked before the connection closes, when no call is left; it may say no while it has
+  // output, unless `hurry`.
+  virtual void EndTurn() {}
   virtual bool Finish(bool /*hurry*/) { return true; }
 
   // Tells the peer to start no more calls on this connection. Returns false, and sends nothing, if

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "flare/http/headers.h"
+
+namespace flare::internal {
+
+// A block of header fields to send. One that has only constant fields allocates nothing.
+class Http2Fields {
+ public:
+  Http2Fields() = default;
+  // `constant` is in lower case, and lasts for ever.
+  explicit Http2Fields(std::span<const HttpHeaders::Field> constant) : first_(constant) {}
+
+  // `value` has no control characters. Pseudo-fields come first.
+  void Add(std::string_view name, std::string_view value);
+  // Leaves out those that HTTP/2 forbids, and Content-Length.
+  void Add(const HttpHeaders& headers);
+  // More like the constructor's. At most once.
+  void AddConstant(std::span<const HttpHeaders::Field> constant) {
+    later_ = constant;
+    later_at_ = added_.size();
+  }
+
+  bool empty() const { return first_.empty() && later_.empty() && added_.empty(); }
+
+  template <class F>
+  void ForEach(F visit) const {
+    const std::string_view added = added_;
+    for (const auto& [name, value] : first_) visit(name, value, /*constant=*/true);
+    ForEachAdded(added.substr(0, later_at_), visit);
+    for (const auto& [name, value] : later_) visit(name, value, /*constant=*/true);
+    ForEachAdded(added.substr(later_at_), visit);
+  }
+
+ private:
+  struct Sizes {
+    size_t name;
+    size_t value;
+  };
+
+  template <class F>
+  static void ForEachAdded(std::string_view fields, F& visit) {
+    while (!fields.empty()) {
+      Sizes sizes{};
+      memcpy(&sizes, fields.data(), sizeof sizes);
+      const char* const name = fields.data() + sizeof sizes;
+      visit({name, sizes.name}, {name + sizes.name, sizes.value}, /*constant=*/false);
+      fields.remove_prefix(sizeof sizes + sizes.name + sizes.value);
+    }
+  }
+
+  std::span<const HttpHeaders::Field> first_;
+  std::span<const HttpHeaders::Field> later_;
+  size_t later_at_ = 0;  // Their place in added_.
+  std::string added_;    // For each field its Sizes, its name and its value.
+};
+
+}  // namespace flare::internal

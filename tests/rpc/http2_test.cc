@@ -1,0 +1,259 @@
+// HTTP/2 at its edges, against a peer that writes frames by hand. tests/interop/grpc has the rest.
+#include <chrono>
+#include <string>
+#include <string_view>
+
+#include "flare/rpc/http_handler.h"
+#include "flare/rpc/rpc_channel.h"
+#include "tests/rpc/stream_fixture.h"
+#include "tests/support/eventually.h"
+
+namespace flare::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+enum Type : uint8_t { kData, kHeaders, kReset = 3, kSettings, kPing = 6, kGoAway, kWindow };
+constexpr Type kNoFrame{255};
+enum Flag : uint8_t { kEndStream = 1, kAck = 1, kEndHeaders = 4 };
+enum Setting : uint8_t { kMaxStreams = 3, kInitialWindow = 4 };
+constexpr uint32_t kRefusedStream = 7;
+constexpr std::string_view kPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+constexpr size_t kMiB = size_t{1} << 20;
+
+std::string BigEndian(uint64_t number, int bytes) {
+  std::string text;
+  while (bytes-- != 0) text += static_cast<char>(number >> (8 * bytes));
+  return text;
+}
+
+std::string Frame(Type type, uint8_t flags, uint32_t stream, const std::string& body = "") {
+  return BigEndian(body.size(), 3) + BigEndian(type, 1) + BigEndian(flags, 1) +
+         BigEndian(stream, 4) + body;
+}
+
+std::string Settings(Setting name, uint32_t value) {
+  return Frame(kSettings, 0, 0, BigEndian(name, 2) + BigEndian(value, 4));
+}
+
+// An HPACK literal, for names and values of under 127 bytes.
+std::string Field(const std::string& name, const std::string& value) {
+  return BigEndian(name.size(), 2) + name + BigEndian(value.size(), 1) + value;
+}
+
+std::string Post(const std::string& path) {
+  return Field(":method", "POST") + Field(":scheme", "http") + Field(":path", path) +
+         Field(":authority", "test");
+}
+
+std::string Call(uint32_t stream, const std::string& method) {
+  return Frame(
+      kHeaders, kEndHeaders, stream,
+      Post("/flare.testing.EchoService/" + method) + Field("content-type", "application/grpc"));
+}
+
+std::string Record(const std::string& body) {
+  const std::string message = Saying(body).SerializeAsString();
+  return BigEndian(message.size(), 5) + message;
+}
+
+class Http2Peer : public RawPeer {
+ public:
+  struct Received {
+    Type type = kNoFrame;
+    uint8_t flags = 0;
+    std::string body;
+  };
+
+  static Http2Peer Client(const Endpoint& server, uint32_t window_bytes = 65535) {
+    Http2Peer peer(ConnectTo(server));
+    peer.Send(std::string(kPreface) + Settings(kInitialWindow, window_bytes));
+    return peer;
+  }
+
+  // Returns once the client has sent a request, and knows the limit.
+  static Http2Peer Server(RawListener& listener, uint32_t max_streams) {
+    Http2Peer peer(listener.Accept());
+    EXPECT_EQ(peer.Read(kPreface.size()), kPreface);
+    EXPECT_EQ(peer.Await(kHeaders).type, kHeaders);
+    peer.Send(Settings(kMaxStreams, max_streams)).Send(Frame(kSettings, kAck, 0));
+    EXPECT_TRUE(peer.Ping());
+    return peer;
+  }
+
+  // Skips to the next frame of that type that has those flags, or to the end of the connection.
+  Received Await(Type type, uint8_t flags = 0) {
+    for (std::string header; (header = Read(9)).size() == 9;) {
+      const auto byte = [&](size_t at) { return static_cast<uint8_t>(header[at]); };
+      Received frame{Type{byte(3)}, byte(4), Read(byte(0) << 16 | byte(1) << 8 | byte(2))};
+      if (frame.type == type && (frame.flags & flags) == flags) return frame;
+    }
+    return {};
+  }
+
+  // True once the other side has read all that was sent before.
+  bool Ping() {
+    Send(Frame(kPing, 0, 0, "12345678"));
+    return Await(kPing, kAck).type == kPing;
+  }
+
+ private:
+  explicit Http2Peer(RawPeer peer) : RawPeer(std::move(peer)) {}
+};
+
+class Http2 : public ::testing::Test {
+ protected:
+  Http2() { controller_.SetTimeout(kPatience); }
+
+  Runtime runtime_{WithWorkers(2)};
+  RpcClientController controller_;
+};
+
+// The server.
+
+TEST_F(Http2, AResponseWhoseFieldsAreTooLargeFailsItsCall) {
+  StreamServer host;
+  host.service.unary = [](const Request& request, auto*, RpcServerController* controller) {
+    const std::string large(100'000, 'x');
+    if (request.body() == "head") controller->SetResponseMetadata("large", large);
+    if (request.body() == "trailer") controller->SetResponseTrailer("large", large);
+  };
+  Stub stub(host.Start("grpc"));
+  for (const char* where : {"head", "trailer"}) {
+    EXPECT_FALSE(stub.Echo(Saying(where), &controller_));
+    ASSERT_EQ(controller_.ErrorCode(), rpc::STATUS_INTERNAL) << controller_.ErrorText();
+  }
+  EXPECT_TRUE(stub.Echo(Saying("neither"), &controller_));
+}
+
+TEST_F(Http2, TrailersNeedNoWindow) {
+  Event window_is_spent;
+  StreamServer host;
+  host.service.download = [&](auto&&, Writer& writer, auto*) {
+    writer.Write(Saying<Response>("x"));
+    EXPECT_TRUE(window_is_spent.Await());
+  };
+  host.Start();
+  Http2Peer peer = Http2Peer::Client(host.address, Record("x").size());
+  peer.Send(Call(1, "EchoStreamResponse") + Frame(kData, kEndStream, 1, Record("")));
+  EXPECT_EQ(peer.Await(kData).body.size(), Record("x").size());
+  window_is_spent.Happen();
+  EXPECT_EQ(peer.Await(kHeaders, kEndStream).type, kHeaders);
+}
+
+TEST_F(Http2, CancellingStreamsThatWereAnsweredCostsNoConnection) {
+  constexpr uint32_t kBatch = 100;
+  StreamServer host;
+  host.Start();
+  Http2Peer peer = Http2Peer::Client(host.address);
+  for (uint32_t first = 1; first < 2 * 12'000; first += 2 * kBatch) {
+    std::string calls = Frame(kWindow, 0, 0, BigEndian(kBatch * Record("").size(), 4));
+    std::string resets;
+    for (uint32_t id = first; id != first + 2 * kBatch; id += 2) {
+      calls += Call(id, "EchoStreamBoth") + Frame(kData, 0, id, Record(""));
+      resets += Frame(kReset, 0, id, BigEndian(8, 4));
+    }
+    peer.Send(calls);
+    for (uint32_t i = 0; i != kBatch; ++i) ASSERT_EQ(peer.Await(kHeaders).type, kHeaders) << first;
+    peer.Send(resets);
+  }
+  EXPECT_TRUE(peer.Ping());
+}
+
+TEST_F(Http2, ARequestThatTheServerStopsReadingIsSafeToRetry) {
+  for (const bool stops : {true, false}) {
+    Server::Options options;
+    if (!stops) options.request_read_timeout = 20ms;
+    StreamServer host(options);
+    host.Start();
+    Http2Peer peer = Http2Peer::Client(host.address);
+    peer.Send(Call(1, "Echo") + Frame(kData, 0, 1, Record("half").substr(0, 7)));
+    if (stops) {
+      ASSERT_TRUE(peer.Ping());
+      host.server.Stop();
+    }
+    EXPECT_EQ(peer.Await(kReset).body, BigEndian(kRefusedStream, 4));
+  }
+}
+
+TEST_F(Http2, HalfAMessageTimesOutUnlessItsReaderIsBehind) {
+  Event may_read;
+  Server::Options options;
+  options.request_read_timeout = 200ms;
+  StreamServer host(options);
+  host.service.upload = [&](Reader& reader, Response* response, auto*) {
+    EXPECT_TRUE(may_read.Await());
+    response->set_body(ReadAll(reader).back());
+  };
+  host.Start();
+  const std::string last = Record("the last");
+  const std::string half = Frame(kData, 0, 1, last.substr(0, 7));
+  const std::string empty_records = Frame(kData, 0, 1, std::string(15'000, '\0'));
+  Http2Peer held_back = Http2Peer::Client(host.address);
+  held_back.Send(Call(1, "EchoStreamRequest") + empty_records + empty_records + half);
+  ASSERT_TRUE(held_back.Ping());
+
+  Http2Peer dawdler = Http2Peer::Client(host.address);
+  dawdler.Send(Call(1, "EchoStreamBoth") + half);
+  EXPECT_EQ(dawdler.Await(kGoAway).type, kGoAway);
+
+  held_back.Send(Frame(kData, kEndStream, 1, last.substr(7)));
+  ASSERT_TRUE(held_back.Ping());
+  may_read.Happen();
+  EXPECT_TRUE(held_back.Await(kData).body.ends_with("the last"));
+}
+
+TEST_F(Http2, RepliesThatWaitForWindowCountAndGoWithTheirConnection) {
+  const NoncontiguousBuffer body = CreateBufferSlow(std::string(2 * kMiB, 'x'));
+  Event checked;
+  Server::Options options;
+  options.maximum_packet_size = 2 * kMiB;
+  options.max_buffered_bytes = 6 * kMiB;
+  StreamServer host(options);
+  host.service.unary = [&](auto&&...) { EXPECT_TRUE(checked.Await()); };
+  host.server.AddHttpHandler("/large", NewHttpPostHandler([&](auto&&, auto* response, auto*) {
+                               response->set_body(body);
+                             }));
+  host.Start();
+  const auto fetch = [](uint32_t id) {
+    return Frame(kHeaders, kEndHeaders | kEndStream, id, Post("/large"));
+  };
+  Http2Peer peer = Http2Peer::Client(host.address, /*window_bytes=*/0);
+  peer.Send(Call(1, "Echo") + Frame(kData, kEndStream, 1, Record("")) + fetch(3) + fetch(5));
+  peer.Await(kNoFrame);
+  // The first call still runs, and keeps what is left of the connection alive.
+  EXPECT_TRUE(Eventually([&] { return body.begin()->block->exclusive(); }));
+  checked.Happen();
+}
+
+// The client.
+
+TEST_F(Http2, CallsThatTimeOutWhileTheyWaitForAStreamLeaveNothingBehind) {
+  RawListener listener;
+  Stub stub("grpc://" + listener.address().ToString());
+  const auto occupant = stub.EchoStreamBoth(nullptr);
+  const Http2Peer peer = Http2Peer::Server(listener, /*max_streams=*/1);
+  const Request large = Saying(std::string(16 * kMiB, 'x'));
+  controller_.SetTimeout(50ms);
+  for (int i = 0; i != 20; ++i) {  // More than a connection may leave unsent.
+    EXPECT_FALSE(stub.Echo(large, &controller_));
+    ASSERT_EQ(controller_.ErrorCode(), rpc::STATUS_TIMEOUT) << controller_.ErrorText();
+  }
+}
+
+TEST_F(Http2, CallsThatWaitForAStreamTakeTurnsAndAreRefusedByGoAway) {
+  RawListener listener;
+  Stub stub("grpc://" + listener.address().ToString());
+  const auto first = stub.EchoStreamBoth(nullptr);
+  Http2Peer peer = Http2Peer::Server(listener, /*max_streams=*/1);
+  const auto second = stub.EchoStreamResponse(Saying("second"), nullptr);
+  auto third = stub.EchoStreamResponse(Saying("third"), &controller_);
+  peer.Send(Frame(kReset, 0, 1, BigEndian(8, 4)));
+  EXPECT_EQ(peer.Await(kData).body, Record("second"));
+  peer.Send(Frame(kGoAway, 0, 0, BigEndian(3, 4) + BigEndian(0, 4)));
+  EXPECT_FALSE(third.Read());
+  EXPECT_EQ(third.status().code(), rpc::STATUS_OUT_OF_SERVICE) << third.status().ToString();
+}
+
+}  // namespace
+}  // namespace flare::test
