@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cstdio>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,12 @@ Request WithPayload(int bytes) {
 SimpleRequest Large() {
   auto request = WithPayload<SimpleRequest>(kLargeRequest);
   request.set_response_size(kLargeReply);
+  return request;
+}
+
+template <class Request>
+Request Expecting(bool compressed, Request request) {
+  request.mutable_expect_compressed()->set_value(compressed);
   return request;
 }
 
@@ -95,31 +102,43 @@ TEST_F(Interop, EmptyUnary) {
 
 TEST_F(Interop, LargeUnary) { ExpectLargeReply(Large()); }
 
+// grpc_test.py reads the flags of these four cases' messages off the wire. Their probes are in
+// OwnServer.TellsWhetherARequestIsCompressed, as a grpcio server cannot.
+
 TEST_F(Interop, ClientCompressedUnary) {
   controller_.SetCompressionAlgorithm(rpc::COMPRESSION_ALGORITHM_GZIP);
-  ExpectLargeReply(Large());
+  ExpectLargeReply(Expecting(true, Large()));
+  controller_.SetCompressionAlgorithm(rpc::COMPRESSION_ALGORITHM_NONE);
+  ExpectLargeReply(Expecting(false, Large()));
 }
 
 TEST_F(Interop, ServerCompressedUnary) {
   SimpleRequest request = Large();
-  request.mutable_response_compressed()->set_value(true);
-  ExpectLargeReply(request);
+  for (const bool compressed : {true, false}) {
+    request.mutable_response_compressed()->set_value(compressed);
+    ExpectLargeReply(request);
+  }
 }
-
-TEST_F(Interop, ClientStreaming) { ExpectSum(kRequestSizes, 74922); }
 
 TEST_F(Interop, ClientCompressedStreaming) {
   controller_.SetCompressionAlgorithm(rpc::COMPRESSION_ALGORITHM_GZIP);
-  ExpectSum({27182, 45904}, 73086);
+  auto [reader, writer] = stub_.StreamingInputCall(&controller_);
+  EXPECT_TRUE(writer.Write(Expecting(true, WithPayload<InputRequest>(27182))));
+  EXPECT_TRUE(writer.WriteUncompressed(Expecting(false, WithPayload<InputRequest>(45904))));
+  writer.Close();
+  const auto reply = reader.Read();
+  EXPECT_EQ(reply ? reply->aggregated_payload_size() : -1, 73086) << reader.status().ToString();
 }
-
-TEST_F(Interop, ServerStreaming) { ExpectSizes(Asking(kReplySizes), kReplySizes); }
 
 TEST_F(Interop, ServerCompressedStreaming) {
   OutputRequest request = Asking({31415, 92653});
   request.mutable_response_parameters(0)->mutable_compressed()->set_value(true);
   ExpectSizes(request, {31415, 92653});
 }
+
+TEST_F(Interop, ClientStreaming) { ExpectSum(kRequestSizes, 74922); }
+
+TEST_F(Interop, ServerStreaming) { ExpectSizes(Asking(kReplySizes), kReplySizes); }
 
 TEST_F(Interop, PingPong) {
   auto [reader, writer] = stub_.FullDuplexCall(&controller_);
@@ -219,6 +238,18 @@ TEST_F(Interop, ConcurrentLargeUnary) {
   for (Fiber& caller : callers) caller.join();
 }
 
+TEST_F(Interop, RpcSoak) {
+  for (int i = 0; i != 10; ++i) ExpectLargeReply(Large());
+}
+
+TEST_F(Interop, ChannelSoak) {
+  for (int i = 0; i != 10; ++i) {
+    const std::unique_ptr<RpcChannel> channel = NewChannel();
+    EXPECT_TRUE(grpc::testing::TestService_SyncStub(channel.get()).UnaryCall(Large(), &controller_))
+        << controller_.ErrorText();
+  }
+}
+
 using Client = Interop;
 
 TEST_F(Client, SendsManyWindowsEachWay) {
@@ -247,6 +278,18 @@ TEST_F(Client, RefusesWhatGrpcCannotCarry) {
 
 // These need our own server.
 using OwnServer = Interop;
+
+TEST_F(OwnServer, TellsWhetherARequestIsCompressed) {
+  EXPECT_FALSE(stub_.UnaryCall(Expecting(true, Large()), &controller_));
+  EXPECT_EQ(controller_.ErrorCode(), rpc::STATUS_INVALID_ARGUMENT);
+
+  controller_.SetCompressionAlgorithm(rpc::COMPRESSION_ALGORITHM_GZIP);
+  auto [reader, writer] = stub_.StreamingInputCall(&controller_);
+  writer.WriteUncompressed(Expecting(true, WithPayload<InputRequest>(27182)));
+  writer.Close();
+  EXPECT_FALSE(reader.Read());
+  EXPECT_EQ(controller_.ErrorCode(), rpc::STATUS_INVALID_ARGUMENT);
+}
 
 TEST_F(OwnServer, KeepsTheExactCode) {
   for (const int code : {int{rpc::STATUS_OVERLOADED}, int{rpc::STATUS_NOT_FOUND}, 12345}) {

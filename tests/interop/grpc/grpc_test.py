@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import peers
-from peers import ECHO_INITIAL, ECHO_TRAILING, PATIENCE_S, grpc, method, new, zeros
+from peers import DATA, ECHO_INITIAL, ECHO_TRAILING, PATIENCE_S, PREFACE, grpc, method, new, zeros
 
 SERVICE = "/grpc.testing.TestService/"
 REQUEST_SIZES = [27182, 8, 1828, 45904]
@@ -50,6 +50,11 @@ class WithServer(unittest.TestCase):
         self.input = method(channel, "stream_unary", SERVICE + "StreamingInputCall", summed)
         self.duplex = method(channel, "stream_stream", SERVICE + "FullDuplexCall", streamed)
 
+    def tap(self) -> peers.Wiretap:
+        tap = peers.Wiretap(self.server.port)
+        self.connect(grpc.insecure_channel(tap.address, peers.CHANNEL_OPTIONS))
+        return tap
+
     def open(self, start: Callable[..., Any], **options: Any) -> tuple[Any, Callable[[Any], None]]:
         """Returns the call, and a function that sends a request, or half-closes for None."""
         requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -72,32 +77,46 @@ class GrpcioClient(WithServer):
     def test_large_unary(self) -> None:
         self.assertEqual(self.unary(large()).payload.body, bytes(314159))
 
-    def test_compressed_unary(self) -> None:
-        meter = peers.Meter(self.server.port)
-        self.connect(grpc.insecure_channel(meter.address, peers.CHANNEL_OPTIONS))
+    def test_client_compressed_unary(self) -> None:
+        tap, expecting = self.tap(), large(expect_compressed={"value": True})
+        self.fails("INVALID_ARGUMENT", self.unary, expecting)
         for compression in grpc.Compression.Gzip, grpc.Compression.Deflate:
-            reply = self.unary(large(response_compressed={"value": True}), compression=compression)
+            reply = self.unary(expecting, compression=compression)
             self.assertEqual(reply.payload.body, bytes(314159))
-        self.assertLess(sum(meter.bytes.values()), 10000)
-        self.unary(large(response_compressed={"value": False}))
-        self.assertGreater(meter.bytes["down"], 314159)
+        reply = self.unary(large(expect_compressed={"value": False}))
+        self.assertEqual(reply.payload.body, bytes(314159))
+        self.assertEqual(tap.compressed("up"), [False, True, True, False])
+
+    def test_server_compressed_unary(self) -> None:
+        tap = self.tap()
+        for compressed in True, False:
+            reply = self.unary(large(response_compressed={"value": compressed}))
+            self.assertEqual(reply.payload.body, bytes(314159))
+        self.assertEqual(tap.compressed("down"), [True, False])
 
     def test_client_streaming(self) -> None:
-        for compression in None, grpc.Compression.Gzip:
-            requests = (new("StreamingInputCallRequest", payload=zeros(n)) for n in REQUEST_SIZES)
-            reply = self.input(requests, compression=compression)
-            self.assertEqual(reply.aggregated_payload_size, 74922)
+        requests = (new("StreamingInputCallRequest", payload=zeros(n)) for n in REQUEST_SIZES)
+        self.assertEqual(self.input(requests).aggregated_payload_size, 74922)
+
+    def test_client_compressed_streaming(self) -> None:
+        """A grpcio client cannot exempt the second message. Our own does, against this server."""
+        requests = [
+            new("StreamingInputCallRequest", payload=zeros(size), expect_compressed={"value": flag})
+            for size, flag in [(27182, True), (45904, False)]
+        ]
+        self.fails("INVALID_ARGUMENT", self.input, iter(requests[:1]))
+        reply = self.input(iter(requests), compression=grpc.Compression.Gzip)
+        self.assertEqual(reply.aggregated_payload_size, 73086)
 
     def test_server_streaming(self) -> None:
         self.assertEqual(sizes_of(self.output(asking(REPLY_SIZES))), REPLY_SIZES)
 
     def test_server_compressed_streaming(self) -> None:
-        meter = peers.Meter(self.server.port)
-        self.connect(grpc.insecure_channel(meter.address, peers.CHANNEL_OPTIONS))
+        tap = self.tap()
         request = asking([31415, 92653])
         request.response_parameters[0].compressed.value = True
         self.assertEqual(sizes_of(self.output(request)), [31415, 92653])
-        self.assertIn(meter.bytes["down"], range(92653, 95000))
+        self.assertEqual(tap.compressed("down"), [True, False])
 
     def test_ping_pong(self) -> None:
         call, send = self.open(self.duplex)
@@ -157,6 +176,17 @@ class GrpcioClient(WithServer):
         calls = [self.unary.future(large()) for _ in range(100)]
         self.assertEqual(sizes_of(call.result() for call in calls), [314159] * 100)
 
+    def test_rpc_soak(self) -> None:
+        for _ in range(10):
+            self.test_large_unary()
+
+    def test_channel_soak(self) -> None:
+        options = [*peers.CHANNEL_OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
+        for _ in range(10):
+            self.connect(grpc.insecure_channel(self.server.address, options))
+            self.test_large_unary()
+            self.channel.close()
+
     def test_handler_sees_deadline_and_cancellation(self) -> None:
         for timeout, line in (None, "waiting"), (3600, "waiting until a deadline"):
             call = self.empty.future(new("Empty"), metadata=AWAIT_CANCELLATION, timeout=timeout)
@@ -214,11 +244,15 @@ class FlareClient(unittest.TestCase):
         with peers.grpcio_server() as port:
             run_cases("-OwnServer.*", f"grpc://127.0.0.1:{port}")
 
-    def test_requests_are_compressed(self) -> None:
-        with peers.grpcio_server() as port:
-            meter = peers.Meter(port)
-            run_cases("*ClientCompressed*", f"grpc://{meter.address}")
-            self.assertLess(meter.bytes["up"], 10000)
+    def test_only_the_chosen_messages_are_compressed(self) -> None:
+        ours = peers.FlareServer()
+        self.addCleanup(ours.close)
+        for port in self.enterContext(peers.grpcio_server()), ours.port:
+            for side, direction in ("Client", "up"), ("Server", "down"):
+                for kind in "Unary", "Streaming":
+                    tap = peers.Wiretap(port)
+                    run_cases(f"Interop.{side}Compressed{kind}", f"grpc://{tap.address}")
+                    self.assertEqual(tap.compressed(direction), [True, False], side + kind)
 
     def test_against_our_server(self) -> None:
         server = peers.FlareServer()
@@ -314,9 +348,8 @@ class StandardServices(WithServer):
             )
 
 
-DATA, HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, CONTINUATION = 0, 1, 3, 4, 6, 7, 9
+HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, CONTINUATION = 1, 3, 4, 6, 7, 9
 END_STREAM, END_HEADERS = 1, 4
-PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 
 def frame(kind: int, flags: int, stream: int, body: bytes = b"") -> bytes:

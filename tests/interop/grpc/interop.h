@@ -19,7 +19,8 @@ std::unique_ptr<Service> NewTestService();
 // Writes a line to standard output, at once.
 void Say(const std::string& line);
 
-// To the server that the client's cases call.
+// To the server that the client's cases call: the one that they share, and a new one.
 RpcChannel& Channel();
+std::unique_ptr<RpcChannel> NewChannel();
 
 }  // namespace flare::interop

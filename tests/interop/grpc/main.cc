@@ -1,7 +1,7 @@
 // Our side of the tests in grpc_test.py.
 //
-//   grpc_interop serve [CERTIFICATE KEY]   prints its port, and obeys the lines "unready" and
-//   "stop" grpc_interop URI [AUTHORITY]           runs the client's cases against that server
+//   grpc_interop serve [CERTIFICATE KEY]   prints its port, and obeys the lines "unready", "stop"
+//   grpc_interop URI [AUTHORITY]           runs the client's cases against that server
 
 #include <gtest/gtest.h>
 
@@ -18,7 +18,9 @@
 namespace flare::interop {
 namespace {
 
-RpcChannel* channel = nullptr;
+const char* target = nullptr;
+const char* authority_file = nullptr;
+std::unique_ptr<RpcChannel> channel;
 
 void Mirror(const HttpRequest& request, HttpResponse* response, HttpServerContext* /*context*/) {
   response->headers().Set("X-Cookie", request.headers().TryGet("Cookie").value_or("none"));
@@ -50,11 +52,9 @@ int Serve(std::span<char*> files) {
 }
 
 int Call(const char* uri, std::span<char*> authority) {
-  RpcChannel opened;
-  RpcChannel::Options options;
-  if (!authority.empty()) options.tls.emplace().ca_file = authority[0];
-  if (!opened.Open(uri, options)) return 1;
-  channel = &opened;
+  target = uri;
+  if (!authority.empty()) authority_file = authority[0];
+  channel = NewChannel();
   const int result = RUN_ALL_TESTS();
   channel = nullptr;
   return result;
@@ -68,6 +68,14 @@ void Say(const std::string& line) {
 }
 
 RpcChannel& Channel() { return *channel; }
+
+std::unique_ptr<RpcChannel> NewChannel() {
+  auto opened = std::make_unique<RpcChannel>();
+  RpcChannel::Options options;
+  if (authority_file) options.tls.emplace().ca_file = authority_file;
+  EXPECT_TRUE(opened->Open(target, options));
+  return opened;
+}
 
 }  // namespace flare::interop
 

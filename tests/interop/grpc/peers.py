@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -20,6 +21,8 @@ PATIENCE_S = 60
 ECHO_INITIAL = "x-grpc-test-echo-initial"
 ECHO_TRAILING = "x-grpc-test-echo-trailing-bin"
 CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0)]
+PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+DATA = 0  # The type of frame.
 
 
 def _compile_types() -> dict[str, Any]:
@@ -144,14 +147,31 @@ def grpcio_server(credentials: Any = None) -> Iterator[int]:
         server.stop(None)
 
 
-class Meter:
-    """Passes one connection on to a local port, and counts its bytes."""
+class Wiretap:
+    """Passes one connection on to a local port, and sees which of its messages are compressed."""
 
     def __init__(self, port: int) -> None:
-        self.bytes = {"up": 0, "down": 0}
+        self._seen = {"up": bytearray(), "down": bytearray()}
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._relay, args=[port], daemon=True).start()
+
+    def compressed(self, direction: str) -> list[bool]:
+        """The flag of each message that has gone "up" or "down", stream after stream."""
+        frames = bytes(self._seen[direction]).removeprefix(PREFACE)
+        streams: defaultdict[bytes, bytes] = defaultdict(bytes)
+        while len(frames) >= 9:
+            end = 9 + int.from_bytes(frames[:3])
+            if frames[3] == DATA:
+                streams[frames[5:9]] += frames[9:end]
+            frames = frames[end:]
+        flags = []
+        for records in streams.values():
+            at = 0
+            while at < len(records):
+                flags.append(records[at] == 1)
+                at += 5 + int.from_bytes(records[at + 1 : at + 5])
+        return flags
 
     def _relay(self, port: int) -> None:
         with (
@@ -166,5 +186,5 @@ class Meter:
     def _copy(self, source: socket.socket, sink: socket.socket, direction: str) -> None:
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
-                self.bytes[direction] += len(data)
+                self._seen[direction] += data
                 sink.sendall(data)

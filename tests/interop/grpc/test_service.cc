@@ -1,5 +1,7 @@
 #include <string>
 
+#include "flare/fiber/internal/current.h"
+#include "flare/rpc/protocol/internal/http2_server_calls.h"
 #include "interop.flare.pb.h"
 #include "tests/interop/grpc/interop.h"
 
@@ -32,6 +34,19 @@ void CompressIf(const google::protobuf::BoolValue& wanted, RpcServerController* 
                                                      : rpc::COMPRESSION_ALGORITHM_NONE);
 }
 
+// Fails the call if the message last read should have come compressed, and did not. Handlers have
+// no use for that fact, so it is taken from the inside.
+bool CheckCompression(const google::protobuf::BoolValue& expected,
+                      RpcServerController* controller) {
+  auto* call = static_cast<internal::ServerCall*>(internal::CurrentFiber()->call);
+  const auto* stream = dynamic_cast<internal::GrpcStreamingCall*>(call);
+  const bool compressed = stream ? stream->last_read_was_compressed()
+                                 : call->compression().request.algorithm != internal::kUncompressed;
+  if (compressed || !expected.value()) return true;
+  controller->SetFailed(rpc::STATUS_INVALID_ARGUMENT, "the message is not compressed");
+  return false;
+}
+
 void Answer(const OutputRequest& request, StreamWriter<Reply>& writer,
             RpcServerController* controller) {
   for (const OutputRequest::Wanted& wanted : request.response_parameters()) {
@@ -55,6 +70,7 @@ class TestService final : public grpc::testing::SyncTestService {
 
   void UnaryCall(const SimpleRequest& request, Reply* reply,
                  RpcServerController* controller) override {
+    if (!CheckCompression(request.expect_compressed(), controller)) return;
     EchoMetadata(controller);
     EchoStatus(request.response_status(), controller);
     CompressIf(request.response_compressed(), controller);
@@ -67,9 +83,12 @@ class TestService final : public grpc::testing::SyncTestService {
   }
 
   void StreamingInputCall(StreamReader<InputRequest> reader, InputReply* reply,
-                          RpcServerController* /*controller*/) override {
+                          RpcServerController* controller) override {
     size_t bytes = 0;
-    while (const auto request = reader.Read()) bytes += request->payload().body().size();
+    while (const auto request = reader.Read()) {
+      if (!CheckCompression(request->expect_compressed(), controller)) return;
+      bytes += request->payload().body().size();
+    }
     reply->set_aggregated_payload_size(static_cast<int>(bytes));
   }
 
