@@ -40,11 +40,11 @@ std::vector<Frame> Parse(std::string_view input) {
   return frames;
 }
 
-std::string Print(std::vector<Frame> frames) {
+std::string Print(const std::vector<Frame>& frames) {
   std::string bytes(kHttp2Preface);
-  for (auto& [header, body] : frames) {
-    for (int i = 0; i != 3; ++i) header[i] = static_cast<char>(body.size() >> (16 - 8 * i));
-    bytes.append(header).append(body);
+  for (const auto& [header, body] : frames) {
+    for (int i = 0; i != 3; ++i) bytes += static_cast<char>(body.size() >> (16 - 8 * i));
+    bytes.append(header, 3).append(body);
   }
   return bytes;
 }
@@ -100,5 +100,5 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max
   std::minstd_rand random(seed);
   auto frames = flare::test::Parse({reinterpret_cast<const char*>(data), size});
   flare::test::Mutate(frames, random);
-  return flare::test::Print(std::move(frames)).copy(reinterpret_cast<char*>(data), max_size);
+  return flare::test::Print(frames).copy(reinterpret_cast<char*>(data), max_size);
 }
