@@ -142,6 +142,10 @@ class StatusViews(WithProcesses):
         port = self.serve()
         self.assertEqual(ask(port, "/inspect")[0], 200)
         self.assertEqual(ask(port, "/inspect/flags", None, **proxied)[0], 403)
+        for host in ("localhost", "LOCALHOST:80", "127.0.0.1", "[::1]:8080"):
+            self.assertEqual(ask(port, "/inspect/flags", None, Host=host)[0], 200, host)
+        for host in ("example.com", "localhost.example.com:80", "127.0.0.1.example.com"):
+            self.assertEqual(ask(port, "/inspect/flags", None, Host=host)[0], 403, host)
         self.assertEqual(json.loads(ask(port, "/inspect/server")[1])["callable_methods"], [])
 
         port = self.serve("--flare_server_inspect_access=anyone")

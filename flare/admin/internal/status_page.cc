@@ -3,6 +3,8 @@
 #include <string>
 
 #include "flare/admin/internal/status_views.h"
+#include "flare/http/internal/syntax.h"
+#include "flare/rpc/internal/http_call.h"
 #include "flare/rpc/internal/server_core.h"
 
 namespace flare::internal {
@@ -23,10 +25,19 @@ constexpr char kContentPolicy[] =
     "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
     "frame-ancestors 'none'";
 
+// A web site can point a name of its own at 127.0.0.1, and so have a local browser read the page.
+bool NamesNoSite(std::string_view host) {
+  if (host.starts_with('[')) return true;
+  const std::string_view name = TakeUntil(&host, ':');
+  return EqualsIgnoringCase(name, "localhost") ||
+         name.find_first_not_of("0123456789.") == std::string_view::npos;
+}
+
 // A proxy on this host makes every peer look local, but it usually says that it is one.
 bool IsLocal(const HttpRequest& request, const HttpServerContext& context) {
   return context.remote_peer.IsLoopback() && !request.headers().TryGet("Forwarded") &&
-         !request.headers().TryGet("X-Forwarded-For");
+         !request.headers().TryGet("X-Forwarded-For") &&
+         NamesNoSite(request.headers().TryGet("Host").value_or(""));
 }
 
 template <class Render>
@@ -35,7 +46,9 @@ std::unique_ptr<HttpHandler> NewPage(bool local_only, const char* type, Render r
       [=](const HttpRequest& request, HttpResponse* response, HttpServerContext* context) {
         if (local_only && !IsLocal(request, *context)) {
           return SetHttpError(HttpStatus::Forbidden,
-                              "/inspect answers loopback peers only (inspect_access)", response);
+                              "/inspect answers only loopback peers that ask for localhost or a "
+                              "numeric address (inspect_access)",
+                              response);
         }
         response->headers().Set("Content-Type", type);
         response->headers().Set("Cache-Control", "no-store");
