@@ -6,7 +6,7 @@
 
 #include "flare/base/internal/spin_lock.h"
 #include "flare/http/internal/http2_session.h"
-#include "flare/rpc/internal/http_routes.h"
+#include "flare/rpc/internal/http_call.h"
 #include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/internal/streaming_call.h"
 #include "flare/rpc/protocol/internal/http_codec.h"

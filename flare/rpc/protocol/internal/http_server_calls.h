@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "flare/http/internal/writer.h"
-#include "flare/rpc/internal/http_routes.h"
+#include "flare/rpc/internal/http_call.h"
 #include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/protocol/internal/http_codec.h"
 #include "flare/rpc/protocol/internal/http_reply_queue.h"
