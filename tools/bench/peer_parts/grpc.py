@@ -146,10 +146,13 @@ def sizes_part(settings: Settings, section: Section) -> None:
     section.add(table(header, rows))
 
     rows = []
-    for name in (NATIVE, FLARE):
+    for name in names:
         labels = ("100 kB", "1 MB", "10 MB")
         costs = [by_size[label].median(name, "cpu_us") * 1e3 / SIZES[label] for label in labels]
         ratio = costs[2] / costs[1]
+        if name in PEERS:
+            rows.append([name, *costs, ratio, "", ""])
+            continue
         verdict = section.judge(f"linear cost on {name}", ratio <= LINEAR_TARGET)
         rows.append([name, *costs, ratio, f"<= {LINEAR_TARGET}", verdict])
     header = ["CPU per byte, ns", *labels, "10 MB to 1 MB", "Target", ""]
