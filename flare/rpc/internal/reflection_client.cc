@@ -83,6 +83,7 @@ class Inquiry {
     Status status = AskForFiles(request);
     while (status.ok() && !received_.empty())
       status = Collect(std::string(received_.begin()->first), 0);
+    received_.clear();  // What a failure leaves must not fail the next symbol too.
     return status;
   }
 

@@ -28,6 +28,11 @@ BROKEN = descriptor_pb2.FileDescriptorProto(
     name="broken.proto",
     service=[{"name": "Broken", "method": [{"name": "Go", "input_type": "A", "output_type": "A"}]}],
 )
+# A service whose files both import one that the server does not have.
+ORPHANS = [
+    descriptor_pb2.FileDescriptorProto(name="a.proto", dependency=["gone.proto", "b.proto"]),
+    descriptor_pb2.FileDescriptorProto(name="b.proto", dependency=["gone.proto"]),
+]
 
 
 def reflect(questions: Iterator[bytes], _context: Any) -> Iterator[bytes]:
@@ -36,8 +41,11 @@ def reflect(questions: Iterator[bytes], _context: Any) -> Iterator[bytes]:
     for question in map(TYPES[f"{REFLECTION}Request"].FromString, questions):
         answer = TYPES[f"{REFLECTION}Response"]()
         if question.HasField("list_services"):
-            for name in ["no.Descriptor", "Broken", SERVICE]:
+            for name in ["no.Descriptor", "Broken", "Orphan", SERVICE]:
                 answer.list_services_response.service.add(name=name)
+        elif question.file_containing_symbol == "Orphan":
+            files = [orphan.SerializeToString() for orphan in ORPHANS]
+            answer.file_descriptor_response.file_descriptor_proto.extend(files)
         elif file := known.get(question.file_containing_symbol or question.file_by_filename):
             answer.file_descriptor_response.file_descriptor_proto.append(file.SerializeToString())
         else:
