@@ -3,8 +3,13 @@
 #include <string>
 #include <string_view>
 
+#include "flare/fiber/fiber.h"
+#include "flare/fiber/future.h"
+#include "flare/fiber/latch.h"
+#include "flare/fiber/this_fiber.h"
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/rpc_channel.h"
+#include "tests/rpc/fixture.h"
 #include "tests/rpc/stream_fixture.h"
 #include "tests/support/eventually.h"
 
@@ -253,6 +258,52 @@ TEST_F(Http2, CallsThatWaitForAStreamTakeTurnsAndAreRefusedByGoAway) {
   peer.Send(Frame(kGoAway, 0, 0, BigEndian(3, 4) + BigEndian(0, 4)));
   EXPECT_FALSE(third.Read());
   EXPECT_EQ(third.status().code(), rpc::STATUS_OUT_OF_SERVICE) << third.status().ToString();
+}
+
+TEST_F(Http2, CallsThatWaitForAStreamAreRefusedWhenTheConnectionIsLost) {
+  RawListener listener;
+  Stub stub("grpc://" + listener.address().ToString());
+  auto sent = stub.EchoStreamResponse(Saying("sent"), nullptr);
+  std::optional peer = Http2Peer::Server(listener, /*max_streams=*/1);
+  auto waiting = stub.EchoStreamResponse(Saying("waiting"), &controller_);
+  peer.reset();
+  EXPECT_FALSE(sent.Read());
+  EXPECT_EQ(sent.status().code(), rpc::STATUS_IO_ERROR) << sent.status().ToString();
+  EXPECT_FALSE(waiting.Read());
+  EXPECT_EQ(waiting.status().code(), rpc::STATUS_OUT_OF_SERVICE) << waiting.status().ToString();
+}
+
+TEST_F(Http2, ACallThatWaitedForAStreamTellsTheTimeThatIsLeft) {
+  constexpr int kStreams = 1024;
+  fiber::Latch arrived(kStreams);
+  fiber::Latch gate(1);
+  SteadyTime::duration told{};
+  ProbeServer probe({.shed_after = {}});
+  probe.service.first = [&](const Note&, Note*, RpcServerController*) {
+    arrived.count_down();
+    gate.wait();
+  };
+  probe.service.second = [&](const Note&, Note*, RpcServerController* call) {
+    told = call->GetTimeout().value_or(SteadyTime::max()) - call->GetTimestampReceived();
+  };
+  probe.Start();
+  RpcChannel channel;
+  ASSERT_TRUE(channel.Open(probe.Uri("grpc"), {.max_connections_per_server = 1}));
+  std::vector<Fiber> occupants(kStreams);
+  for (Fiber& occupant : occupants) {
+    occupant = Fiber([&] { EXPECT_TRUE(CallFirst(Probe_SyncStub(&channel), "")); });
+  }
+  arrived.wait();
+
+  const SteadyTime deadline = ReadSteadyClock() + kPatience;
+  controller_.SetTimeout(deadline);
+  auto reply = Probe_AsyncStub(&channel).Second(Note(), &controller_);
+  this_fiber::SleepFor(50ms);  // Only so that time passes.
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - ReadSteadyClock());
+  gate.count_down();
+  EXPECT_TRUE(fiber::BlockingGet(&reply));
+  for (Fiber& occupant : occupants) occupant.join();
+  EXPECT_LE(told, left);
 }
 
 }  // namespace

@@ -22,6 +22,13 @@ void Http2Fields::Add(std::string_view name, std::string_view value) {
   added_.append(reinterpret_cast<const char*>(&sizes), sizeof sizes).append(name).append(value);
 }
 
+void Http2Fields::Insert(std::string_view name, std::string_view value) {
+  const size_t size = added_.size();
+  Add(name, value);
+  std::rotate(added_.data() + later_at_, added_.data() + size, added_.data() + added_.size());
+  later_at_ += added_.size() - size;
+}
+
 void Http2Fields::Add(const HttpHeaders& headers) {
   for (const HttpHeaders::Field& field : headers) {
     const auto is_named = [&](std::string_view name) {

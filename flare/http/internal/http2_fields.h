@@ -27,6 +27,9 @@ class Http2Fields {
     later_at_ = added_.size();
   }
 
+  // Like Add, but in front of those of AddConstant.
+  void Insert(std::string_view name, std::string_view value);
+
   bool empty() const { return first_.empty() && later_.empty() && added_.empty(); }
 
   template <class F>

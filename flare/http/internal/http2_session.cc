@@ -162,6 +162,11 @@ void Http2Session::Refuse(Http2Stream& stream) {
   nghttp2_submit_rst_stream(session_, 0, stream.id_, NGHTTP2_REFUSED_STREAM);
 }
 
+void Http2Session::RefuseWaiting() {
+  ExecuteQueue();
+  while (!waiting_.empty()) Close(*waiting_.front().stream, Http2Error::kRefusedStream);
+}
+
 void Http2Session::DropOutput() {
   lock_.lock();
   dropping_ = true;
@@ -223,8 +228,9 @@ void Http2Session::SubmitTrailers(Http2Stream& stream) {
   }
 }
 
-void Http2Session::SubmitRequest(Http2Stream& stream, const Http2Fields& head) {
+void Http2Session::SubmitRequest(Http2Stream& stream, Http2Fields& head) {
   if (nghttp2_session_check_request_allowed(session_)) {
+    stream.OnLeaving(&head);
     const NameValues fields(head);
     const DataSource data(stream);
     stream.id_ =
@@ -246,7 +252,7 @@ bool Http2Session::MustWait(size_t open_streams) const {
 bool Http2Session::AdmitWaiting() {
   const size_t before = waiting_.size();
   while (!waiting_.empty() && !MustWait(streams_.size() - waiting_.size())) {
-    const Http2Stream::Waiting first = std::move(waiting_.front());
+    Http2Stream::Waiting first = std::move(waiting_.front());
     waiting_.pop_front();
     first.stream->waiting_.reset();
     SubmitRequest(*first.stream, first.head);

@@ -81,6 +81,8 @@ class Http2Stream : public RefCounted<Http2Stream> {
   // While it is false, the peer gets no more window. See Http2Session::ResumeReceiving.
   virtual bool WantsData() { return true; }
   virtual void OnRoom() {}
+  // On a client: the head is about to leave, perhaps after a long wait.
+  virtual void OnLeaving(Http2Fields* /*head*/) {}
   // On a server: whether the request may never end, and so is reset once it has been answered (RFC
   // 9113, section 8.1). Any other is read to its end, as curl takes that reset for a failure.
   virtual bool IsOpenEnded() const { return false; }
@@ -145,6 +147,8 @@ class Http2Session : private Task {
   void Flush();
   // On a server: resets the stream in a way that lets the client retry.
   void Refuse(Http2Stream& stream);
+  // On a client whose connection has closed: ends the requests that wait as refused.
+  void RefuseWaiting();
   // The connection has closed. Frees the output that waits, and any that is still to come.
   void DropOutput();
   // A server's two steps of leaving: the first asks for no more streams, and the second says which
@@ -182,7 +186,7 @@ class Http2Session : private Task {
   void Execute(Command& command);
   void Submit(Http2Stream& stream, Http2Output& output);
   void SubmitResponse(Http2Stream& stream, const Http2Fields& head);
-  void SubmitRequest(Http2Stream& stream, const Http2Fields& head);
+  void SubmitRequest(Http2Stream& stream, Http2Fields& head);
   void SubmitTrailers(Http2Stream& stream);
   bool MustWait(size_t open_streams) const;
   bool AdmitWaiting();

@@ -41,7 +41,16 @@ void ClientConnection::Call(ClientCall& call) {
   if (call.interrupter && !call.interrupter->Attach(*this, call.id)) return;
   WindDown();
   if (Status sent = codec_->Send(call); !sent.ok()) return Abandon(call, std::move(sent));
+  if (call.interrupter && protocol_.multiplexed) CancelIfEnded(call.id);
   Await(call);
+}
+
+// An interrupter that came between Attach and Send has cancelled a request that was not yet there.
+void ClientConnection::CancelIfEnded(uint64_t id) {
+  lock_.lock();
+  const bool ended = !calls_.Contains(id);
+  lock_.unlock();
+  if (ended) codec_->SendCancel(id);
 }
 
 void ClientConnection::Await(ClientCall& call) {
@@ -197,6 +206,7 @@ void ClientConnection::OnClosed(const Status& reason) {
                     : Status(rpc::STATUS_FAIL_TO_CONNECT,
                              fmt::format("cannot connect to {}: {}", server, reason.message()));
   usable_ = false;
+  if (established()) codec_->OnClosed();
   lock_.lock();
   refusal_ = status;
   const std::vector<ClientCall*> calls = calls_.RemoveAll();

@@ -66,6 +66,7 @@ class ClientConnection final : public Connection {
   bool WantsInput() override { return streams_.WantsInput(); }
 
   Status Register(ClientCall& call);
+  void CancelIfEnded(uint64_t id);
   void Await(ClientCall& call);
   void AwaitConnection(ClientCall& call);
   void Abandon(ClientCall& call, Status why);

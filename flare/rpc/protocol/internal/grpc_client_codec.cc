@@ -48,6 +48,12 @@ class Response : public Http2Stream {
   ClientConnection& connection() const { return connection_; }
 
  private:
+  void OnLeaving(Http2Fields* head) final {
+    if (deadline_ == kNever) return;
+    const Duration left = std::max(deadline_ - ReadSteadyClock(), Duration(1));
+    head->Insert(kGrpcTimeout, FormatGrpcTimeout(left));
+  }
+
   void OnField(std::string_view name, std::string_view value) final {
     if (done_ || verdict_.Note(name, value) || name == kGrpcAcceptEncoding) return;
     if (name != kGrpcEncoding) {
@@ -283,6 +289,8 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
   // Or its stream would count against the server's limit until the handler returns.
   void OnTimedOut(uint64_t id) override { SendCancel(id); }
 
+  void OnClosed() override { RefuseWaiting(); }
+
   // One search for all the cancellations of a turn, so that calls need no index.
   void EndTurn() override {
     lock_.lock();
@@ -330,8 +338,6 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
     *head = Http2Fields(connection_.tls() ? kSecureHead : kPlainHead);
     head->Add(":path", {path.data(), path.size()});
     head->Add(":authority", call.host);
-    if (request.deadline != kNever)
-      head->Add(kGrpcTimeout, FormatGrpcTimeout(request.deadline - call.started));
     head->AddConstant(kCallDefinition);
     if (request.compression != kUncompressed) head->Add(kGrpcEncoding, "gzip");
     head->Add(*request.metadata);

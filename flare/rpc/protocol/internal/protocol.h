@@ -91,6 +91,9 @@ class ClientCodec {
 
   // The server has finished sending, and the connection is about to close.
   virtual void OnEndOfInput() {}
+  // The connection has closed, and is about to fail the calls that are left. This may first end
+  // those whose requests it has kept back, which are safe to retry.
+  virtual void OnClosed() {}
 };
 
 struct Protocol {
@@ -120,7 +123,8 @@ struct Protocol {
 // process. False if the name is taken. Thread-safe, and needs no runtime.
 bool RegisterProtocol(const Protocol& protocol);
 
-// In the order in which they are tried. They last as long as the process.
+// In the order in which a server tries them, unless it names its own. They last as long as the
+// process.
 std::vector<const Protocol*> AllProtocols();
 
 // A failure lists the names that there are.
