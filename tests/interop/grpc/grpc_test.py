@@ -11,8 +11,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import peers
-from peers import DATA, ECHO_INITIAL, ECHO_TRAILING, PATIENCE_S, PREFACE, grpc, method, new, zeros
+import grpcio_peers as peers
+from grpcio_peers import (
+    DATA,
+    ECHO_INITIAL,
+    ECHO_TRAILING,
+    PATIENCE_S,
+    PREFACE,
+    grpc,
+    method,
+    new,
+    zeros,
+)
 
 SERVICE = "/grpc.testing.TestService/"
 REQUEST_SIZES = [27182, 8, 1828, 45904]

@@ -186,7 +186,7 @@ TEST_F(Scraping, AServerWithoutThePageIsNotWatched) {
 }
 
 TEST_F(Scraping, AHugePageIsNotParsed) {
-  EXPECT_TRUE(IsRefused(Watch([](int) { return PageText(1, 1) + std::string(9'000'000, '\n'); }),
+  EXPECT_TRUE(IsRefused(Watch([](int) { return PageText(1, 1) + std::string(9 << 20, '\n'); }),
                         "it is over 8.00 MB"));
 }
 
