@@ -8,6 +8,7 @@
 #include <ctime>
 #include <mutex>
 
+#include "flare/base/chrono.h"
 #include "flare/fiber/blocking_region.h"
 #include "flare/init.h"
 
@@ -16,6 +17,7 @@ namespace {
 
 // How long a program has, after a signal, to get from Server::Start to WaitForQuitSignal.
 constexpr time_t kHoldSeconds = 5;
+constexpr std::chrono::seconds kRepeatWindow{1};
 
 std::atomic<bool> quitting{false};
 std::atomic<bool> asked{false};  // Whether the program has shown that it will stop by itself.
@@ -23,8 +25,19 @@ std::atomic<bool> holding{false};
 timer_t reminder;  // Exists while holding. It sends SIGTERM.
 sem_t quit;        // One of the few things that a signal handler may use to wake a thread.
 
+// timeout(1) and others signal a process and then its group, which is one request. A terminal's
+// signals come from the kernel, so a second Ctrl-C always counts.
+bool IsRepeat(int number, const siginfo_t& info) {
+  static constinit std::atomic<SteadyTime> first_at[2]{};
+  const SteadyTime now = ReadSteadyClock();
+  SteadyTime first{};
+  if (first_at[number == SIGINT].compare_exchange_strong(first, now)) return false;
+  return info.si_code != SI_KERNEL && now - first < kRepeatWindow;
+}
+
 void OnQuitSignal(int number, siginfo_t* info, void* /*context*/) {
   if (info->si_code == SI_TIMER && asked) return;
+  if (IsRepeat(number, *info)) return;
   if (quitting.exchange(true)) {
     signal(number, SIG_DFL);
     raise(number);

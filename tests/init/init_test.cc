@@ -60,6 +60,17 @@ TEST(StartDeathTest, OneSignalAsksToQuitAndASecondEndsTheProcess) {
   EXPECT_EXIT(RunMain({}, entry), testing::KilledBySignal(SIGINT), "");
 }
 
+TEST(StartDeathTest, ASignalThatIsSentToTheProcessAndToItsGroupCountsOnce) {
+  const auto entry = [](int, char**) {
+    if (CheckForQuitSignal()) return 1;
+    raise(SIGTERM);
+    raise(SIGTERM);
+    WaitForQuitSignal();
+    return 7;
+  };
+  EXPECT_EXIT(RunMain({}, entry), ExitedWithCode(7), "");
+}
+
 // Signals itself between Server::Start and WaitForQuitSignal.
 template <bool kAsks>
 int ServeAndSignal(int /*argc*/, char** /*argv*/) {
