@@ -11,6 +11,7 @@
 #include "flare/fiber/blocking_region.h"
 #include "flare/fiber/internal/group.h"
 #include "flare/fiber/internal/load_meter.h"
+#include "flare/fiber/internal/sleep_tally.h"
 #include "flare/fiber/internal/spare_policy.h"
 #include "flare/fiber/this_fiber.h"
 #include "tests/fiber/fixture.h"
@@ -76,6 +77,19 @@ TEST_F(SpareWorkers, ComeForManyShortBlocks) {
   EXPECT_TRUE(Eventually([&] { return counters().spare_workers >= 3; }));
   stop = true;
   Finish();
+}
+
+// One call at a time, so that no work ever waits and the monitor has no other cause.
+TEST_F(SpareWorkers, StandByForABurstWhileCallsBlockAsARule) {
+  Start(1, 64);
+  std::atomic<bool> stop{false};
+  Spawn(1, [&] {
+    for (; !stop; this_fiber::Yield()) std::this_thread::sleep_for(30us);
+  });
+  EXPECT_TRUE(Eventually([&] { return counters().spare_workers >= 4; }));
+  stop = true;
+  Finish();
+  EXPECT_TRUE(Eventually([&] { return threads_ == 1; }));
 }
 
 TEST_F(SpareWorkers, NeverExceedTheirLimit) {
@@ -195,6 +209,29 @@ TEST(SparePolicy, FillsTheCpusAndThenHoldsStill) {
     EXPECT_TRUE(std::is_sorted(history.begin(), history.end())) << "it oscillates";
     EXPECT_EQ(Simulate(policy, &now, 5, 0).back(), 4) << "the need has passed";
   }
+}
+
+TEST(SparePolicy, StandbyWorkersGiveWayToExtraOnes) {
+  SparePolicy policy(4, 1000, 4);
+  SteadyTime now(1h);
+  SparePolicy::Observation habit;
+  habit.habit = true;
+  EXPECT_EQ(policy.Decide(now, habit), 8);
+  Simulate(policy, &now, 5, 50);
+  const int threads = policy.Decide(now, habit);
+  EXPECT_GT(policy.extra(), 4);
+  EXPECT_EQ(threads, 4 + policy.extra() + 1);
+}
+
+TEST(SleepTally, TakesRareSleepsForAccidents) {
+  SleepTally tally;
+  for (int task = 0; task < 1000; ++task) {
+    tally.Record(/*slept=*/task % 10 == 0);
+    ASSERT_FALSE(tally.TakeVerdict());
+  }
+  for (int task = 0; task < 30; ++task) tally.Record(/*slept=*/task % 4 == 0);
+  EXPECT_TRUE(tally.TakeVerdict());
+  EXPECT_FALSE(tally.TakeVerdict());
 }
 
 TEST(SparePolicy, AddsNothingWhenOthersHaveTheCpus) {

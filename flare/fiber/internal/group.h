@@ -11,6 +11,7 @@
 #include "flare/fiber/internal/poller.h"
 #include "flare/fiber/internal/rationing.h"
 #include "flare/fiber/internal/scheduler_options.h"
+#include "flare/fiber/internal/sleep_tally.h"
 #include "flare/fiber/internal/task_queue.h"
 #include "flare/fiber/internal/timer_queue.h"
 #include "flare/fiber/internal/watchdog.h"
@@ -55,6 +56,7 @@ class Group {
   TimerQueue& timers() { return timers_; }
   FiberPool& fibers() { return fibers_; }
   Watchdog& watchdog() { return watchdog_; }
+  SleepTally& sleeps() { return sleeps_; }
   Rationing& rationing() { return rationing_; }
   Crew& crew() { return crew_; }
 
@@ -84,6 +86,7 @@ class Group {
   alignas(kCacheLineBytes) TimerQueue timers_;
   alignas(kCacheLineBytes) FiberPool fibers_;
   alignas(kCacheLineBytes) Watchdog watchdog_;
+  SleepTally sleeps_;
   alignas(kCacheLineBytes) Rationing rationing_;
   alignas(kCacheLineBytes) Crew crew_;
 };

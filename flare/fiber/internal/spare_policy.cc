@@ -9,6 +9,8 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kStandbyTime{1000};
+// A burst of short blocks is over before the monitor could act, so its threads must be there.
+constexpr int kBurstWorkers = 4;
 // Counts are samples, so each holds for a few reviews. That is what keeps the result steady.
 constexpr milliseconds kBlockedHold{12};
 constexpr milliseconds kShortBlockHold{100};
@@ -36,6 +38,12 @@ double Crowding(const SparePolicy::Load& load, double cpus, int threads) {
   return load.runnable / std::max(kCrowdPerCpu * cpus, bunched);
 }
 
+// The further from the goal, the larger.
+int GrowthStep(int threads, double runnable_per_cpu, bool near_goal) {
+  if (near_goal) return (threads + 5) / 6;
+  return runnable_per_cpu < 0.5 ? threads : (threads + 3) / 4;
+}
+
 }  // namespace
 
 int SparePolicy::Decide(SteadyTime now, const Observation& seen) {
@@ -44,17 +52,23 @@ int SparePolicy::Decide(SteadyTime now, const Observation& seen) {
     blocked_until_ = now + kBlockedHold;
   }
   if (seen.short_block) short_blocks_until_ = now + kShortBlockHold;
+  if (seen.habit) habit_until_ = now + kStandbyTime;
   if (seen.blocked > 0 || seen.short_block) alert_until_ = now + kStandbyTime;
   if (seen.blocked > 0 || seen.computing >= planned_) standby_until_ = now + kStandbyTime;
   AdjustExtra(now, seen);
-  return std::min(planned_ + blocked_ + extra_ + (now < standby_until_), max_threads_);
+  return std::min(planned_ + blocked_ + extra_ + Standby(now), max_threads_);
+}
+
+int SparePolicy::Standby(SteadyTime now) const {
+  if (now < habit_until_) return std::max(kBurstWorkers - extra_, 1);
+  return now < standby_until_ ? 1 : 0;
 }
 
 void SparePolicy::AdjustExtra(SteadyTime now, const Observation& seen) {
   const bool blocking = now < short_blocks_until_;
   const int threads = planned_ + extra_;
-  const bool crowded = seen.load && Crowding(*seen.load, cpus_, threads) > kOvercrowded;
-  if (!blocking || crowded || seen.idle > std::max(1, extra_ / 4)) {
+  const double crowding = seen.load ? Crowding(*seen.load, cpus_, threads) : 0;
+  if (!blocking || crowding > kOvercrowded || seen.idle > std::max(1, extra_ / 4)) {
     if (now < shrink_at_) return;
     extra_ -= (extra_ + 7) / 8;
     shrink_at_ = now + kShrinkPeriod;
@@ -66,14 +80,13 @@ void SparePolicy::AdjustExtra(SteadyTime now, const Observation& seen) {
   if (running >= kNearGoal * cpus_ || runnable >= kCrowdPerCpu * cpus_) {
     near_goal_until_ = now + kNearGoalHold;
   }
-  const bool hungry = seen.backlog && seen.idle == 0 && running < kBusyEnough * cpus_ &&
-                      Crowding(*seen.load, cpus_, threads) < 1;
+  const bool hungry =
+      seen.backlog && seen.idle == 0 && running < kBusyEnough * cpus_ && crowding < 1;
   hungry_reviews_ = hungry ? hungry_reviews_ + 1 : 0;
   const bool near = near_goal(now);
   if (hungry_reviews_ < (near ? kReviewsToGrow : 1)) return;
   hungry_reviews_ = 0;
-  const int step = near ? (threads + 5) / 6 : runnable < cpus_ / 2 ? threads : (threads + 3) / 4;
-  extra_ = std::min(extra_ + step, max_threads_ - planned_);
+  extra_ = std::min(extra_ + GrowthStep(threads, runnable / cpus_, near), max_threads_ - planned_);
 }
 
 }  // namespace flare::internal

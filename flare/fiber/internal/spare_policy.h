@@ -12,8 +12,8 @@ namespace flare::internal {
 //
 // `blocked` replaces each worker that is known to sleep in one long call. Blocks too short to be
 // seen one by one show as CPUs that are unused although work waits, and `extra` grows until they
-// are used. The `standby` thread waits in the epoll set while trouble is recent, so that the next
-// block delays nobody.
+// are used. `standby` threads wait in the epoll set while trouble is recent, so that the next block
+// delays nobody.
 class SparePolicy {
  public:
   // Averages since the last review, in CPUs, over the workers that are not in a long block.
@@ -28,6 +28,7 @@ class SparePolicy {
     int idle = 0;
     bool backlog = false;      // Tasks wait for a worker.
     bool short_block = false;  // A worker was caught asleep in a call that is not a long block.
+    bool habit = false;        // Handlers block as a rule. See SleepTally.
     std::optional<Load> load;  // Only at reviews, and only if it could be measured.
   };
 
@@ -46,6 +47,7 @@ class SparePolicy {
 
  private:
   void AdjustExtra(SteadyTime now, const Observation& seen);
+  int Standby(SteadyTime now) const;
 
   const int planned_;
   const int max_threads_;
@@ -59,6 +61,7 @@ class SparePolicy {
   SteadyTime near_goal_until_;
   SteadyTime shrink_at_;
   SteadyTime standby_until_;
+  SteadyTime habit_until_;
   SteadyTime alert_until_;
 };
 

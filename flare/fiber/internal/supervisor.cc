@@ -39,6 +39,7 @@ bool Supervisor::Look() {
   for (const auto& worker : crew.workers()) look_at = std::min(look_at, Examine(*worker, &seen));
   seen.idle = group_.idle().size();
   seen.backlog = group_.oldest_task() != kNever;
+  seen.habit = group_.sleeps().TakeVerdict();
   if (can_grow && now_ >= reviewed_at_ + ReviewPeriod()) Review(&seen);
 
   const int threads = policy_.Decide(now_, seen);

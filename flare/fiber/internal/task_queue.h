@@ -53,8 +53,9 @@ class TaskQueue {
   // For tasks that may have come from `other`: they go to its front, unless older ones wait there.
   bool GiveBackTo(TaskQueue& other) {
     const Chain all = CutAll();
-    if (all.size == 0) return false;
-    return all.head->queued_at_ <= other.oldest() ? other.Prepend(all) : other.Append(all);
+    if (all.size == 0 || all.head->queued_at_ > other.oldest()) return other.Append(all);
+    other.Prepend(all);
+    return true;
   }
 
   // Moves the older half, rounded up.
@@ -94,13 +95,12 @@ class TaskQueue {
     return true;
   }
 
-  bool Prepend(Chain chain) {
+  void Prepend(Chain chain) {
     const SpinGuard guard(lock_);
     if (tasks_.size == 0) tasks_.tail = chain.tail;
     chain.tail->next_ = std::exchange(tasks_.head, chain.head);
     tasks_.size += chain.size;
     oldest_.store(chain.head->queued_at_, std::memory_order_relaxed);
-    return true;
   }
 
   Chain CutAll() {

@@ -38,10 +38,9 @@ void Watchdog::Disarm() {
   // A worker that wakes leaves the idle set and then reads feed_at_, so one of us sees the other.
   const SteadyTime feed_at = feed_at_.exchange({});
   const int active = group_.crew().active();
-  if (group_.idle().size() == active && active == group_.crew().size() &&
-      !group_.rationing().in_force()) {
-    review_at_ = kNever;
-    Set(kNever);
+  if (group_.idle().size() == active && !group_.rationing().in_force()) {
+    if (active == group_.crew().size()) review_at_ = kNever;  // It takes one to retire spares.
+    Set(review_at_);
   } else {
     feed_at_ = feed_at;
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <thread>
 
 #include "flare/base/internal/thread_local.h"
@@ -164,7 +165,6 @@ void Worker::PrepareForSlowTask() {
   const bool soon = last_slow_stint_ < kMaxCorkAge * group_.crew().active();
   if (!soon || group_.idle().size() > 0) Flush(corked_);
   if (!ready_.empty() || !corked_.empty() || group_.has_shared_work()) {
-    ready_.GiveBackTo(group_.fast_lane());
     Share(now_);
     now_ = ReadSteadyClock();
   }
@@ -190,8 +190,10 @@ void Worker::RunOnFiber(Task* task) {
     slow_turn_at_ = now_ + kFastHeadStart;
     return;
   }
+  std::optional<int64_t> sleeps_before;  // Only for the few tasks that are sampled.
   if (group_.watchdog().hungry(now_)) {
     group_.watchdog().Feed(now_, !fast);
+    if (!fast) sleeps_before = SleepTally::SleepsOfThisThread();
     now_ = ReadSteadyClock();
   }
   const SteadyTime began = now_;
@@ -214,6 +216,7 @@ void Worker::RunOnFiber(Task* task) {
     // Fast work gets as much time as slow work has just had, if there is that much.
     last_slow_stint_ = now_ - began;
     slow_turn_at_ = now_ + std::min<Duration>(last_slow_stint_, kMaxFastTurn);
+    if (sleeps_before) group_.sleeps().Record(SleepTally::SleepsOfThisThread() != *sleeps_before);
   }
   handoff.function ? handoff.function(fiber, handoff.argument) : Recycle(fiber);
 }
@@ -266,7 +269,7 @@ bool Worker::TakeOver(Stint stint, SteadyTime now) {
 }
 
 bool Worker::Share(SteadyTime now) {
-  const bool had_tasks = ready_.MoveAllTo(group_.fast_lane());
+  const bool had_tasks = ready_.GiveBackTo(group_.fast_lane());
   const bool had_output = corked_.MoveAllTo(group_.corked());
   group_.CallForHelp(now);
   return had_tasks || had_output;
