@@ -10,7 +10,6 @@ inline void Prefetch(const void* memory, size_t bytes) {
   constexpr size_t kLineBytes = 64;
   const auto start = reinterpret_cast<uintptr_t>(memory);
   for (size_t offset = 0; offset < bytes; offset += kLineBytes) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the object.
     __builtin_prefetch(reinterpret_cast<const void*>(start + offset));
   }
 }

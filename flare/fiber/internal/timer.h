@@ -37,8 +37,8 @@ class Timer {
   friend class TimerHeap;
   static constexpr uint32_t kNotPending = UINT32_MAX;
 
-  TimerHeap* heap_ = nullptr;     // Where it was last armed. The owner's.
-  uint32_t index_ = kNotPending;  // Guarded by the heap's lock.
+  TimerHeap* heap_ = nullptr;    // Where it was last armed. The owner's.
+  uint32_t slot_ = kNotPending;  // Guarded by the heap's lock.
 };
 
 }  // namespace flare::internal

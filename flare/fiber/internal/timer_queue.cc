@@ -3,7 +3,9 @@
 #include <sys/epoll.h>
 
 #include <algorithm>
+#include <utility>
 
+#include "flare/base/internal/prefetch.h"
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/logging.h"
 
@@ -15,21 +17,24 @@ constexpr int kExpiredPerTurn = 64;  // Bounds the time under the lock, and betw
 }  // namespace
 
 TimerHeap::~TimerHeap() {
-  for (const Entry& entry : entries_) entry.timer->heap_ = nullptr;
+  for (const Entry& entry : entries_) slots_[entry.slot].timer->heap_ = nullptr;
 }
 
 void TimerHeap::Push(Timer* timer, SteadyTime deadline) {
   timer->heap_ = this;
   const SpinGuard guard(lock_);
+  if (free_slot_ == slots_.size()) slots_.push_back({nullptr, free_slot_ + 1});
+  timer->slot_ = std::exchange(free_slot_, slots_[free_slot_].index);
+  slots_[timer->slot_].timer = timer;
   entries_.emplace_back();
-  Settle(entries_.size() - 1, {deadline, timer});
+  Settle(entries_.size() - 1, {deadline, timer->slot_});
 }
 
 bool TimerHeap::Remove(Timer* timer) {
   timer->heap_ = nullptr;
   const SpinGuard guard(lock_);
-  if (timer->index_ == Timer::kNotPending) return false;
-  RemoveAt(timer->index_);
+  if (timer->slot_ == Timer::kNotPending) return false;
+  RemoveAt(slots_[timer->slot_].index);
   return true;
 }
 
@@ -38,17 +43,20 @@ SteadyTime TimerHeap::Expire(SteadyTime now) {
   for (int expired = 0; !entries_.empty(); ++expired) {
     const Entry first = entries_.front();
     if (first.deadline > now || expired == kExpiredPerTurn) return first.deadline;
-    RemoveAt(0);
-    first.timer->OnExpired();
+    Prefetch(slots_[first.slot].timer, sizeof(Timer));  // It arrives while the heap settles.
+    RemoveAt(0)->OnExpired();
   }
   return kNever;
 }
 
-void TimerHeap::RemoveAt(size_t index) {
-  entries_[index].timer->index_ = Timer::kNotPending;
+Timer* TimerHeap::RemoveAt(size_t index) {
+  const uint32_t slot = entries_[index].slot;
   const Entry last = entries_.back();
   entries_.pop_back();
   if (index < entries_.size()) Settle(index, last);
+  slots_[slot].index = std::exchange(free_slot_, slot);
+  slots_[slot].timer->slot_ = Timer::kNotPending;
+  return slots_[slot].timer;
 }
 
 // Moves the hole up or down to where `entry` belongs.
@@ -69,7 +77,7 @@ void TimerHeap::Settle(size_t hole, Entry entry) {
 
 void TimerHeap::Place(size_t index, Entry entry) {
   entries_[index] = entry;
-  entry.timer->index_ = static_cast<uint32_t>(index);
+  slots_[entry.slot].index = static_cast<uint32_t>(index);
 }
 
 TimerQueue::TimerQueue(Poller& poller, size_t heaps)

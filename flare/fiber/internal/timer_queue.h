@@ -10,6 +10,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "flare/base/internal/spin_lock.h"
@@ -30,17 +31,25 @@ class alignas(kCacheLineBytes) TimerHeap {
   SteadyTime Expire(SteadyTime now);
 
  private:
+  // Most timers lie on the stacks of sleeping fibers, out of the cache. So an entry that moves
+  // tells its slot, and not its timer.
   struct Entry {
     SteadyTime deadline;
+    uint32_t slot;
+  };
+  struct Slot {
     Timer* timer;
+    uint32_t index;  // Of its entry; or, while it is free, of the next free slot.
   };
 
-  void RemoveAt(size_t index);
+  Timer* RemoveAt(size_t index);
   void Settle(size_t hole, Entry entry);
   void Place(size_t index, Entry entry);
 
   SpinLock lock_;
   std::vector<Entry> entries_;
+  std::vector<Slot> slots_;
+  uint32_t free_slot_ = 0;  // slots_.size() if there is none.
 };
 
 class TimerQueue final : private Pollable {
