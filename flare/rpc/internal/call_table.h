@@ -22,11 +22,9 @@ class CallTable {
     SlotOf(last_id_) = {last_id_, call};
   }
 
-  bool Contains(uint64_t id) { return size_ != 0 && SlotOf(id).id == id && SlotOf(id).call; }
-
   // Null if that call is not here.
   ClientCall* Remove(uint64_t id) {
-    if (!Contains(id)) return nullptr;
+    if (size_ == 0 || SlotOf(id).id != id || !SlotOf(id).call) return nullptr;
     --size_;
     return std::exchange(SlotOf(id).call, nullptr);
   }

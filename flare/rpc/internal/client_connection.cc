@@ -38,19 +38,11 @@ void ClientConnection::Call(ClientCall& call) {
     call.never_ran = true;
     return;
   }
-  if (call.interrupter && !call.interrupter->Attach(*this, call.id)) return;
   WindDown();
   if (Status sent = codec_->Send(call); !sent.ok()) return Abandon(call, std::move(sent));
-  if (call.interrupter && protocol_.multiplexed) CancelIfEnded(call.id);
+  // After the request, so that its cancellation cannot overtake it.
+  if (call.interrupter) call.interrupter->Attach(*this, call.id);
   Await(call);
-}
-
-// An interrupter that came between Attach and Send has cancelled a request that was not yet there.
-void ClientConnection::CancelIfEnded(uint64_t id) {
-  lock_.lock();
-  const bool ended = !calls_.Contains(id);
-  lock_.unlock();
-  if (ended) codec_->SendCancel(id);
 }
 
 void ClientConnection::Await(ClientCall& call) {
@@ -71,15 +63,14 @@ void ClientConnection::Await(ClientCall& call) {
   backlog() != 0 ? codec_->SendCancel(call.id) : codec_->OnTimedOut(call.id);
 }
 
-bool ClientConnection::Interrupt(uint64_t id, const Status& why) {
+void ClientConnection::Interrupt(uint64_t id, const Status& why) {
   ClientCall* call = Claim(id);
-  if (!call) return false;
+  if (!call) return;
   // Without ids, a late reply would be taken for the next call's.
   protocol_.multiplexed ? codec_->SendCancel(id) : Retire();
   call->status = why;
   call->interrupted = true;
   call->done.Wake();
-  return true;
 }
 
 std::unique_ptr<StreamCodec> ClientConnection::OpenStream(ClientCall& call,

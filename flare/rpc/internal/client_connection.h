@@ -29,9 +29,9 @@ class ClientConnection final : public Connection {
   // the protocol is multiplexed.
   void Call(ClientCall& call);
 
-  // Ends the call with `why`, and tells the server, unless it has ended. Returns whether it did.
-  // Any thread may call it, and it never waits.
-  bool Interrupt(uint64_t id, const Status& why);
+  // Ends the call with `why`, and tells the server, unless it has ended. Any thread may call it,
+  // and it never waits.
+  void Interrupt(uint64_t id, const Status& why);
 
   // Waits until it is connected, and lists `stream` under the id that it gives `call`, until
   // CloseStream. Returns null if it cannot, and `call` then says why.
@@ -66,7 +66,6 @@ class ClientConnection final : public Connection {
   bool WantsInput() override { return streams_.WantsInput(); }
 
   Status Register(ClientCall& call);
-  void CancelIfEnded(uint64_t id);
   void Await(ClientCall& call);
   void AwaitConnection(ClientCall& call);
   void Abandon(ClientCall& call, Status why);

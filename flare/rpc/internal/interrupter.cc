@@ -12,21 +12,21 @@ void Interrupter::Interrupt(const Status& why) {
   EndIfBothKnown();
 }
 
-bool Interrupter::Attach(ClientConnection& connection, uint64_t id) {
+void Interrupter::Attach(ClientConnection& connection, uint64_t id) {
   {
     const SpinGuard guard(lock_);
     connection_ = RefPtr<ClientConnection>(&connection);
     id_ = id;
   }
-  return !EndIfBothKnown();
+  EndIfBothKnown();
 }
 
-bool Interrupter::EndIfBothKnown() {
+void Interrupter::EndIfBothKnown() {
   lock_.lock();
   const RefPtr<ClientConnection> connection = why_.ok() ? nullptr : std::move(connection_);
   const uint64_t id = id_;
   lock_.unlock();
-  return connection && connection->Interrupt(id, why_);
+  if (connection) connection->Interrupt(id, why_);
 }
 
 }  // namespace flare::internal

@@ -14,11 +14,11 @@ class Interrupter {
   // Ends the attempt that waits, and any that is attached later, with `why`. Never waits.
   void Interrupt(const Status& why);
 
-  // For the connection, once the attempt is in its table. False if that has ended the attempt.
-  bool Attach(ClientConnection& connection, uint64_t id);
+  // For the connection, once the attempt has been sent.
+  void Attach(ClientConnection& connection, uint64_t id);
 
  private:
-  bool EndIfBothKnown();
+  void EndIfBothKnown();
 
   SpinLock lock_;
   Status why_;
