@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 #include <string>
-#include <type_traits>
+#include <string_view>
 
 #include "flare/rpc/internal/generated.h"
 #include "flare/rpc/protocol/internal/grpc_reflection.pb.h"
@@ -30,11 +30,6 @@ class Inquiry {
   Inquiry(RpcChannel& channel, const pb::ServiceDescriptor* service,
           RpcClientController* controller)
       : stream_(CallStream<Request, Response>(Stub(&channel), service->method(0), controller)) {}
-
-  Expected<pb::FileDescriptorSet, Status> DescribeSymbol(std::string_view symbol) {
-    if (Status status = CollectSymbol(symbol); !status.ok()) return status;
-    return Finish();
-  }
 
   Expected<ReflectedServices, Status> DescribeServices() {
     Request request;
@@ -125,9 +120,12 @@ class Inquiry {
           fmt::format("{} is missing from the server's reflection, or imported over {} deep", name,
                       kMaxImportDepth));
     }
-    collected_.insert(name);
+    collected_.insert(name);  // Already, so that a cycle of imports ends.
     for (const std::string& imported : file.mapped().dependency()) {
-      if (Status status = Collect(imported, depth + 1); !status.ok()) return status;
+      if (Status status = Collect(imported, depth + 1); !status.ok()) {
+        collected_.erase(name);
+        return status;
+      }
     }
     *ordered_.add_file() = std::move(file.mapped());
     return {};
@@ -140,14 +138,14 @@ class Inquiry {
   size_t kept_bytes_ = 0;
 };
 
+}  // namespace
+
 // Tries each version of the protocol, until the server knows one.
-template <class Question>
-std::invoke_result_t<Question, Inquiry&> Inquire(RpcChannel& channel, const Question& question) {
+Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel) {
   RpcClientController controller;
   controller.SetTimeout(ReadSteadyClock() + kTimeout);
   for (const pb::ServiceDescriptor* service : GrpcReflectionServices()) {
-    Inquiry inquiry(channel, service, &controller);
-    auto answer = question(inquiry);
+    auto answer = Inquiry(channel, service, &controller).DescribeServices();
     if (answer) return answer;
     if (answer.error().code() == rpc::STATUS_TIMEOUT) {
       return Status(rpc::STATUS_TIMEOUT, fmt::format("no answer within {} s", kTimeout.count()));
@@ -155,17 +153,6 @@ std::invoke_result_t<Question, Inquiry&> Inquire(RpcChannel& channel, const Ques
     if (answer.error().code() != rpc::STATUS_METHOD_NOT_FOUND) return answer;
   }
   return Status(rpc::STATUS_METHOD_NOT_FOUND, "the server has no reflection service");
-}
-
-}  // namespace
-
-Expected<pb::FileDescriptorSet, Status> FetchDescriptors(RpcChannel& channel,
-                                                         std::string_view symbol) {
-  return Inquire(channel, [&](Inquiry& inquiry) { return inquiry.DescribeSymbol(symbol); });
-}
-
-Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel) {
-  return Inquire(channel, [](Inquiry& inquiry) { return inquiry.DescribeServices(); });
 }
 
 }  // namespace flare::internal

@@ -314,12 +314,12 @@ TEST_F(OwnServer, QueuesCallsBeyondTheLimitOfStreams) {
 }
 
 TEST_F(OwnServer, GivesDescriptorsInTheOrderToBuildThem) {
-  const auto files = internal::FetchDescriptors(Channel(), "grpc.testing.TestService");
-  ASSERT_TRUE(files) << files.error().ToString();
+  const auto services = internal::FetchServices(Channel());
+  ASSERT_TRUE(services) << services.error().ToString();
+  EXPECT_TRUE(services->left_out.ok()) << services->left_out.ToString();
   google::protobuf::DescriptorPool pool;
-  for (const auto& file : files->file()) ASSERT_TRUE(pool.BuildFile(file));
+  for (const auto& file : services->files.file()) ASSERT_TRUE(pool.BuildFile(file));
   EXPECT_TRUE(pool.FindMethodByName("grpc.testing.TestService.UnaryCall"));
-  EXPECT_EQ(internal::FetchDescriptors(Channel(), "no.Such").error().code(), rpc::STATUS_NOT_FOUND);
 }
 
 // The server must say that it waits, and then that it is cancelled, while the connection is open.
