@@ -296,6 +296,25 @@ TEST_F(HttpServer, SendsContinueInItsTurn) {
   EXPECT_EQ(peer.Send(Get("/hi", "Expect: miracles\r\n")).Read().status(), 417);
 }
 
+// Calls with an id are answered at once, while their interim replies would wait for the first call.
+TEST_F(HttpServer, KeepsNoMoreContinuesWaitingThanAPipelineIsLong) {
+  constexpr int kCalls = 200;
+  const std::string body = Json("late");
+  const std::string call = Call("late", "Rpc-SeqNo: 1\r\nExpect: 100-continue\r\n");
+  const std::string head = call.substr(0, call.size() - body.size());
+  HttpPeer peer = Connect();
+  peer.Send(Call("wait") + head);
+  for (int i = 1; i < kCalls; ++i) ASSERT_EQ(peer.Send(body + head).Read().body, body);
+  ASSERT_EQ(peer.Send(body).Read().body, body);
+
+  OpenGate();
+  EXPECT_EQ(peer.Send(Get("/hi")).Read().body, Json("wait"));
+  int continues = 0;
+  while (peer.Read().status() == 100) ++continues;
+  EXPECT_GT(continues, 0);
+  EXPECT_LE(continues, 64);
+}
+
 TEST_F(HttpServer, ReadsChunkedBodies) {
   EXPECT_EQ(Ask("POST /items HTTP/1.1\r\nHost: h\r\ntransfer-encoding: Chunked\r\n\r\n"
                 "2\r\nab\r\n1;x=y\r\nc\r\n0\r\nX-Sum: 1\r\n\r\n")

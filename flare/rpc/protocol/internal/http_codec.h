@@ -1,11 +1,11 @@
 // HTTP/1.1: plain requests, and protobuf calls as POSTs. docs/http.md describes both.
 #pragma once
 
-#include <array>
 #include <charconv>
 #include <optional>
 #include <string_view>
 
+#include "flare/rpc/protocol/internal/media_types.h"
 #include "flare/rpc/protocol/internal/protocol.h"
 
 namespace flare::internal {
@@ -24,19 +24,6 @@ inline constexpr std::string_view kRpcTimeout = "Rpc-Timeout";
 inline constexpr std::string_view kRpcErrorCode = "Rpc-Error-Code";
 inline constexpr std::string_view kRpcErrorReason = "Rpc-Error-Reason";
 inline constexpr std::string_view kRpcNeverStarted = "Rpc-Never-Started";
-
-struct RpcMediaType {
-  std::string_view name;
-  std::string_view protocol;
-  Encoding encoding;
-};
-
-inline constexpr std::array<RpcMediaType, 4> kRpcMediaTypes = {{
-    {"application/x-protobuf", "http+pb", Encoding::kBinary},
-    {"application/json", "http+json", Encoding::kJson},
-    {"application/x-proto3-json", "http+proto3-json", Encoding::kJson},
-    {"text/x-protobuf", "http+pb-text", Encoding::kText},
-}};
 
 // Nothing unless all of `text` is a decimal number that fits.
 template <class Integer>

@@ -2,7 +2,6 @@
 #include <google/protobuf/descriptor.h>
 
 #include <algorithm>
-#include <bitset>
 #include <limits>
 #include <string>
 #include <utility>
@@ -60,11 +59,8 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
   explicit HttpServerCodec(ServerConnection& connection)
       : HttpParser(HttpMessageKind::kRequest, connection.server().options().maximum_packet_size),
         connection_(connection),
-        replies_(connection) {
-    for (size_t i = 0; i != kRpcMediaTypes.size(); ++i) {
-      spoken_[i] = connection.server().Speaks(kRpcMediaTypes[i].protocol);
-    }
-  }
+        replies_(connection),
+        media_types_(connection.server()) {}
 
   Status Decode(NoncontiguousBuffer& input) override {
     awaited_room_ = kNoLimit;
@@ -81,8 +77,9 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
       }
     }
     if (result == Result::kError) return Refuse(error_status(), error());
+    // Behind a full pipeline, the client has to send its body unasked.
     if (awaits_body() && std::exchange(fields_.expects_continue, false) &&
-        head().version == HttpVersion::V_1_1) {
+        head().version == HttpVersion::V_1_1 && replies_.unsent() < kMaxPipelinedRequests) {
       replies_.Send(replies_.NewTicket(), "HTTP/1.1 100 Continue\r\n\r\n", {}, /*last=*/false);
     }
     return {};
@@ -141,7 +138,7 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
   void ForgetHeaders() override { fields_ = {}; }
 
   bool IsRpc(const Target& target) const {
-    return target.uri.starts_with(kRpcPathPrefix) && spoken_.any();
+    return target.uri.starts_with(kRpcPathPrefix) && media_types_.any();
   }
 
   // What makes the request so wrong that the connection ends with it, if anything.
@@ -204,7 +201,7 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
   HttpReplySlot NewSlot(bool is_rpc) {
     HttpReplySlot slot;
     slot.queue = &replies_;
-    slot.media_type = is_rpc ? FindMediaType() : nullptr;
+    slot.media_type = is_rpc ? media_types_.Find(fields_.content_type) : nullptr;
     slot.is_rpc = is_rpc;
     slot.multiplexed = is_rpc && fields_.seqno;
     slot.number = is_rpc && fields_.seqno ? *fields_.seqno : replies_.NewTicket();
@@ -215,23 +212,6 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
       slot.persistence = HttpPersistence::kKeepAlive;
     }
     return slot;
-  }
-
-  const RpcMediaType* FindMediaType() const {
-    std::string_view value = fields_.content_type;
-    const std::string_view name = TrimBlanks(TakeUntil(&value, ';'));
-    for (size_t i = 0; i != kRpcMediaTypes.size(); ++i) {
-      if (spoken_[i] && EqualsIgnoringCase(name, kRpcMediaTypes[i].name)) return &kRpcMediaTypes[i];
-    }
-    return nullptr;
-  }
-
-  std::string ListMediaTypes() const {
-    std::string list;
-    for (size_t i = 0; i != kRpcMediaTypes.size(); ++i) {
-      if (spoken_[i]) list.append(list.empty() ? "" : ", ").append(kRpcMediaTypes[i].name);
-    }
-    return list;
   }
 
   static void Decline(const HttpReplySlot& slot, HttpStatus http_status, std::string cause) {
@@ -250,8 +230,7 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
     }
     if (!slot.media_type) {
       return Decline(slot, HttpStatus::UnsupportedMediaType,
-                     fmt::format("Content-Type is \"{}\", and must be one of: {}",
-                                 fields_.content_type, ListMediaTypes()));
+                     media_types_.WhyNot(fields_.content_type));
     }
     if (!fields_.compression) {
       return Decline(slot, HttpStatus::UnsupportedMediaType,
@@ -318,7 +297,7 @@ class HttpServerCodec final : public ServerCodec, private HttpParser {
 
   ServerConnection& connection_;
   HttpReplyQueue replies_;
-  std::bitset<kRpcMediaTypes.size()> spoken_;
+  const SpokenMediaTypes media_types_;
   Fields fields_;
   // While a parsed request waits: it can start when fewer replies than this are unsent.
   uint64_t awaited_room_ = kNoLimit;

@@ -16,29 +16,57 @@
 namespace flare::internal {
 namespace {
 
-constexpr Protocol kGrpc = {
-    "grpc", Encoding::kBinary, true, DetectHttp2, NewHttp2ServerCodec, NewGrpcClientCodec,
-    true,   "\x02h2"};
+constexpr Protocol kFlare = {.name = "flare",
+                             .encoding = Encoding::kBinary,
+                             .multiplexed = true,
+                             .detect = DetectFlare,
+                             .new_server_codec = NewFlareServerCodec,
+                             .new_client_codec = NewFlareClientCodec};
 
-constexpr Protocol kBuiltIn[] = {
-    {"flare", Encoding::kBinary, true, DetectFlare, NewFlareServerCodec, NewFlareClientCodec},
-    {"baidu-std", Encoding::kBinary, true, DetectBaidu, NewBaiduServerCodec, NewBaiduClientCodec},
-    kGrpc,
-    {"http+pb", Encoding::kBinary, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
-    {"http+pb-text", Encoding::kText, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
-    {"http+json", Encoding::kJson, true, DetectHttp, NewHttpServerCodec, NewHttpRpcClientCodec},
-    {"http+proto3-json", Encoding::kJson, true, DetectHttp, NewHttpServerCodec,
-     NewHttpRpcClientCodec},
-    {"http", Encoding::kBinary, false, DetectHttp, NewHttpServerCodec, NewPlainHttpClientCodec},
-};
+constexpr Protocol kBaidu = {.name = "baidu-std",
+                             .encoding = Encoding::kBinary,
+                             .multiplexed = true,
+                             .detect = DetectBaidu,
+                             .new_server_codec = NewBaiduServerCodec,
+                             .new_client_codec = NewBaiduClientCodec};
+
+constexpr Protocol kGrpc = {.name = "grpc",
+                            .encoding = Encoding::kBinary,
+                            .multiplexed = true,
+                            .detect = DetectHttp2,
+                            .new_server_codec = NewHttp2ServerCodec,
+                            .new_client_codec = NewGrpcClientCodec,
+                            .streams_share_connections = true,
+                            .alpn = "\x02h2"};
+
+// HTTP/2 carries whatever HTTP/1.1 does, and its preface looks like a request of that.
+constexpr Protocol kPlainHttp = {.name = "http",
+                                 .encoding = Encoding::kBinary,
+                                 .multiplexed = false,
+                                 .detect = DetectHttp,
+                                 .new_server_codec = NewHttpServerCodec,
+                                 .new_client_codec = NewPlainHttpClientCodec,
+                                 .tried_first = &kGrpc};
+
+constexpr Protocol CallsOverHttp(const RpcMediaType& type) {
+  Protocol protocol = kPlainHttp;
+  protocol.name = type.protocol;
+  protocol.encoding = type.encoding;
+  protocol.multiplexed = true;
+  protocol.new_client_codec = NewHttpRpcClientCodec;
+  return protocol;
+}
 
 struct ProtocolTable {
   ProtocolTable() {
-    for (const Protocol& protocol : kBuiltIn) entries.push_back(&protocol);
+    for (const RpcMediaType& type : kRpcMediaTypes) {
+      entries.push_back(new Protocol(CallsOverHttp(type)));
+    }
+    entries.push_back(&kPlainHttp);
   }
 
   std::mutex mutex;
-  std::vector<const Protocol*> entries;
+  std::vector<const Protocol*> entries = {&kFlare, &kBaidu, &kGrpc};
 };
 
 ProtocolTable& TheProtocols() {
@@ -81,9 +109,8 @@ Expected<const Protocol*, Status> DetectProtocol(const NoncontiguousBuffer& inpu
                                                  std::span<const Protocol* const> spoken) {
   const std::string prefix = FlattenSlow(input, Protocol::kDetectionBytes);
   for (const Protocol* protocol : spoken) {
-    // HTTP/2 carries whatever HTTP/1.1 does, and its preface looks like a request of that.
-    if (protocol->detect == DetectHttp && DetectHttp2(prefix) != Protocol::Match::kNo)
-      protocol = &kGrpc;
+    const Protocol* const first = protocol->tried_first;
+    if (first && first->detect(prefix) != Protocol::Match::kNo) protocol = first;
     const Protocol::Match match = protocol->detect(prefix);
     if (match == Protocol::Match::kYes) return protocol;
     if (match == Protocol::Match::kNeedMore) return static_cast<const Protocol*>(nullptr);

@@ -116,6 +116,8 @@ struct Protocol {
   bool streams_share_connections = false;
   // What its clients offer by ALPN, as TlsContext takes it.
   std::string_view alpn = {};
+  // Another, whose codec serves this one's requests too, on the connections that begin like it.
+  const Protocol* tried_first = nullptr;
 };
 
 // Adds a protocol for the servers and channels that are set up afterwards. It is tried before those
