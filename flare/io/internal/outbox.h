@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "flare/base/buffer.h"
+#include "flare/base/internal/compact.h"
 #include "flare/base/internal/spin_lock.h"
 
 namespace flare::internal {
@@ -113,14 +114,13 @@ class Outbox {
  private:
   // Beyond this, a larger write saves nothing.
   static constexpr size_t kMaxCorkedBytes = size_t{64} * 1024;
-  // A slice keeps its whole block alive, so a smaller buffer is copied if it may have long to wait.
-  static constexpr size_t kMinSharedBytes = size_t{16} * 1024;
 
   enum class State : uint8_t { kIdle, kWriting, kWritingAndWritable, kBlocked };
 
   void AppendLocked(std::string_view bytes) { waiting_.Append(bytes); }
   void AppendLocked(NoncontiguousBuffer bytes) {
-    if (state_ != State::kBlocked || bytes.ByteSize() >= kMinSharedBytes) {
+    // A small buffer is copied if it may have long to wait.
+    if (state_ != State::kBlocked || IsWorthSharing(bytes.ByteSize(), BufferBlock::kLargeBytes)) {
       return waiting_.Append(std::move(bytes));
     }
     for (const std::string_view slice : bytes) waiting_.Append(slice);
