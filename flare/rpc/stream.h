@@ -66,7 +66,9 @@ class StreamWriter {
   bool Write(const T& message) { return stream_->Write(&message, /*last=*/false); }
   // The same, for a message that is to stay as it is on a stream that is compressed, which only
   // those over grpc:// are: one that holds a secret, say, or an image.
-  bool WriteUncompressed(const T& message) { return stream_->WriteUncompressed(message); }
+  bool WriteUncompressed(const T& message) {
+    return stream_->Write(&message, /*last=*/false, /*compressible=*/false);
+  }
 
   // These two end this direction. In a handler they end the call, with the controller's status.
   bool WriteLast(const T& message) { return stream_->Write(&message, /*last=*/true); }

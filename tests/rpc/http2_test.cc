@@ -1,4 +1,5 @@
 // HTTP/2 at its edges, against a peer that writes frames by hand. tests/interop/grpc has the rest.
+#include <algorithm>
 #include <chrono>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tests/rpc/fixture.h"
+#include "tests/rpc/http_peer.h"
 #include "tests/rpc/stream_fixture.h"
 #include "tests/support/eventually.h"
 
@@ -21,7 +23,7 @@ using namespace std::chrono_literals;
 enum Type : uint8_t { kData, kHeaders, kReset = 3, kSettings, kPing = 6, kGoAway, kWindow };
 constexpr Type kNoFrame{255};
 enum Flag : uint8_t { kEndStream = 1, kAck = 1, kEndHeaders = 4 };
-enum Setting : uint8_t { kMaxStreams = 3, kInitialWindow = 4 };
+enum Setting : uint8_t { kMaxStreams = 3, kInitialWindow = 4, kMaxFrame = 5 };
 constexpr uint32_t kRefusedStream = 7;
 constexpr std::string_view kPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 constexpr size_t kMiB = size_t{1} << 20;
@@ -144,6 +146,30 @@ TEST_F(Http2, TrailersNeedNoWindow) {
   EXPECT_EQ(peer.Await(kData).body.size(), Record("x").size());
   window_is_spent.Happen();
   EXPECT_EQ(peer.Await(kHeaders, kEndStream).type, kHeaders);
+}
+
+TEST_F(Http2, FramesAreAsLongAsThePeerAllows) {
+  const std::string record = Record(std::string(50'000, 'x'));
+  StreamServer host;
+  host.Start();
+  for (const uint32_t limit : {16'384, 20'000, 1 << 20}) {
+    Http2Peer peer = Http2Peer::Client(host.address);
+    peer.Send(Settings(kMaxFrame, limit)).Send(Frame(kSettings, kAck, 0));
+    peer.Send(Call(1, "Echo") + Frame(kData, kEndStream, 1, record));
+    EXPECT_EQ(peer.Await(kData).body.size(), std::min<size_t>(limit, record.size()));
+  }
+}
+
+TEST_F(Http2, AServerOfProtobufCallsAnswersOtherPathsAsItDoesOverHttp1) {
+  StreamServer host;
+  host.server.AddProtocol("http+pb");
+  host.Start();
+  Http2Peer peer = Http2Peer::Client(host.address);
+  peer.Send(Frame(kHeaders, kEndHeaders | kEndStream, 1, Post("/nothing")));
+  HttpPeer old(RawPeer::ConnectTo(host.address));
+  const RawHttpMessage expected = old.Send("POST /nothing HTTP/1.1\r\nHost: h\r\n\r\n").Read();
+  EXPECT_EQ(expected.status(), 404);
+  EXPECT_EQ(peer.Await(kData).body, expected.body);
 }
 
 TEST_F(Http2, CancellingStreamsThatWereAnsweredCostsNoConnection) {

@@ -7,6 +7,7 @@
 #include <new>
 #include <utility>
 
+#include "flare/base/internal/compact.h"
 #include "flare/base/logging.h"
 #include "flare/http/internal/http2_session.h"
 #include "flare/io/internal/connection.h"
@@ -18,6 +19,10 @@ namespace {
 // bytes arrive, so that a stalled stream holds up no other.
 constexpr uint32_t kStreamWindowBytes = 1 << 20;
 constexpr int32_t kConnectionWindowBytes = 16 << 20;
+
+// The longest frame that is taken, and sent to a peer that takes it. Each frame cuts a message into
+// one more slice, and at HTTP/2's default of 16 KiB that adds a tenth to the cost of a large call.
+constexpr uint32_t kMaxFrameBytes = 256 << 10;
 
 constexpr size_t kFieldOverheadBytes = 32;  // RFC 9113, section 6.5.2.
 constexpr size_t kFrameHeaderBytes = 9;
@@ -50,6 +55,7 @@ struct Http2Session::Callbacks {
       nghttp2_session_callbacks_set_on_frame_send_callback(made, FrameSent);
       nghttp2_session_callbacks_set_on_frame_not_send_callback(made, FrameNotSent);
       nghttp2_session_callbacks_set_on_stream_close_callback(made, StreamClosed);
+      nghttp2_session_callbacks_set_data_source_read_length_callback(made, DataFrameLimit);
       nghttp2_session_callbacks_set_send_data_callback(made, WriteData);
       return made;
     }();
@@ -101,6 +107,7 @@ struct Http2Session::Callbacks {
     nghttp2_session_consume_connection(session, size);
     Http2Stream* stream = Find(session, id);
     if (!stream || size == 0) return 0;
+    if (IsWorthSharing(size, BufferBlock::kLargeBytes)) self.connection_.ExpectBulk(true);
     NoncontiguousBuffer data;
     self.slice_.Skip(View(bytes, size).data() - self.slice_.FirstContiguous().data());
     MoveCompactly(self.slice_, size, &data);
@@ -175,6 +182,15 @@ struct Http2Session::Callbacks {
     return 0;
   }
 
+  // nghttp2 applies the windows and the peer's limit. It also grows a buffer of its own to the
+  // result, so that is no more than there is to send.
+  static ssize_t DataFrameLimit(nghttp2_session* session, uint8_t /*type*/, int32_t id,
+                                int32_t /*connection_window*/, int32_t /*stream_window*/,
+                                uint32_t /*peer_limit*/, void* /*user*/) {
+    const Http2Stream* stream = Find(session, id);
+    return std::clamp<ssize_t>(stream ? stream->output_.ByteSize() : 0, 1, kMaxFrameBytes);
+  }
+
   static int WriteData(nghttp2_session* /*session*/, nghttp2_frame* /*frame*/,
                        const uint8_t* header, size_t size, nghttp2_data_source* source,
                        void* user) {
@@ -209,6 +225,7 @@ Http2Session::Http2Session(Connection& connection, Role role)
           ? nghttp2_settings_entry{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, kMaxStreams}
           : nghttp2_settings_entry{NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
       {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, kStreamWindowBytes},
+      {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, kMaxFrameBytes},
       {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, kMaxFieldBytes},
       {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1}};
   nghttp2_submit_settings(session_, 0, settings, std::size(settings));
@@ -218,6 +235,7 @@ Http2Session::Http2Session(Connection& connection, Role role)
 Http2Session::~Http2Session() { nghttp2_session_del(session_); }
 
 Status Http2Session::Receive(NoncontiguousBuffer& input) {
+  connection_.ExpectBulk(false);  // Unless a large piece of data turns up.
   while (!input.Empty() && failure_.ok()) {
     const std::string_view bytes = input.FirstContiguous();
     const NoncontiguousBuffer held = slice_ = input.Cut(bytes.size());

@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "flare/base/internal/compact.h"
 #include "flare/fiber/internal/current.h"
 #include "flare/io/internal/connection.h"
 
@@ -13,9 +14,6 @@ namespace flare::internal {
 namespace {
 
 constexpr size_t kRoomBytes = size_t{128} * 1024;  // A stream's unsent output: two full writes.
-
-// Fewer bytes are copied, as a slice keeps its whole block alive and takes an entry of a write.
-constexpr size_t kMinSharedBytes = 2048;
 
 // Fields as nghttp2 takes them. It lasts as long as they do.
 class NameValues {
@@ -48,20 +46,6 @@ class NameValues {
 
 std::string_view NameOf(Http2Error error) {
   return nghttp2_http2_strerror(static_cast<uint32_t>(error));
-}
-
-void MoveCompactly(NoncontiguousBuffer& from, size_t bytes, NoncontiguousBuffer* to) {
-  if (bytes >= kMinSharedBytes) return to->Append(from.Cut(bytes));
-  while (bytes != 0) {
-    const std::string_view part = from.FirstContiguous().substr(0, bytes);
-    to->Append(part);
-    from.Skip(part.size());
-    bytes -= part.size();
-  }
-}
-
-void AppendCompactly(NoncontiguousBuffer piece, NoncontiguousBuffer* to) {
-  to->Empty() ? void(*to = std::move(piece)) : MoveCompactly(piece, piece.ByteSize(), to);
 }
 
 bool Http2Stream::HasRoom() {

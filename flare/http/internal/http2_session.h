@@ -49,10 +49,6 @@ enum class Http2Error : uint32_t {
 
 std::string_view NameOf(Http2Error error);
 
-// These copy what is small, so that a flood of tiny frames pins no blocks.
-void MoveCompactly(NoncontiguousBuffer& from, size_t bytes, NoncontiguousBuffer* to);
-void AppendCompactly(NoncontiguousBuffer piece, NoncontiguousBuffer* to);
-
 // What a stream sends next. Any part may be empty, but the first output has the head.
 struct Http2Output {
   Http2Fields head;

@@ -174,7 +174,8 @@ void Connection::Read() {
 }
 
 void Connection::ReadPlain() {
-  const ssize_t got = Receive(input_, input_.ByteSize());
+  const size_t expected = expects_bulk_ ? BufferBlock::kLargeBytes : input_.ByteSize();
+  const ssize_t got = Receive(input_, expected);
   if (got == 0) {
     EndInput();
   } else if (got > 0) {

@@ -79,6 +79,10 @@ class alignas(kCacheLineBytes) Connection : public RefCounted<Connection>,
   // is true, and nothing is read until then.
   void DeferInput() { input_deferred_ = true; }
 
+  // For OnInput: whether large messages are arriving, which large reads make cheaper. One that
+  // leaves a message in `input` until it is whole need not say.
+  void ExpectBulk(bool expected) { expects_bulk_ = expected; }
+
   // Has OnPoke called on the strand. Pokes that come before that count as one.
   void Poke() { Raise(kPoke); }
 
@@ -184,6 +188,7 @@ class alignas(kCacheLineBytes) Connection : public RefCounted<Connection>,
   bool readable_ = false;  // The socket may hold input.
   bool peer_closed_ = false;
   bool input_deferred_ = false;
+  bool expects_bulk_ = false;
   bool input_ended_ = false;
   bool broken_ = false;  // Nothing more can be sent. It closes once its input is read.
   bool heard_while_closing_ = false;

@@ -34,6 +34,10 @@ class Payload {
   // Replaces it by its compressed bytes.
   void Compress(rpc::CompressionAlgorithm algorithm);
 
+  // For a protocol that compresses the messages of a stream: whether it may this one.
+  bool compressible() const { return compressible_; }
+  void set_compressible(bool compressible) { compressible_ = compressible; }
+
   size_t size() const { return size_; }
   void CopyTo(char* out) const;
   void AppendTo(NoncontiguousBuffer* out) const;
@@ -42,6 +46,7 @@ class Payload {
   const google::protobuf::Message* message_ = nullptr;
   NoncontiguousBuffer bytes_;
   size_t size_ = 0;
+  bool compressible_ = true;
 };
 
 // Replaces `message`. A failure's message names the cause; its code means nothing.

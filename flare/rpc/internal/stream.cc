@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "flare/base/internal/compact.h"
 #include "flare/fiber/internal/current.h"
 #include "flare/rpc/status_code.h"
 
@@ -10,9 +11,6 @@ namespace {
 
 // What a message counts for beyond its bytes, so that empty ones fill an inbox too.
 constexpr size_t kMessageOverheadBytes = 256;
-
-// Smaller messages are copied into the inbox, as a slice keeps its whole block alive.
-constexpr size_t kMinSharedBytes = 4096;
 
 // A writer whose reader keeps up never waits. It lets other work run this often, which is every few
 // hundred microseconds.
@@ -30,11 +28,7 @@ void Stream::Deliver(NoncontiguousBuffer message) {
   WaitList::Guard guard(waiters_);
   if (input_ended_ || discarding_) return;
   const size_t size = message.ByteSize();
-  if (size >= kMinSharedBytes) {
-    inbox_.Append(std::move(message));
-  } else {
-    for (const std::string_view slice : message) inbox_.Append(slice);
-  }
+  MoveCompactly(message, size, &inbox_);
   sizes_.push_back(size);
   charged_bytes_ += size + kMessageOverheadBytes;
   guard.WakeAll();
@@ -151,15 +145,11 @@ void Stream::CloseReader() {
   codec_->OnConsumed(dropped);
 }
 
-bool Stream::Write(const google::protobuf::Message* message, bool last) {
+bool Stream::Write(const google::protobuf::Message* message, bool last, bool compressible) {
   if (output_ended_) return false;
   output_ended_ = last;
   if (message && !AwaitRoom()) return false;
-  return last ? SendLast(message) : Send(message, /*last=*/false);
-}
-
-bool Stream::WriteUncompressed(const google::protobuf::Message& message) {
-  return !output_ended_ && AwaitRoom() && Send(&message, /*last=*/false, /*compressible=*/false);
+  return last ? SendLast(message) : Send(message, /*last=*/false, compressible);
 }
 
 bool Stream::Send(const google::protobuf::Message* message, bool last, bool compressible) {
@@ -171,8 +161,8 @@ bool Stream::Send(const google::protobuf::Message* message, bool last, bool comp
         "cannot serialise a message of the stream: " + encoded.message()));
   }
   if (ended()) return false;
-  compressible ? codec_->Send(message ? &payload : nullptr, last)
-               : codec_->SendUncompressed(payload);
+  payload.set_compressible(compressible);
+  codec_->Send(message ? &payload : nullptr, last);
   bytes_since_yield_ += payload.size() + kMessageOverheadBytes;
   return true;
 }

@@ -31,9 +31,6 @@ class StreamCodec {
   // its direction with StreamingCall::WriteEnd instead.
   virtual void Send(const Payload* message, bool last) = 0;
 
-  // For a protocol that compresses the messages of a stream: sends one that it must not.
-  virtual void SendUncompressed(const Payload& message) { Send(&message, /*last=*/false); }
-
   // Whether to send more now. After a false, the protocol must call Stream::OnRoom.
   virtual bool HasRoom() = 0;
 
@@ -79,8 +76,7 @@ class Stream {
 
   virtual bool Read(google::protobuf::Message* message);
   virtual void CloseReader();
-  bool Write(const google::protobuf::Message* message, bool last);
-  bool WriteUncompressed(const google::protobuf::Message& message);
+  bool Write(const google::protobuf::Message* message, bool last, bool compressible = true);
   virtual void DropWriter() {}
   Status status();
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "flare/base/internal/compact.h"
 #include "flare/base/internal/thread_cache.h"
 #include "flare/rpc/internal/client_connection.h"
 #include "flare/rpc/internal/response_metadata.h"
@@ -225,9 +226,11 @@ class GrpcStreamCodec final : public StreamCodec {
     session_.Send(*response_, std::move(output));
   }
 
-  void Send(const Payload* message, bool last) override { Write(message, gzip_, last); }
-  void SendUncompressed(const Payload& message) override {
-    Write(&message, /*gzip=*/false, /*last=*/false);
+  void Send(const Payload* message, bool last) override {
+    Http2Output output;
+    output.last = last;
+    if (message) output.data = PackGrpcRecord(*message, gzip_);
+    session_.Send(*response_, std::move(output));
   }
 
   bool HasRoom() override { return response_->HasRoom() && connection_.HasRoom(); }
@@ -243,13 +246,6 @@ class GrpcStreamCodec final : public StreamCodec {
   }
 
  private:
-  void Write(const Payload* message, bool gzip, bool last) {
-    Http2Output output;
-    output.last = last;
-    if (message) output.data = PackGrpcRecord(*message, gzip);
-    session_.Send(*response_, std::move(output));
-  }
-
   ClientConnection& connection_;
   Http2Session& session_;
   const RefPtr<StreamingResponse> response_;

@@ -184,7 +184,7 @@ NoncontiguousBuffer MakeGrpcRecord(const Payload& message, bool compressed) {
 }
 
 NoncontiguousBuffer PackGrpcRecord(const Payload& message, bool gzip) {
-  if (!gzip) return MakeGrpcRecord(message, /*compressed=*/false);
+  if (!gzip || !message.compressible()) return MakeGrpcRecord(message, /*compressed=*/false);
   Payload packed = message;
   packed.Compress(rpc::COMPRESSION_ALGORITHM_GZIP);
   return MakeGrpcRecord(packed, /*compressed=*/true);

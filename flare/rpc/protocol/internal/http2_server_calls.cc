@@ -95,15 +95,11 @@ void GrpcUnaryCall::WriteReply(const Payload& response) {
       GrpcEnd(*this, never_started(), status().ok() ? &response : nullptr, /*with_head=*/true));
 }
 
-void GrpcStreamingCall::Send(const Payload* message, bool /*last*/) {
-  Write(*message, /*gzip=*/ChooseCompression() != kUncompressed);
-}
-
 // The head allows gzip whenever the client does, as the handler chooses for each message.
-void GrpcStreamingCall::Write(const Payload& message, bool gzip) {
+void GrpcStreamingCall::Send(const Payload* message, bool /*last*/) {
   Http2Output output;
   if (!std::exchange(has_sent_head_, true)) output.head = GrpcHead(*this, AcceptsGzip(*this));
-  output.data = PackGrpcRecord(message, gzip);
+  output.data = PackGrpcRecord(*message, /*gzip=*/ChooseCompression() != kUncompressed);
   responder_->Send(std::move(output));
 }
 

@@ -61,8 +61,6 @@ class GrpcStreamingCall final : public StreamingCall {
 
  private:
   void Send(const Payload* message, bool last) override;
-  void SendUncompressed(const Payload& message) override { Write(message, /*gzip=*/false); }
-  void Write(const Payload& message, bool gzip);
   bool HasRoom() override { return responder_->HasRoom() && StreamingCall::HasRoom(); }
   void OnConsumed(size_t bytes) override;
   Status Unwrap(NoncontiguousBuffer* message) override;

@@ -1,11 +1,11 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "flare/base/internal/compact.h"
 #include "flare/base/internal/thread_cache.h"
 #include "flare/http/internal/syntax.h"
 #include "flare/rpc/internal/http_compression.h"
@@ -29,7 +29,8 @@ constexpr CompressionMask kGzipMask = MaskOf(rpc::COMPRESSION_ALGORITHM_GZIP);
 struct Shared {
   ServerConnection& connection;
   const bool speaks_grpc = connection.server().Speaks("grpc");
-  const bool speaks_http = connection.server().Speaks("http");
+  const SpokenMediaTypes media_types{connection.server()};
+  const bool speaks_http = media_types.any() || connection.server().Speaks("http");
   uint64_t last_stream_id = 0;
   size_t partial_bytes = 0;    // Of requests and messages whose rest the peer could send.
   Http2RequestHead head = {};  // Of the newest request.
@@ -209,9 +210,7 @@ class Request final : public Http2Responder {
   // HTTP.
 
   void StartHttp(Http2RequestHead& head) {
-    const auto spoken = [&](const RpcMediaType& type) { return server().Speaks(type.protocol); };
-    if (head.path.starts_with(kRpcPathPrefix) && std::ranges::any_of(kRpcMediaTypes, spoken))
-      return StartRpc(head);
+    if (head.path.starts_with(kRpcPathPrefix) && shared_.media_types.any()) return StartRpc(head);
     if (!shared_.speaks_http)
       return Decline(HttpStatus::UnsupportedMediaType, "Content-Type must be application/grpc");
     auto call = std::make_unique<Http2PlainCall>(shared_.connection, *this);
@@ -230,15 +229,10 @@ class Request final : public Http2Responder {
   void StartRpc(Http2RequestHead& head) {
     if (head.method != HttpMethod::Post)
       return Decline(HttpStatus::MethodNotAllowed, "a method is called with POST");
-    std::string_view content_type = head.reserved.TryGet("Content-Type").value_or("");
-    content_type = TrimBlanks(TakeUntil(&content_type, ';'));
-    const auto* const type = std::ranges::find_if(kRpcMediaTypes, [&](const RpcMediaType& known) {
-      return EqualsIgnoringCase(known.name, content_type) && server().Speaks(known.protocol);
-    });
-    if (type == kRpcMediaTypes.end()) {
-      return Decline(
-          HttpStatus::UnsupportedMediaType,
-          fmt::format("no protocol of this server has the Content-Type \"{}\"", content_type));
+    const std::string_view content_type = head.reserved.TryGet("Content-Type").value_or("");
+    const RpcMediaType* const type = shared_.media_types.Find(content_type);
+    if (!type) {
+      return Decline(HttpStatus::UnsupportedMediaType, shared_.media_types.WhyNot(content_type));
     }
     const auto compression =
         AddContentEncoding(kUncompressed, head.reserved.TryGet(kContentEncoding).value_or(""));
