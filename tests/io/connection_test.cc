@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <sys/epoll.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -64,19 +65,32 @@ TEST_F(Connections, SeeDataAndEndOfStreamThatComeAsOneEvent) {
   EXPECT_EQ(pair.ours->received, "last words");
 }
 
+// In each of the ways that there are.
+bool Write(Connection& connection, std::string_view bytes, int way) {
+  if (way == 0) return connection.Write(bytes);
+  if (way == 1) return connection.Write(CreateBufferSlow(bytes));
+  const size_t fifth = bytes.size() / 5;
+  const auto part = [&](size_t index) { return bytes.substr(index * fifth, fifth); };
+  NoncontiguousBuffer owned;
+  for (const auto piece : {part(0), part(2), bytes.substr(4 * fifth)}) owned.Append(piece);
+  const Loan loans[] = {{fifth, part(1)}, {2 * fifth, part(3)}};
+  return connection.Write(std::move(owned), loans);
+}
+
 TEST_F(Connections, DeliverEveryWriteWholeAndInOrderThroughAFullSocket) {
   constexpr int kWriters = 8;
   constexpr int kWrites = 300;
   Pair pair;
   pair.ours->Start(CurrentGroup());
   const auto piece = [](int writer, int turn) {
-    return static_cast<char>(writer) + std::string(turn * 37 % 3000, static_cast<char>(turn));
+    std::string bytes(1 + turn * 37 % 3000, static_cast<char>(writer));
+    for (size_t i = 1; i < bytes.size(); ++i) bytes[i] = static_cast<char>((turn + i) % 251);
+    return bytes;
   };
   const std::jthread writers([&] {
     fiber::OnFibersAndThreads(kWriters, [&](int writer) {
       for (int turn = 0; turn < kWrites; ++turn) {
-        const std::string bytes = piece(writer, turn);
-        EXPECT_TRUE(turn % 2 ? pair.ours->Write(bytes) : pair.ours->Write(CreateBufferSlow(bytes)));
+        EXPECT_TRUE(Write(*pair.ours, piece(writer, turn), turn % 3));
         Yield();
       }
     });
@@ -110,12 +124,35 @@ TEST_F(OneWorkersConnections, ShareOneSystemCallAmongTheWritesOfABatch) {
   EXPECT_EQ(sends, 1);
 }
 
+TEST_F(OneWorkersConnections, SendALoanFromWhereItLiesAndCopyWhatIsLeft) {
+  static std::atomic<const void*> last_slice{nullptr};
+  static SystemCalls watching;
+  watching.sendmsg = [](int fd, const msghdr* message, int flags) {
+    const void* none = nullptr;
+    last_slice.compare_exchange_strong(none, message->msg_iov[message->msg_iovlen - 1].iov_base);
+    return sendmsg(fd, message, flags);
+  };
+  const ScopedSystemCalls scope(&watching);
+  Pair pair;
+  pair.ours->Start(CurrentGroup());
+  std::string lent(100'000, 'x');
+  Fiber([&] {
+    WindDown();
+    pair.ours->Write("corked");
+    const Loan loans[] = {{1, lent}};
+    pair.ours->Write(CreateBufferSlow("[]"), loans);
+  }).join();
+  EXPECT_EQ(last_slice, lent.data());
+  std::ranges::fill(lent, '!');
+  EXPECT_TRUE(pair.peer.Read(100'008) == "corked[" + std::string(100'000, 'x') + "]");
+}
+
 TEST_F(Connections, RefuseWritesOnceClosed) {
   Pair pair;
   pair.ours->Start(CurrentGroup());
   pair.ours->Close({});
   ASSERT_TRUE(pair.ours->closed.wait_for(kPatience));
-  EXPECT_FALSE(pair.ours->Write("x"));
+  for (const int way : {0, 1, 2}) EXPECT_FALSE(Write(*pair.ours, "bytes", way));
   EXPECT_TRUE(pair.peer.Ends());
 }
 

@@ -252,6 +252,26 @@ void Connection::TearDown() {
   Unref();
 }
 
+bool Connection::Write(NoncontiguousBuffer bytes, std::span<const Loan> loans) {
+  size_t size = bytes.ByteSize();
+  for (const Loan& loan : loans) size += loan.bytes.size();
+  NoncontiguousBuffer batch;
+  const bool seized = !loans.empty() && !tls_ && outbox_.Seize(size, &batch);
+
+  bool flowing = seized;
+  size_t cut = 0;
+  for (auto [offset, lent] : loans) {
+    batch.Append(bytes.Cut(offset - std::exchange(cut, offset)));
+    if (flowing) socket_.Send(batch, lent);  // WriteAll meets any error again.
+    flowing &= lent.empty();
+    batch.Append(lent);
+  }
+  batch.Append(std::move(bytes));
+  if (!seized) return Write(std::move(batch));
+  WriteAll(std::move(batch));
+  return true;
+}
+
 bool Connection::Perform(Outbox::Duty duty) {
   if (duty == Outbox::Duty::kCork) {
     Ref();
@@ -267,8 +287,8 @@ void Connection::Run() {
   Unref();
 }
 
-void Connection::WriteAll() {
-  NoncontiguousBuffer batch;
+// `batch` goes before all that waits.
+void Connection::WriteAll(NoncontiguousBuffer batch) {
   int error = 0;
   Outbox::Next next;
   while ((next = outbox_.Take(batch, error != 0)) == Outbox::Next::kWrite) {

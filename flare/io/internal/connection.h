@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 
 #include "flare/base/buffer.h"
@@ -19,6 +20,12 @@
 namespace flare::internal {
 
 class TlsSession;
+
+// Bytes of the caller's, which belong at `offset` among those of a buffer.
+struct Loan {
+  size_t offset;
+  std::string_view bytes;
+};
 
 // A stream socket that belongs to one scheduling group. A subclass says what its bytes mean.
 //
@@ -49,6 +56,9 @@ class alignas(kCacheLineBytes) Connection : public RefCounted<Connection>,
   // closed. The caller keeps backlog() in bounds.
   bool Write(std::string_view bytes) { return Perform(outbox_.Add(bytes)); }
   bool Write(NoncontiguousBuffer bytes) { return Perform(outbox_.Add(std::move(bytes))); }
+  // The same, with `loans` put in, which are in order. They are sent from where they lie as far as
+  // the socket takes them now, and the rest is copied. So they need only last for this call.
+  bool Write(NoncontiguousBuffer bytes, std::span<const Loan> loans);
 
   // Sends what is corked, now.
   void Flush() { Perform(outbox_.Hurry()); }
@@ -152,7 +162,7 @@ class alignas(kCacheLineBytes) Connection : public RefCounted<Connection>,
 
   bool Perform(Outbox::Duty duty);
   void Run() override;  // Uncorks.
-  void WriteAll();
+  void WriteAll(NoncontiguousBuffer batch = {});
   int WriteSomeTls(NoncontiguousBuffer& batch);
 
   // In connection_tls.cc.

@@ -66,6 +66,17 @@ class Outbox {
     return ClaimLocked();
   }
 
+  // For a caller that would write `bytes` from where they lie. If nobody has the right to write, it
+  // gets that, and `batch` gets what must go first. It then calls Take.
+  bool Seize(size_t bytes, NoncontiguousBuffer* batch) {
+    const SpinGuard guard(lock_);
+    if (closed_ || state_ != State::kIdle) return false;
+    state_ = State::kWriting;
+    *batch = std::move(waiting_);
+    taken_bytes_ = batch->ByteSize() + bytes;
+    return true;
+  }
+
   enum class Next : uint8_t {
     kWrite,    // Write `batch`, and call again.
     kBlocked,  // The right is given up, until OnWritable.

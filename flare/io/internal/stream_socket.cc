@@ -2,6 +2,8 @@
 
 #include <sys/uio.h>
 
+#include <algorithm>
+
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/internal/thread_local.h"
 #include "flare/io/internal/socket.h"
@@ -10,6 +12,19 @@ namespace flare::internal {
 namespace {
 
 constexpr int kSlicesPerWrite = 64;
+
+ssize_t SendSlices(int fd, const NoncontiguousBuffer& bytes, std::string_view more) {
+  iovec slices[kSlicesPerWrite];
+  msghdr message{};
+  message.msg_iov = slices;
+  // Returns whether there is room for another.
+  const auto add = [&](std::string_view slice) {
+    slices[message.msg_iovlen] = {const_cast<char*>(slice.data()), slice.size()};
+    return ++message.msg_iovlen < kSlicesPerWrite;
+  };
+  if (std::all_of(bytes.begin(), bytes.end(), add) && !more.empty()) add(more);
+  return System().sendmsg(fd, &message, MSG_NOSIGNAL);
+}
 
 }  // namespace
 
@@ -33,24 +48,17 @@ ssize_t StreamSocket::Receive(std::span<char> space, int* error) {
   return got;
 }
 
-int StreamSocket::Send(NoncontiguousBuffer& bytes) {
+int StreamSocket::Send(NoncontiguousBuffer& bytes, std::string_view& more) {
   if (memory_) [[unlikely]]
     return memory_->Send(bytes);
-  ssize_t sent = 0;
-  if (const std::string_view first = bytes.FirstContiguous(); first.size() == bytes.ByteSize()) {
-    sent = System().send(fd(), first.data(), first.size(), MSG_NOSIGNAL);
-  } else {
-    iovec slices[kSlicesPerWrite];
-    msghdr message{};
-    message.msg_iov = slices;
-    for (const BufferSlice& slice : bytes) {
-      slices[message.msg_iovlen] = {const_cast<char*>(slice.data()), slice.size()};
-      if (++message.msg_iovlen == kSlicesPerWrite) break;
-    }
-    sent = System().sendmsg(fd(), &message, MSG_NOSIGNAL);
-  }
+  const std::string_view first = bytes.FirstContiguous();
+  const ssize_t sent = first.size() == bytes.ByteSize() && more.empty()
+                           ? System().send(fd(), first.data(), first.size(), MSG_NOSIGNAL)
+                           : SendSlices(fd(), bytes, more);
   if (sent < 0) return LastErrno() == EINTR ? 0 : LastErrno();
-  bytes.Skip(sent);
+  const size_t of_bytes = std::min<size_t>(sent, bytes.ByteSize());
+  bytes.Skip(of_bytes);
+  more.remove_prefix(sent - of_bytes);
   return 0;
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "flare/base/buffer.h"
 #include "flare/base/internal/unique_fd.h"
@@ -32,7 +33,12 @@ class StreamSocket {
   // As recv does, with the errno in `error`.
   ssize_t Receive(std::span<char> space, int* error);
   // Removes what it has sent from the front of `bytes`. After 0 it is worth calling again.
-  int Send(NoncontiguousBuffer& bytes);
+  int Send(NoncontiguousBuffer& bytes) {
+    std::string_view nothing;
+    return Send(bytes, nothing);
+  }
+  // The same, with `more` behind them.
+  int Send(NoncontiguousBuffer& bytes, std::string_view& more);
 
   void ShutDownWriting();
   // Has the peer see a reset in place of an end of stream.

@@ -21,6 +21,8 @@ using google::protobuf::Message;
 
 // Up to this size, copying a frame costs less than sharing its blocks.
 constexpr size_t kFlatFrameBytes = 1024;
+// A loan takes a system call of its own, which costs about as much as copying this.
+constexpr size_t kMinLoanBytes = size_t{64} * 1024;
 
 class BufferReader final : public google::protobuf::io::ZeroCopyInputStream {
  public:
@@ -60,15 +62,16 @@ class BufferReader final : public google::protobuf::io::ZeroCopyInputStream {
 
 class BufferWriter final : public google::protobuf::io::ZeroCopyOutputStream {
  public:
-  BufferWriter(NoncontiguousBuffer* buffer, int64_t expected)
-      : buffer_(*buffer), expected_(expected) {}
+  BufferWriter(NoncontiguousBuffer* buffer, int64_t expected, std::vector<Loan>* loans)
+      : buffer_(*buffer), expected_(expected), loans_(loans) {}
   ~BufferWriter() override { Commit(); }
 
   bool Next(void** data, int* size) override {
     Commit();
     const std::span<char> space = buffer_.Reserve(1, std::max<int64_t>(expected_ - count_, 0));
     *data = space.data();
-    *size = reserved_ = static_cast<int>(space.size());
+    // protobuf lends only a string that does not fit in the space which it has.
+    *size = reserved_ = static_cast<int>(std::min(space.size(), kMinLoanBytes));
     count_ += reserved_;
     return true;
   }
@@ -78,6 +81,16 @@ class BufferWriter final : public google::protobuf::io::ZeroCopyOutputStream {
   }
   int64_t ByteCount() const override { return count_; }
 
+  bool AllowsAliasing() const override { return loans_ != nullptr; }
+  bool WriteAliasedRaw(const void* data, int size) override {
+    Commit();
+    const std::string_view bytes(static_cast<const char*>(data), size);
+    bytes.size() < kMinLoanBytes ? buffer_.Append(bytes)
+                                 : loans_->push_back({buffer_.ByteSize(), bytes});
+    count_ += size;
+    return true;
+  }
+
  private:
   void Commit() {
     if (reserved_ >= 0) buffer_.Commit(std::exchange(reserved_, -1));
@@ -85,6 +98,7 @@ class BufferWriter final : public google::protobuf::io::ZeroCopyOutputStream {
 
   NoncontiguousBuffer& buffer_;
   const int64_t expected_;
+  std::vector<Loan>* const loans_;
   int reserved_ = -1;
   int64_t count_ = 0;
 };
@@ -136,10 +150,11 @@ void Payload::CopyTo(char* out) const {
   (void)message_->SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(out));
 }
 
-void Payload::AppendTo(NoncontiguousBuffer* out) const {
+void Payload::AppendTo(NoncontiguousBuffer* out, std::vector<Loan>* loans) const {
   if (!message_) return out->Append(bytes_);
-  BufferWriter writer(out, static_cast<int64_t>(size_));
+  BufferWriter writer(out, static_cast<int64_t>(size_), size_ < kMinLoanBytes ? nullptr : loans);
   google::protobuf::io::CodedOutputStream stream(&writer);
+  stream.EnableAliasing(true);  // If the writer allows it.
   message_->SerializeWithCachedSizes(&stream);
 }
 
@@ -167,10 +182,11 @@ bool SendFrame(Connection& connection, std::string_view head, const Payload& bod
     return connection.Write(std::string_view(frame, size));
   }
   NoncontiguousBuffer frame;
+  std::vector<Loan> loans;
   frame.Append(head);
-  body.AppendTo(&frame);
+  body.AppendTo(&frame, &loans);
   frame.Append(attachment);
-  return connection.Write(std::move(frame));
+  return connection.Write(std::move(frame), loans);
 }
 
 }  // namespace flare::internal

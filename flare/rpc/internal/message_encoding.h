@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "flare/base/buffer.h"
 #include "flare/base/status.h"
@@ -17,6 +18,7 @@ class Message;
 namespace flare::internal {
 
 class Connection;
+struct Loan;
 
 enum class Encoding : uint8_t { kBinary, kText, kJson };
 
@@ -40,7 +42,8 @@ class Payload {
 
   size_t size() const { return size_; }
   void CopyTo(char* out) const;
-  void AppendTo(NoncontiguousBuffer* out) const;
+  // With `loans`, a message's large strings are not copied, but listed there.
+  void AppendTo(NoncontiguousBuffer* out, std::vector<Loan>* loans = nullptr) const;
 
  private:
   const google::protobuf::Message* message_ = nullptr;
