@@ -74,17 +74,17 @@ TEST_F(SpareWorkers, ComeForManyShortBlocks) {
   Spawn(100, [&] {
     for (; !stop; this_fiber::Yield()) std::this_thread::sleep_for(10us);
   });
-  EXPECT_TRUE(Eventually([&] { return counters().spare_workers >= 3; }));
+  EXPECT_TRUE(Eventually([&] { return counters().spare_workers >= 6; }));
   stop = true;
   Finish();
 }
 
-// One call at a time, so that no work ever waits and the monitor has no other cause.
+// The calls are far apart, so the monitor has no other cause to look.
 TEST_F(SpareWorkers, StandByForABurstWhileCallsBlockAsARule) {
   Start(1, 64);
   std::atomic<bool> stop{false};
   Spawn(1, [&] {
-    for (; !stop; this_fiber::Yield()) std::this_thread::sleep_for(30us);
+    for (; !stop; this_fiber::SleepFor(2ms)) std::this_thread::sleep_for(30us);
   });
   EXPECT_TRUE(Eventually([&] { return counters().spare_workers >= 4; }));
   stop = true;
@@ -211,7 +211,7 @@ TEST(SparePolicy, FillsTheCpusAndThenHoldsStill) {
   }
 }
 
-TEST(SparePolicy, StandbyWorkersGiveWayToExtraOnes) {
+TEST(SparePolicy, WorkersForABurstCountTowardsTheExtraOnes) {
   SparePolicy policy(4, 1000, 4);
   SteadyTime now(1h);
   SparePolicy::Observation habit;
@@ -220,7 +220,16 @@ TEST(SparePolicy, StandbyWorkersGiveWayToExtraOnes) {
   Simulate(policy, &now, 5, 50);
   const int threads = policy.Decide(now, habit);
   EXPECT_GT(policy.extra(), 4);
-  EXPECT_EQ(threads, 4 + policy.extra() + 1);
+  EXPECT_EQ(threads, 4 + policy.extra());
+}
+
+TEST(SparePolicy, WorkersForABurstNeverMakeThreadsScarce) {
+  for (int max_threads = 16; max_threads < 40; ++max_threads) {
+    SparePolicy policy(16, max_threads, 16);
+    SparePolicy::Observation habit;
+    habit.habit = true;
+    EXPECT_LE(policy.Decide(SteadyTime(1h), habit), policy.plenty()) << max_threads;
+  }
 }
 
 TEST(SleepTally, TakesRareSleepsForAccidents) {

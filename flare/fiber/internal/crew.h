@@ -32,6 +32,7 @@ class Crew {
 
   int size() const { return size_; }
   int max_size() const { return static_cast<int>(workers_.size()); }
+  bool can_grow() const { return max_size() > size(); }
   int active() const { return active_.load(); }
   bool has_surplus() const { return active() > target_.load(std::memory_order_relaxed); }
   bool stopping() const { return stopping_.load(); }

@@ -27,9 +27,11 @@ class SleepTally {
     score_.store(std::clamp(score, 0, kMaxScore), std::memory_order_relaxed);
   }
 
+  bool has_verdict() const { return score_.load(std::memory_order_relaxed) >= kHabitScore; }
+
   // A true uses its evidence up.
   bool TakeVerdict() {
-    if (score_.load(std::memory_order_relaxed) < kHabitScore) return false;
+    if (!has_verdict()) return false;
     score_.store(0, std::memory_order_relaxed);
     return true;
   }

@@ -56,17 +56,18 @@ int SparePolicy::Decide(SteadyTime now, const Observation& seen) {
   if (seen.blocked > 0 || seen.short_block) alert_until_ = now + kStandbyTime;
   if (seen.blocked > 0 || seen.computing >= planned_) standby_until_ = now + kStandbyTime;
   AdjustExtra(now, seen);
-  return std::min(planned_ + blocked_ + extra_ + Standby(now), max_threads_);
+  return std::min(planned_ + blocked_ + ForShortBlocks(now) + (now < standby_until_), max_threads_);
 }
 
-int SparePolicy::Standby(SteadyTime now) const {
-  if (now < habit_until_) return std::max(kBurstWorkers - extra_, 1);
-  return now < standby_until_ ? 1 : 0;
+// Threads that only wait for a burst must not make threads scarce.
+int SparePolicy::ForShortBlocks(SteadyTime now) const {
+  if (now >= habit_until_) return extra_;
+  return std::max(extra_, std::min(kBurstWorkers, plenty() - planned_ - blocked_ - 1));
 }
 
 void SparePolicy::AdjustExtra(SteadyTime now, const Observation& seen) {
   const bool blocking = now < short_blocks_until_;
-  const int threads = planned_ + extra_;
+  const int threads = planned_ + ForShortBlocks(now);
   const double crowding = seen.load ? Crowding(*seen.load, cpus_, threads) : 0;
   if (!blocking || crowding > kOvercrowded || seen.idle > std::max(1, extra_ / 4)) {
     if (now < shrink_at_) return;
@@ -86,7 +87,7 @@ void SparePolicy::AdjustExtra(SteadyTime now, const Observation& seen) {
   const bool near = near_goal(now);
   if (hungry_reviews_ < (near ? kReviewsToGrow : 1)) return;
   hungry_reviews_ = 0;
-  extra_ = std::min(extra_ + GrowthStep(threads, runnable / cpus_, near), max_threads_ - planned_);
+  extra_ = std::min(threads + GrowthStep(threads, runnable / cpus_, near), max_threads_) - planned_;
 }
 
 }  // namespace flare::internal

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "flare/base/chrono.h"
@@ -8,12 +9,12 @@ namespace flare::internal {
 
 // Decides how many threads a group should have. It reads no clock and touches no thread.
 //
-//   threads = planned + blocked + extra + standby
+//   threads = planned + blocked + max(extra, burst) + standby
 //
 // `blocked` replaces each worker that is known to sleep in one long call. Blocks too short to be
 // seen one by one show as CPUs that are unused although work waits, and `extra` grows until they
-// are used. `standby` threads wait in the epoll set while trouble is recent, so that the next block
-// delays nobody.
+// are used. The others wait in the epoll set, so that the next block delays nobody: a few for a
+// `burst` while calls block as a rule, and one on `standby` while a long block is recent.
 class SparePolicy {
  public:
   // Averages since the last review, in CPUs, over the workers that are not in a long block.
@@ -38,6 +39,9 @@ class SparePolicy {
 
   int Decide(SteadyTime now, const Observation& seen);
 
+  // With more threads than this, the group is running out of them.
+  int plenty() const { return std::max(planned_, max_threads_ * 3 / 4); }
+
   int extra() const { return extra_; }
   // Whether any handler has blocked lately.
   bool alert(SteadyTime now) const { return now < alert_until_; }
@@ -47,7 +51,7 @@ class SparePolicy {
 
  private:
   void AdjustExtra(SteadyTime now, const Observation& seen);
-  int Standby(SteadyTime now) const;
+  int ForShortBlocks(SteadyTime now) const;
 
   const int planned_;
   const int max_threads_;

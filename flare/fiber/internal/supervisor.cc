@@ -30,9 +30,8 @@ Supervisor::Supervisor(Group& group, double cpus, const SchedulerOptions& option
 bool Supervisor::Look() {
   now_ = ReadSteadyClock();
   Crew& crew = group_.crew();
-  const bool can_grow = crew.max_size() > crew.size();
   const uint64_t take_overs_before = take_overs();
-  probes_left_ = can_grow ? kProbesPerLook : 0;
+  probes_left_ = crew.can_grow() ? kProbesPerLook : 0;
 
   SparePolicy::Observation seen;
   SteadyTime look_at = kNever;
@@ -40,11 +39,10 @@ bool Supervisor::Look() {
   seen.idle = group_.idle().size();
   seen.backlog = group_.oldest_task() != kNever;
   seen.habit = group_.sleeps().TakeVerdict();
-  if (can_grow && now_ >= reviewed_at_ + ReviewPeriod()) Review(&seen);
+  if (crew.can_grow() && now_ >= reviewed_at_ + ReviewPeriod()) Review(&seen);
 
   const int threads = policy_.Decide(now_, seen);
-  group_.rationing().SetScarce(std::max(threads, crew.active()) >
-                               std::max(crew.size(), crew.max_size() * 3 / 4));
+  group_.rationing().SetScarce(std::max(threads, crew.active()) > policy_.plenty());
   crew.Resize(threads);
   FlushAbandonedOutput();
   group_.CallForHelp(now_);
@@ -78,7 +76,7 @@ SteadyTime Supervisor::Examine(Worker& worker, SparePolicy::Observation* seen) {
     ++seen->blocked;
     return kNever;
   }
-  if (group_.crew().max_size() == group_.crew().size()) return kNever;
+  if (!group_.crew().can_grow()) return kNever;
   if (policy_.extra() > 0) {
     watch.probe_at = std::max(watch.probe_at, stint.since() + kLongBlockAmongShort);
   }

@@ -39,7 +39,8 @@ void Watchdog::Disarm() {
   const SteadyTime feed_at = feed_at_.exchange({});
   const int active = group_.crew().active();
   if (group_.idle().size() == active && !group_.rationing().in_force()) {
-    if (active == group_.crew().size()) review_at_ = kNever;  // It takes one to retire spares.
+    // It takes a review to retire spares, or to call them.
+    if (active == group_.crew().size() && !group_.sleeps().has_verdict()) review_at_ = kNever;
     Set(review_at_);
   } else {
     feed_at_ = feed_at;

@@ -193,7 +193,7 @@ void Worker::RunOnFiber(Task* task) {
   std::optional<int64_t> sleeps_before;  // Only for the few tasks that are sampled.
   if (group_.watchdog().hungry(now_)) {
     group_.watchdog().Feed(now_, !fast);
-    if (!fast) sleeps_before = SleepTally::SleepsOfThisThread();
+    if (!fast && group_.crew().can_grow()) sleeps_before = SleepTally::SleepsOfThisThread();
     now_ = ReadSteadyClock();
   }
   const SteadyTime began = now_;
