@@ -125,7 +125,8 @@ TEST_F(OneWorkersConnections, ShareOneSystemCallAmongTheWritesOfABatch) {
 }
 
 TEST_F(OneWorkersConnections, SendALoanFromWhereItLiesAndCopyWhatIsLeft) {
-  static std::atomic<const void*> last_slice{nullptr};
+  static std::atomic<const void*> last_slice;  // Of the first write.
+  last_slice = nullptr;
   static SystemCalls watching;
   watching.sendmsg = [](int fd, const msghdr* message, int flags) {
     const void* none = nullptr;

@@ -112,6 +112,23 @@ active [ADDERS] proctype Adder() {
        fi
      };
      WriteAllIfTold()
+  :: d_step { /* Seize. Where that fails, a write with loans is an Add. */
+       adds < ADDS && !closed && state == kIdle -> adds++;
+       state = kWriting;
+       write = true;
+       writers++;
+       batch = waiting + 1;
+       waiting = 0;
+       unsent++
+     };
+     d_step { /* It sends what it can, and does not report a full socket. */
+       assert(closes == 0);
+       if
+       :: socket_full
+       :: else -> socket_full = true; batch--; unsent--
+       fi
+     };
+     WriteAllIfTold()
   :: d_step { cork -> cork = false; corked = false; ClaimLocked() }; /* Uncork */
      WriteAllIfTold()
   :: adds == ADDS && !cork -> break

@@ -42,7 +42,7 @@ class Payload {
 
   size_t size() const { return size_; }
   void CopyTo(char* out) const;
-  // With `loans`, a message's large strings are not copied, but listed there.
+  // With `loans`, the large strings that protobuf will lend are not copied, but listed there.
   void AppendTo(NoncontiguousBuffer* out, std::vector<Loan>* loans = nullptr) const;
 
  private:
