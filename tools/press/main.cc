@@ -149,14 +149,19 @@ void RaiseDescriptorLimit() {
   }
 }
 
-void AwaitStart(double unix_s) {
+Status AwaitStart(double unix_s) {
   using Seconds = std::chrono::duration<double>;
   constexpr Seconds kInterruptCheck(0.05);
-  while (!CheckForQuitSignal()) {
-    const Seconds left = Seconds(unix_s) - std::chrono::system_clock::now().time_since_epoch();
-    if (left <= Seconds::zero()) return;
-    std::this_thread::sleep_for(std::min(left, kInterruptCheck));
+  const auto left = [&]() -> Seconds {
+    return Seconds(unix_s) - std::chrono::system_clock::now().time_since_epoch();
+  };
+  if (unix_s != 0 && left() < Seconds::zero()) {
+    return Refusal("--start_at passed {:.1f} s before press was ready", -left().count());
   }
+  while (left() > Seconds::zero() && !CheckForQuitSignal()) {
+    std::this_thread::sleep_for(std::min(left(), kInterruptCheck));
+  }
+  return {};
 }
 
 Result Ask(const Options& options, const std::vector<Limit>& limits, Rig& rig, RunSequence& runs) {
@@ -184,7 +189,7 @@ ExitStatus Press(const std::vector<std::string>& headers, const Outputs& outputs
   auto rig = SetUp(*options, outputs.limits);
   if (!rig) return Refuse(rig.error());
   RaiseDescriptorLimit();
-  AwaitStart(options->start_at_unix_s);
+  if (Status late = AwaitStart(options->start_at_unix_s); !late.ok()) return Refuse(late);
 
   RunSequence runs(*rig);
   const Result result = Ask(*options, outputs.limits, *rig, runs);

@@ -15,6 +15,10 @@ namespace {
 // Runs that share less of their time than this did not load the server together.
 constexpr double kLeastOverlap = 0.9;
 
+double StartOf(const Host& host, const Result& part) {
+  return host.has_start_unix_s() ? host.start_unix_s() : part.start_unix_s();
+}
+
 Status CheckMergeable(const std::vector<Result>& parts) {
   if (parts.empty()) return Refusal("there are no results to merge");
   std::set<std::tuple<std::string, uint32_t, double>> runs;
@@ -27,7 +31,7 @@ Status CheckMergeable(const std::vector<Result>& parts) {
           "an open loop and a closed one cannot be merged: their latencies differ in meaning");
     }
     for (const Host& host : part.hosts()) {
-      if (!runs.emplace(host.name(), host.pid(), part.start_unix_s()).second) {
+      if (!runs.emplace(host.name(), host.pid(), StartOf(host, part)).second) {
         return Refusal("the run of process {} on {} was given twice", host.pid(), host.name());
       }
     }
@@ -134,24 +138,43 @@ void MergeTimes(const std::vector<Result>& parts, Result& sum) {
   }
 }
 
+void WarnOfDifferences(const std::vector<Result>& parts, Result& sum) {
+  const auto differ = [&](auto setting) {
+    return std::ranges::any_of(parts, [&](const Result& part) {
+      return setting(part.settings()) != setting(sum.settings());
+    });
+  };
+  if (differ([](const Settings& s) {
+        return std::tuple(s.calls(), s.compression(), s.body_size(), s.attachment_size());
+      })) {
+    sum.add_warnings("the runs did not all make the same calls");
+  }
+  if (differ([](const Settings& s) { return s.server_addr(); })) {
+    sum.add_warnings(
+        "the runs did not all press the same address; the server's figures are the busiest one's");
+  }
+  if (sum.has_server() && sum.has_why_no_metrics()) {
+    sum.add_warnings(
+        fmt::format("not every run could measure its server: {}", sum.why_no_metrics()));
+  }
+}
+
 }  // namespace
 
 Expected<Result> Merge(const std::vector<Result>& parts) {
   if (Status status = CheckMergeable(parts); !status.ok()) return status;
   Result sum;
   *sum.mutable_settings() = parts[0].settings();
-  bool same_calls = true;
   for (const Result& part : parts) {
     AddBooks(part, sum);
     AddUsage(part, sum);
     if (&part != parts.data()) AddSettings(part.settings(), *sum.mutable_settings());
-    sum.mutable_hosts()->MergeFrom(part.hosts());
+    for (const Host& host : part.hosts()) {
+      (*sum.add_hosts() = host).set_start_unix_s(StartOf(host, part));
+    }
     if (part.interrupted()) sum.set_interrupted(true);
-    same_calls &= part.settings().calls() == sum.settings().calls() &&
-                  part.settings().compression() == sum.settings().compression() &&
-                  part.settings().body_size() == sum.settings().body_size();
   }
-  if (!same_calls) sum.add_warnings("the runs did not all make the same calls");
+  WarnOfDifferences(parts, sum);
   MergeTimes(parts, sum);
   Conclude(sum);
   return sum;

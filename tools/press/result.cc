@@ -153,8 +153,12 @@ Result Abridged(Result result) {
 }
 
 double ErrorPercent(const Result& result) {
-  // Calls that Ctrl-C cut short were not given their time.
-  const double errors = result.failed() + (result.interrupted() ? 0 : result.unfinished());
+  // Calls that Ctrl-C cut short were not given their time. An open loop's older ones were.
+  const Settings& settings = result.settings();
+  const double recent =
+      settings.rate() > 0 ? settings.rate() * settings.timeout_ms() / 1000 : result.unfinished();
+  const double excused = result.interrupted() ? std::min(recent, result.unfinished()) : 0;
+  const double errors = result.failed() + result.unfinished() - excused;
   return result.sent() > 0 ? 100 * errors / result.sent() : 0;
 }
 

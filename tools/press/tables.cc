@@ -193,7 +193,8 @@ std::string SearchHeadline(const Result& result) {
 std::string Headline(const Result& result) {
   if (result.has_search()) return SearchHeadline(result);
   if (!result.sweeps().empty()) {
-    return fmt::format("Swept {}{}", DescribeTarget(result.settings()),
+    return fmt::format("Swept {}{}{}", DescribeTarget(result.settings()),
+                       result.interrupted() ? " until interrupted" : "",
                        Passed(result) ? "." : "; not every step passed.");
   }
   if (result.sent() == 0) return "No call was due while press measured.";

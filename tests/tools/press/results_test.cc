@@ -142,6 +142,52 @@ TEST(Merge, RefusesWhatWouldMislead) {
   EXPECT_TRUE(IsRefused(Merge({SteadyRun(1, 1ms), open}), "an open loop and a closed one"));
 }
 
+TEST(Merge, KnowsARunThatIsAlreadyPartOfAMerge) {
+  Result later = SteadyRun(1, 1ms, 2);
+  later.set_start_unix_s(1000.01);
+  const Result both = Merge({SteadyRun(1, 1ms, 1), later}).value();
+  EXPECT_TRUE(IsRefused(Merge({both, later}), "given twice"));
+}
+
+TEST(Merge, SaysWhereItsPartsDiffer) {
+  const auto report = [](auto change) {
+    Result first = SteadyRun(1, 1ms, 1);
+    first.mutable_server()->set_cpu_percent(10);
+    Result second = SteadyRun(1, 1ms, 2);
+    change(second);
+    return TextReport(Merge({first, second}).value());
+  };
+  EXPECT_FALSE(Says(report([](Result&) {}), "warning"));
+  EXPECT_TRUE(Says(report([](Result& run) { run.mutable_settings()->set_attachment_size(1); }),
+                   "the same calls"));
+  EXPECT_TRUE(Says(report([](Result& run) { run.mutable_settings()->set_server_addr("other"); }),
+                   "the same address"));
+  EXPECT_TRUE(Says(report([](Result& run) { run.set_why_no_metrics("it is down"); }),
+                   "not every run could measure its server: it is down"));
+}
+
+TEST(Interruption, ExcusesOnlyTheCallsThatStillHadTime) {
+  Result result = SteadyRun(900, 1ms);
+  result.mutable_settings()->set_rate(100);
+  result.mutable_settings()->set_timeout_ms(1000);
+  result.set_interrupted(true);
+  result.set_unfinished(100);
+  Conclude(result);
+  EXPECT_EQ(ErrorPercent(result), 0);
+  result.set_unfinished(1100);
+  Conclude(result);
+  EXPECT_EQ(ErrorPercent(result), 50);
+}
+
+TEST(Interruption, IsNamedAboveASweep) {
+  const Result result = RunSweeps({}, ParseSweeps("pending=1,2").value(), [](const Settings&) {
+    Result step = SteadyRun(1, 1ms);
+    step.set_interrupted(true);
+    return step;
+  });
+  EXPECT_TRUE(Says(TextReport(result), "until interrupted"));
+}
+
 TEST(Limits, DecideWhetherARunPassed) {
   const auto passes = [](Result result, std::string_view limits) {
     ApplyLimits(ParseLimits(limits).value(), result);
