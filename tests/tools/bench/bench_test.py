@@ -122,6 +122,16 @@ class ReferenceServers(unittest.TestCase):
 
 
 class LoadTools(unittest.TestCase):
+    def test_the_driver_counts_the_calls_that_are_never_answered(self) -> None:
+        command = [str(PROGRAMS / "server"), "--stall_every=5", "--stall_us=600000000"]
+        with process.serve(command, process.CPUS) as server:
+            sample = load.drive(PROGRAMS, server, "--depth=3 --drain=1", load.Timing(0, 3))
+        self.assertEqual(sample.errors, 3)
+
+    def test_a_program_that_does_not_end_is_reported(self) -> None:
+        with self.assertRaisesRegex(process.BenchmarkError, "did not end within"):
+            process.run(["sleep", "600"], timeout_s=0.01)
+
     def test_ab_tells_answered_requests_from_refused_ones(self) -> None:
         for program, errors in (("server", 0), ("bench_many_methods", 20)):  # It has no /items.
             with process.serve([str(PROGRAMS / program)], process.CPUS) as server:

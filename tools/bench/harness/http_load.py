@@ -48,7 +48,7 @@ def wrk(server: Server, seconds: float, cpus: Sequence[int] = CLIENT_CPUS) -> Ta
     """GET /hi on 100 connections."""
     # wrk's own duration is in whole seconds. Interrupted, it reports as usual.
     command = ["timeout", "--foreground", "--preserve-status", "--signal=INT", f"{seconds:f}"]
-    command += [tool("wrk"), "-c100", f"-t{min(len(cpus), 100)}", "-d24h"]
+    command += [tool("wrk"), "-c100", f"-t{min(len(cpus), 100)}", f"-d{seconds + 10:.0f}s"]
     output, cpu_us = _load(server, [*command, f"http://127.0.0.1:{server.port}/hi"], cpus)
     requests = int(_figure(r"([1-9]\d*) requests in", output))
     errors = _sum_of(r"(?:connect|read|write|timeout|responses:) (\d+)", output)

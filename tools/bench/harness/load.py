@@ -60,6 +60,7 @@ def press(
     workers: int | None = None,
     body_size: int = 16,
     rate: int | None = None,
+    arrivals: str = "even",
 ) -> Sample:
     """Runs press, by default in a closed loop and with a worker for each of its CPUs."""
     with tempfile.TemporaryDirectory() as folder:
@@ -74,7 +75,7 @@ def press(
             "warmup_s": timing.warmup_s,
             "duration_s": timing.measure_s,
             "json": path,
-            **({"rate": rate} if rate else {}),
+            **({"rate": rate, "arrivals": arrivals} if rate else {}),
         }
         run([str(programs / "press"), *(f"--{k}={v}" for k, v in flags.items())], cpus)
         result = json.loads(path.read_text())

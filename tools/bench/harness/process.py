@@ -1,6 +1,5 @@
 """Starts programs on chosen CPUs, and reads what they use from the kernel."""
 
-import functools
 import os
 import resource
 import shlex
@@ -38,10 +37,15 @@ def _pinned(cpus: Sequence[int]) -> Iterator[None]:
         os.sched_setaffinity(0, CPUS)
 
 
-def run(command: Sequence[str], cpus: Sequence[int] = CPUS) -> str:
+def run(
+    command: Sequence[str], cpus: Sequence[int] = CPUS, timeout_s: float = RUN_TIMEOUT_S
+) -> str:
     """Runs a program to its end, and returns its standard output."""
-    with _pinned(cpus):
-        done = subprocess.run(command, capture_output=True, text=True, timeout=RUN_TIMEOUT_S)
+    try:
+        with _pinned(cpus):
+            done = subprocess.run(command, capture_output=True, text=True, timeout=timeout_s)
+    except subprocess.TimeoutExpired:
+        raise BenchmarkError(f"{shlex.join(command)} did not end within {timeout_s} s") from None
     if done.returncode != 0:
         raise BenchmarkError(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
@@ -60,12 +64,6 @@ def allow_descriptors(count: int) -> None:
     if hard < count:
         raise BenchmarkError(f"this needs {count} descriptors, and `ulimit -Hn` is {hard}")
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, count), hard))
-
-
-@functools.cache
-def has_flag(program: str, flag: str) -> bool:
-    listing = subprocess.run([program, "--helpfull"], capture_output=True, text=True).stdout
-    return f"-{flag} " in listing
 
 
 @dataclass(frozen=True)
@@ -96,10 +94,10 @@ class Server:
     def threads(self) -> list[Path]:
         return list(Path(f"/proc/{self.pid}/task").iterdir())
 
-    def context_switches(self) -> int:
-        """Of the threads that are alive."""
+    def context_switches(self) -> dict[Path, int]:
+        """Of each thread that is alive."""
         kinds = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
-        return sum(_status_field(thread, kind) for thread in self.threads() for kind in kinds)
+        return {thread: sum(_status_field(thread, k) for k in kinds) for thread in self.threads()}
 
     def thread_cpu_s(self, name: str) -> float:
         for thread in self.threads():

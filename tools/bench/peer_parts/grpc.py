@@ -9,7 +9,7 @@ from harness.chart import Panel
 from harness.command import Settings
 from harness.http_load import Tally
 from harness.load import Sample, Timing
-from harness.process import Server, serve
+from harness.process import BenchmarkError, Server, serve
 from harness.report import Section, number, table
 
 from .rounds import Rounds
@@ -27,11 +27,14 @@ FLOOD_TARGET = 1.25  # For the peak under the larger flood, over that under the 
 
 OPEN_LOOP_RATE = 5000  # A rate that gRPC C++ keeps up with on one CPU.
 POOL_THREADS = 8
-HANDLERS = {
-    "echo": "",
-    "blocking": "--work_us=50",
-    "stall": "--stall_every=1000 --stall_us=20000",
-    "rare stall": "--stall_every=2500 --stall_us=20000",  # Too rare to be the p99.9 itself.
+# The server's flags, and how the calls are spaced.
+OPEN_LOOPS = {
+    "echo": ("", "even"),
+    "blocking": ("--work_us=50", "even"),
+    "blocking, in bursts": ("--work_us=50", "poisson"),
+    "stall": ("--stall_every=1000 --stall_us=20000", "even"),
+    # Too rare to be the p99.9 itself.
+    "rare stall": ("--stall_every=2500 --stall_us=20000", "even"),
 }
 
 
@@ -57,6 +60,7 @@ def press(
     depth: int,
     body_size: int = 16,
     rate: int | None = None,
+    arrivals: str = "even",
 ) -> Run:
     with start(settings, name, flags) as server:
         sample = load.press(
@@ -68,6 +72,7 @@ def press(
             depth=depth,
             body_size=body_size,
             rate=rate,
+            arrivals=arrivals,
         )
         return Run(**asdict(sample), peak_mb=server.peak_mb())
 
@@ -102,36 +107,41 @@ def h2load_part(settings: Settings, section: Section) -> None:
     )
 
 
-def measure_size(settings: Settings, size: int, name: str) -> Run:
+def measure_size(settings: Settings, size: int, alone: bool, name: str) -> Run:
     timing = Timing(0.05, max(0.25 * settings.stretch, 0.1))
     if size >= 10**7:  # A call takes a tenth of a second.
         timing = Timing(0.3, max(0.7 * settings.stretch, 0.5))
-    depth = 10 if size < 10**6 else 4
+    depth = 1 if alone else 10 if size < 10**6 else 4
     return press(settings, name, "", timing, connections=1, depth=depth, body_size=size)
 
 
 def sizes_part(settings: Settings, section: Section) -> None:
     names = (NATIVE, FLARE, *PEERS)
-    by_size = {
-        label: Rounds(settings, names, functools.partial(measure_size, settings, size), 3)
-        for label, size in SIZES.items()
-    }
+
+    def measure(size: int, alone: bool) -> Rounds:
+        return Rounds(settings, names, functools.partial(measure_size, settings, size, alone), 3)
+
+    by_size = {label: measure(size, alone=False) for label, size in SIZES.items()}
     rows: list[list[str | float]] = []
     for label, runs in by_size.items():
+        lone_runs = measure(SIZES[label], alone=True)
         for name in names:
             verdict = ""
+            errors = runs.errors(name) + lone_runs.errors(name)
             if name not in PEERS:
                 holds = {
                     "QPS": all(runs.ratio(name, peer, "qps") > 1 for peer in PEERS),
                     "p50": below_both(runs, name, "p50_us"),
                     "p99": below_both(runs, name, "p99_us"),
                     "memory": below_both(runs, name, "peak_mb"),
+                    "alone": below_both(lone_runs, name, "p50_us"),
                 }
-                verdict = section.judge_all(f"{label} on {name}", holds, runs.errors(name))
+                verdict = section.judge_all(f"{label} on {name}", holds, errors)
             figures = [
                 runs.median(name, f) for f in ("qps", "cpu_us", "p50_us", "p99_us", "peak_mb")
             ]
-            rows.append([label, name, *figures, runs.errors(name), verdict])
+            figures.append(lone_runs.median(name, "p50_us"))
+            rows.append([label, name, *figures, errors, verdict])
 
     def panel(title: str, figure: str) -> Panel:
         lines = {
@@ -142,8 +152,8 @@ def sizes_part(settings: Settings, section: Section) -> None:
 
     panels = [panel("Calls a second", "qps"), panel("Peak memory, MB", "peak_mb")]
     section.add_chart("peers-sizes", "Echo from 1 byte to 10 MB", panels)
-    header = ["Body", "Server", "QPS", "CPU, us", "p50, us", "p99, us", "Peak, MB", "Failed", ""]
-    section.add(table(header, rows))
+    header = ["Body", "Server", "QPS", "CPU, us", "p50, us", "p99, us", "Peak, MB", "Alone, us"]
+    section.add(table([*header, "Failed", ""], rows))
 
     rows = []
     for name in names:
@@ -160,14 +170,14 @@ def sizes_part(settings: Settings, section: Section) -> None:
 
 
 def peak_under_flood(settings: Settings, name: str, calls: int) -> float:
-    """Calls may be refused."""
+    """Calls may be refused, but not all of them."""
     budget = "memory_quota" if name in PEERS else "flare_server_max_buffered_bytes"
     with start(settings, name, f"--spin_us=1000 --{budget}={FLOOD_BUDGET}") as server:
         if name == NATIVE:
             flags = f"--connections=10 --depth={calls // 10} --bytes={FLOOD_BODY}"
             load.drive(settings.programs, server, flags, Timing(0, 2))
-        else:
-            http_load.h2load(server, calls, 10, calls // 10, FLOOD_BODY)
+        elif http_load.h2load(server, calls, 10, calls // 10, FLOOD_BODY).errors == calls:
+            raise BenchmarkError(f"{name} refused the whole flood")
         return server.peak_mb()
 
 
@@ -182,17 +192,26 @@ def flood_part(settings: Settings, section: Section) -> None:
     section.add(table(["Server", *peaks, "Ratio", ""], rows))
 
 
-def measure_open_loop(settings: Settings, flags: str, name: str) -> Run:
+def measure_open_loop(settings: Settings, flags: str, arrivals: str, name: str) -> Run:
     if flags and name in PEERS:
         flags += f" --pool_threads={POOL_THREADS}"
     timing = Timing(0.1, settings.stretch)
-    return press(settings, name, flags, timing, connections=4, depth=500, rate=OPEN_LOOP_RATE)
+    return press(
+        settings,
+        name,
+        flags,
+        timing,
+        connections=4,
+        depth=500,
+        rate=OPEN_LOOP_RATE,
+        arrivals=arrivals,
+    )
 
 
 def open_loop_part(settings: Settings, section: Section) -> None:
     rows: list[list[str | float]] = []
-    for handler, flags in HANDLERS.items():
-        measure = functools.partial(measure_open_loop, settings, flags)
+    for handler, (flags, arrivals) in OPEN_LOOPS.items():
+        measure = functools.partial(measure_open_loop, settings, flags, arrivals)
         runs = Rounds(settings, (FLARE, *PEERS), measure, 5)
         holds = {
             "CPU": below_both(runs, FLARE, "cpu_us"),

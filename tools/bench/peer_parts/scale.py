@@ -63,7 +63,6 @@ class Dimension:
     load: str
     timing: Timing = SHORT
     has_floor: bool = True
-    rounds: int = 3
 
 
 DIMENSIONS = [
@@ -83,7 +82,6 @@ DIMENSIONS = [
         "--connections=100 --depth={per_100}",
         Timing(2, 2),
         has_floor=False,
-        rounds=1,
     ),
     Dimension(
         "methods",
@@ -117,7 +115,7 @@ def tenfold_part(settings: Settings, section: Section) -> None:
         usual, tenfold = ours = [f"flare {size}" for size in dimension.sizes]
         floors = [f"{FLOOR} {size}" for size in dimension.sizes if dimension.has_floor]
         measure = functools.partial(measure_tenfold, settings, dimension)
-        runs = Rounds(settings, ours + floors, measure, dimension.rounds)
+        runs = Rounds(settings, ours + floors, measure, 3)
         ratio = runs.ratio(tenfold, usual, "cpu_us")
         floor_ratio = runs.ratio(floors[1], floors[0], "cpu_us") if floors else None
         errors = runs.errors(usual) + runs.errors(tenfold)

@@ -25,6 +25,8 @@ DEFINE_uint32(bytes, 16, "The size of a body.");
 DEFINE_uint32(methods, 0, "Over flare, call Echo0, Echo1 and so on in turn. 0: call Echo.");
 DEFINE_double(warmup, 0.5, "Seconds before the measurement.");
 DEFINE_double(seconds, 2, "Seconds to measure for.");
+DEFINE_double(drain, 0,
+              "Afterwards, count as errors the calls not answered within so many seconds.");
 
 namespace flare::bench {
 namespace {
@@ -172,22 +174,33 @@ class Driver {
   void RunFor(double seconds) {
     latencies_.clear();
     errors_ = 0;
-    for (const int64_t end = Now() + seconds * kSecond; Now() < end;) {
-      for (; interval_ && due_ <= Now(); due_ += interval_) {
-        Call(connections_[next_id_ % connections_.size()], due_);
-      }
-      for (Connection& connection : connections_) Flush(connection);
-      epoll_event events[256];
-      for (int i = 0, ready = epoll_wait(epoll_.get(), events, 256, 0); i < ready; ++i) {
-        Receive(connections_[events[i].data.u64]);
-      }
-    }
+    for (const int64_t end = Now() + seconds * kSecond; Now() < end;) Turn();
+  }
+
+  // Makes no more calls. Returns how many of those in flight fail, or are not answered in time.
+  uint64_t Drain(double seconds) {
+    refill_ = false;
+    interval_ = 0;
+    errors_ = 0;
+    for (const int64_t end = Now() + seconds * kSecond; in_flight_ != 0 && Now() < end;) Turn();
+    return errors_ + in_flight_;
   }
 
   std::vector<int64_t>& latencies() { return latencies_; }
   uint64_t errors() const { return errors_; }
 
  private:
+  void Turn() {
+    for (; interval_ && due_ <= Now(); due_ += interval_) {
+      Call(connections_[next_id_ % connections_.size()], due_);
+    }
+    for (Connection& connection : connections_) Flush(connection);
+    epoll_event events[256];
+    for (int i = 0, ready = epoll_wait(epoll_.get(), events, 256, 0); i < ready; ++i) {
+      Receive(connections_[events[i].data.u64]);
+    }
+  }
+
   // Each call's body differs, so a canned reply cannot pass.
   std::string_view Body(uint64_t id) {
     for (size_t i = 0; i < std::min<size_t>(body_.size(), 8); ++i)
@@ -197,6 +210,7 @@ class Driver {
 
   void Call(Connection& connection, int64_t start) {
     const uint64_t id = next_id_++;
+    ++in_flight_;
     started_[id % kMaxInFlight] = start;
     message_.clear();
     PutBytes(message_, 1, Body(id));
@@ -233,6 +247,7 @@ class Driver {
         Die("reply does not echo its request");
       }
       start = 0;
+      --in_flight_;
       if (refill_) Call(connection, now);
     }
     connection.in.erase(0, used);
@@ -245,7 +260,7 @@ class Driver {
   std::string body_, message_;
   std::vector<char> chunk_ = std::vector<char>(1 << 18);
   std::vector<int64_t> started_ = std::vector<int64_t>(kMaxInFlight), latencies_;
-  uint64_t next_id_ = 1, errors_ = 0;
+  uint64_t next_id_ = 1, errors_ = 0, in_flight_ = 0;
   int64_t interval_ = 0, due_ = 0;
   bool refill_ = false;
 };
@@ -272,7 +287,9 @@ void Measure() {
   const double server_us = (Now(server_clock) - server_before) / 1e3;
   const double own_us = (Now(CLOCK_PROCESS_CPUTIME_ID) - own_before) / 1e3;
 
-  std::vector<int64_t>& latencies = driver.latencies();
+  std::vector<int64_t> latencies = std::move(driver.latencies());
+  uint64_t errors = driver.errors();
+  if (FLAGS_drain > 0) errors += driver.Drain(FLAGS_drain);
   if (latencies.empty()) Die("no call succeeded");
   std::sort(latencies.begin(), latencies.end());
   const double calls = latencies.size();
@@ -280,7 +297,7 @@ void Measure() {
   fmt::print(R"({{"qps": {}, "errors": {}, "cpu_us": {}, "client_cpu_us": {}, )"
              R"("avg_us": {}, "p50_us": {}, "p99_us": {}, "p999_us": {}}})"
              "\n",
-             calls / FLAGS_seconds, driver.errors(), server_us / calls, own_us / calls,
+             calls / FLAGS_seconds, errors, server_us / calls, own_us / calls,
              std::accumulate(latencies.begin(), latencies.end(), 0.0) / calls / 1e3, at(.5),
              at(.99), at(.999));
 }
