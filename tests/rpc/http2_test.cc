@@ -172,6 +172,15 @@ TEST_F(Http2, AServerOfProtobufCallsAnswersOtherPathsAsItDoesOverHttp1) {
   EXPECT_EQ(peer.Await(kData).body, expected.body);
 }
 
+TEST_F(Http2, AServerWithoutGrpcRefusesItsStreamsAtOnce) {
+  StreamServer host;
+  host.server.AddProtocol("http+pb");
+  Stub stub(host.Start("grpc"));
+  auto [reader, writer] = stub.EchoStreamBoth(&controller_);
+  EXPECT_FALSE(reader.Read());
+  EXPECT_EQ(reader.status().code(), rpc::STATUS_METHOD_NOT_FOUND) << reader.status().ToString();
+}
+
 TEST_F(Http2, CancellingStreamsThatWereAnsweredCostsNoConnection) {
   constexpr uint32_t kBatch = 100;
   StreamServer host;

@@ -183,12 +183,11 @@ struct Http2Session::Callbacks {
   }
 
   // nghttp2 applies the windows and the peer's limit. It also grows a buffer of its own to the
-  // result, so that is no more than there is to send.
-  static ssize_t DataFrameLimit(nghttp2_session* session, uint8_t /*type*/, int32_t id,
+  // result, so that is no more than a stream has had to send.
+  static ssize_t DataFrameLimit(nghttp2_session* /*session*/, uint8_t /*type*/, int32_t /*id*/,
                                 int32_t /*connection_window*/, int32_t /*stream_window*/,
-                                uint32_t /*peer_limit*/, void* /*user*/) {
-    const Http2Stream* stream = Find(session, id);
-    return std::clamp<ssize_t>(stream ? stream->output_.ByteSize() : 0, 1, kMaxFrameBytes);
+                                uint32_t /*peer_limit*/, void* user) {
+    return static_cast<ssize_t>(std::min<size_t>(Self(user).longest_output_, kMaxFrameBytes));
   }
 
   static int WriteData(nghttp2_session* /*session*/, nghttp2_frame* /*frame*/,

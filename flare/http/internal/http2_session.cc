@@ -176,6 +176,7 @@ void Http2Session::Execute(Command& command) {
 
 void Http2Session::Submit(Http2Stream& stream, Http2Output& output) {
   AppendCompactly(std::move(output.data), &stream.output_);
+  longest_output_ = std::max(longest_output_, stream.output_.ByteSize());
   stream.trailers_ = std::move(output.trailers);
   // nghttp2 asks for no data without window, so trailers that wait for no data must go round it.
   const bool only_trailers = stream.output_.Empty() && !stream.trailers_.empty();

@@ -211,6 +211,7 @@ class Http2Session : private Task {
   NoncontiguousBuffer frames_;        // What it has written in this pass.
   Http2Stream* receiving_ = nullptr;  // Whose fields are arriving.
   size_t field_bytes_ = 0;
+  size_t longest_output_ = 1;  // That a stream has held. nghttp2 takes no limit of 0.
   size_t excess_resets_ = 0;
   SteadyTime resets_forgiven_at_ = ReadSteadyClock();
   Status failure_;

@@ -14,13 +14,13 @@ constexpr size_t kMaxKeptBytes = 4096;
 
 }  // namespace
 
-void Http2RequestHead::Add(std::string_view name, std::string_view value, bool speaks_grpc) {
+void Http2RequestHead::Add(std::string_view name, std::string_view value) {
   bytes += name.size() + value.size();
   if (name.starts_with(':')) {
     if (name == ":path") path = value;
     if (name == ":method") method = HttpMethodFromString(value);
     if (name == ":authority") authority = value;
-  } else if (name == "content-type" && speaks_grpc && IsGrpcMediaType(value)) {
+  } else if (name == "content-type" && IsGrpcMediaType(value)) {
     is_grpc = true;
   } else if (name == kGrpcTimeout) {
     timeout_ms = ParseGrpcTimeoutMs(value);

@@ -14,8 +14,7 @@ namespace flare::internal {
 // The header fields of an HTTP/2 request, sorted by what they mean to a server. Blocks of fields
 // never interleave, so a connection has one of these, whose memory serves request after request.
 struct Http2RequestHead {
-  // On a server that does not speak gRPC, its media type is one like any other.
-  void Add(std::string_view name, std::string_view value, bool speaks_grpc);
+  void Add(std::string_view name, std::string_view value);
   // After the last field.
   void Complete();
   void Clear();

@@ -62,7 +62,7 @@ class Request final : public Http2Responder {
 
   void OnField(std::string_view name, std::string_view value) override {
     // Trailers mean nothing to a handler.
-    if (state_ == State::kHead) shared_.head.Add(name, value, shared_.speaks_grpc);
+    if (state_ == State::kHead) shared_.head.Add(name, value);
   }
 
   void OnFieldsEnd(bool too_large) override {
@@ -153,6 +153,9 @@ class Request final : public Http2Responder {
   }
 
   void BeginGrpc(Http2RequestHead& head) {
+    if (!shared_.speaks_grpc) {
+      return FailGrpc(Status(rpc::STATUS_METHOD_NOT_FOUND, "this port does not serve gRPC"));
+    }
     grpc_method_ = FindGrpcMethod(head.path);
     if (!grpc_method_) return FailGrpc(MethodTable::NotFound(head.path));
     if (!head.timeout_ms) {
