@@ -69,6 +69,7 @@ class Http2Peer : public RawPeer {
   struct Received {
     Type type = kNoFrame;
     uint8_t flags = 0;
+    uint8_t stream = 0;  // Its low byte.
     std::string body;
   };
 
@@ -92,7 +93,7 @@ class Http2Peer : public RawPeer {
   Received Await(Type type, uint8_t flags = 0) {
     for (std::string header; (header = Read(9)).size() == 9;) {
       const auto byte = [&](size_t at) { return static_cast<uint8_t>(header[at]); };
-      Received frame{Type{byte(3)}, byte(4), Read(byte(0) << 16 | byte(1) << 8 | byte(2))};
+      Received frame{Type{byte(3)}, byte(4), byte(8), Read(byte(0) << 16 | byte(1) << 8 | byte(2))};
       if (frame.type == type && (frame.flags & flags) == flags) return frame;
     }
     return {};
@@ -213,6 +214,30 @@ TEST_F(Http2, ARequestThatTheServerStopsReadingIsSafeToRetry) {
       host.server.Stop();
     }
     EXPECT_EQ(peer.Await(kReset).body, BigEndian(kRefusedStream, 4));
+  }
+}
+
+TEST_F(Http2, UploadsThatDoNotAllFitGiveWayToTheOldest) {
+  Server::Options options;
+  options.maximum_packet_size = kMiB;
+  options.max_buffered_bytes = 4'400'000;  // Half of it is for bytes in transit.
+  StreamServer host(options);
+  host.Start();
+  const std::string record = Record(std::string(900'000, 'x'));
+  Http2Peer peer = Http2Peer::Client(host.address);
+  peer.Send(Frame(kSettings, kAck, 0));
+  for (const uint32_t stream : {1, 3, 5}) peer.Send(Call(stream, "Echo"));
+  for (size_t at = 0; at < 800'000; at += 100'000) {
+    for (const uint32_t stream : {1, 3, 5}) {
+      peer.Send(Frame(kData, 0, stream, record.substr(at, 100'000)));
+    }
+  }
+  const Http2Peer::Received reset = peer.Await(kReset);
+  EXPECT_EQ(reset.stream, 5);
+  EXPECT_EQ(reset.body, BigEndian(kRefusedStream, 4));
+  for (const uint32_t stream : {1, 3}) {
+    peer.Send(Frame(kData, kEndStream, stream, record.substr(800'000)));
+    EXPECT_EQ(peer.Await(kHeaders).stream, stream);
   }
 }
 

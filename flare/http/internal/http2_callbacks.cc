@@ -107,7 +107,7 @@ struct Http2Session::Callbacks {
     nghttp2_session_consume_connection(session, size);
     Http2Stream* stream = Find(session, id);
     if (!stream || size == 0) return 0;
-    if (IsWorthSharing(size, BufferBlock::kLargeBytes)) self.connection_.ExpectBulk(true);
+    self.NoteRun(id, size);
     NoncontiguousBuffer data;
     self.slice_.Skip(View(bytes, size).data() - self.slice_.FirstContiguous().data());
     MoveCompactly(self.slice_, size, &data);
@@ -234,7 +234,7 @@ Http2Session::Http2Session(Connection& connection, Role role)
 Http2Session::~Http2Session() { nghttp2_session_del(session_); }
 
 Status Http2Session::Receive(NoncontiguousBuffer& input) {
-  connection_.ExpectBulk(false);  // Unless a large piece of data turns up.
+  connection_.ExpectBulk(false);  // Unless NoteRun finds some.
   while (!input.Empty() && failure_.ok()) {
     const std::string_view bytes = input.FirstContiguous();
     const NoncontiguousBuffer held = slice_ = input.Cut(bytes.size());
@@ -250,6 +250,14 @@ Status Http2Session::Receive(NoncontiguousBuffer& input) {
   // For a fault that nghttp2 has found by itself, only the GOAWAY that it sends has the cause.
   if (failure_.ok() && !nghttp2_session_want_read(session_)) Flush();
   return failure_;
+}
+
+// Streams that take turns are not bulk: one that outlives the others would pin all of their blocks.
+void Http2Session::NoteRun(int32_t id, size_t bytes) {
+  run_bytes_ = bytes + (std::exchange(run_id_, id) == id ? run_bytes_ : 0);
+  if (run_bytes_ > BufferBlock::kMediumBytes && IsWorthSharing(bytes, BufferBlock::kLargeBytes)) {
+    connection_.ExpectBulk(true);
+  }
 }
 
 // Time is credited only at the limit, so a burst after a long calm may reach twice that.

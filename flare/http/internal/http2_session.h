@@ -65,6 +65,9 @@ class Http2Stream : public RefCounted<Http2Stream> {
   // Whether a writer that can wait should send more now. After a false, OnRoom is called.
   bool HasRoom();
 
+  // For the strand. A newer stream has a higher one.
+  int32_t id() const { return id_; }
+
  protected:
   virtual void OnField(std::string_view name, std::string_view value) = 0;
   // Ends a head, or trailers. If it was too large, some of its fields were left out.
@@ -190,6 +193,7 @@ class Http2Session : private Task {
   void NoteSent(Http2Stream& stream, size_t bytes);
   void Adopt(Http2Stream& stream, int32_t id);
   void Close(Http2Stream& stream, Http2Error error);
+  void NoteRun(int32_t id, size_t bytes);
   bool HasResetTooMany();
   int Fail(Http2Error error, std::string why);
 
@@ -211,6 +215,8 @@ class Http2Session : private Task {
   NoncontiguousBuffer frames_;        // What it has written in this pass.
   Http2Stream* receiving_ = nullptr;  // Whose fields are arriving.
   size_t field_bytes_ = 0;
+  int32_t run_id_ = 0;         // The stream whose data came last,
+  size_t run_bytes_ = 0;       // and how much of it in a row.
   size_t longest_output_ = 1;  // That a stream has held. nghttp2 takes no limit of 0.
   size_t excess_resets_ = 0;
   SteadyTime resets_forgiven_at_ = ReadSteadyClock();

@@ -126,21 +126,24 @@ void ServerConnection::OnTurnEnd(NoncontiguousBuffer& input) {
       stream->EndIfIncomplete(Status(rpc::STATUS_IO_ERROR, "the client's stream was cut short"));
     }
   }
-  const size_t partial_bytes = input.ByteSize() + (codec_ ? codec_->partial_bytes() : 0);
-  if (partial_bytes == 0 || draining) {
+  KeepMemoryInBounds(input);
+  if (PartialBytes(input) == 0 || draining) {
     request_due_at_ = kNever;
   } else if (request_due_at_ == kNever) {
     request_due_at_ = DueAt(TaskStartTime(), options.request_read_timeout);
     AlarmNoLaterThan(request_due_at_);
   }
   if (alarm_at_ == kNever) AlarmNoLaterThan(DueAt(active_at_, options.idle_timeout));
-  KeepMemoryInBounds(partial_bytes);
   if (draining || leaving_.load()) AdvanceLeaving();
 }
 
 // Memory.
 
-void ServerConnection::KeepMemoryInBounds(size_t partial_bytes) {
+size_t ServerConnection::PartialBytes(const NoncontiguousBuffer& input) const {
+  return input.ByteSize() + (codec_ ? codec_->partial_bytes() : 0);
+}
+
+void ServerConnection::KeepMemoryInBounds(const NoncontiguousBuffer& input) {
   const auto parked_bytes = [&] { return codec_ ? codec_->parked_bytes() : 0; };
   const auto unread_bytes = [&] { return has_had_streams_ ? streams_.UnreadBytes() : 0; };
   size_t unsent = 0;
@@ -154,13 +157,21 @@ void ServerConnection::KeepMemoryInBounds(size_t partial_bytes) {
   // Parked replies hold no call back, as they may be waiting for that very one.
   if (unsent < kMaxUnsentBytes && !held_.empty()) ReleaseHeld();
   unsent += parked;
-  if (partial_bytes <= BufferBlock::kSmallBytes) partial_bytes = 0;
-  if (Charge(partial_bytes + unread + unsent)) return;
-  const std::string why = fmt::format(
-      "{} bytes of requests and {} of unsent replies do not fit in half of max_buffered_bytes",
-      partial_bytes + unread, unsent);
-  Reject(why);
-  if (unsent >= kMaxUnsentBytes) Close(Status(ENOBUFS, why));
+  while (true) {
+    const size_t partial = PartialBytes(input);
+    const size_t requests = unread + (partial > BufferBlock::kSmallBytes ? partial : 0);
+    if (Charge(requests + unsent)) [[likely]]
+      return;
+    const std::string why = fmt::format(
+        "{} bytes of requests and {} of unsent replies do not fit in half of max_buffered_bytes",
+        requests, unsent);
+    if (!codec_ || !codec_->RefusePartialRequest()) {
+      Reject(why);
+      if (unsent >= kMaxUnsentBytes) Close(Status(ENOBUFS, why));
+      return;
+    }
+    FLARE_LOG_WARNING_EVERY_SECOND("Refusing a request from {}: {}", peer(), why);
+  }
 }
 
 bool ServerConnection::Charge(size_t bytes) {

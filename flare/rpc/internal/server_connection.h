@@ -79,7 +79,8 @@ class ServerConnection final : public Connection {
   void Hold(ServerCall* call);
   void ReleaseHeld();
   bool Charge(size_t bytes);
-  void KeepMemoryInBounds(size_t partial_bytes);
+  size_t PartialBytes(const NoncontiguousBuffer& input) const;
+  void KeepMemoryInBounds(const NoncontiguousBuffer& input);
   void AdvanceLeaving();
   void AlarmNoLaterThan(SteadyTime time);
 

@@ -47,6 +47,8 @@ class Request final : public Http2Responder {
   static void* operator new(size_t bytes);
   static void operator delete(void* memory);
 
+  bool awaits_body() const { return state_ == State::kGrpcBody || state_ == State::kHttpBody; }
+
   // Nothing more will be read. Returns whether that leaves it without a call.
   bool Truncate() {
     const bool has_no_call = state_ != State::kDone && state_ != State::kStreaming;
@@ -326,6 +328,20 @@ class Http2ServerCodec final : public ServerCodec, private Http2Session {
     for (const RefPtr<Http2Stream>& stream : streams()) {
       if (static_cast<Request&>(*stream).Truncate()) Refuse(*stream);
     }
+  }
+
+  // The newest goes, as uploads that share a connection could otherwise all stop half way.
+  bool RefusePartialRequest() override {
+    Request* newest = nullptr;
+    for (const RefPtr<Http2Stream>& stream : streams()) {
+      auto& request = static_cast<Request&>(*stream);
+      if (request.awaits_body() && (!newest || request.id() > newest->id())) newest = &request;
+    }
+    if (!newest) return false;
+    newest->Truncate();
+    Refuse(*newest);
+    Wake();
+    return true;
   }
 
   size_t parked_bytes() const override { return unsent_bytes(); }

@@ -40,6 +40,8 @@ class ServerCodec {
   virtual size_t partial_bytes() const { return 0; }
   // No more input will be offered, so that may be freed.
   virtual void DropPartialRequest() {}
+  // Memory is short. Refuses one unfinished request, if the connection can go on without it.
+  virtual bool RefusePartialRequest() { return false; }
 
   // The bytes of replies that it has yet to give to the connection, which charges for them. It has
   // the strand run when they have grown large, and resumes reading when they fall.
