@@ -9,7 +9,7 @@ from harness.chart import Panel
 from harness.command import Settings
 from harness.http_load import Tally
 from harness.load import Sample, Timing
-from harness.process import BenchmarkError, Server, serve
+from harness.process import Server, serve
 from harness.report import Section, number, table
 
 from .rounds import Rounds
@@ -23,6 +23,7 @@ SIZES = {"1 B": 1, "100 B": 100, "10 kB": 10**4, "100 kB": 10**5, "1 MB": 10**6,
 LINEAR_TARGET = 2
 
 FLOOD_BODY, FLOOD_CALLS, FLOOD_BUDGET = 10**6, (250, 1000), 64 * 2**20
+FLOOD_S = 2  # Over flare://, where each call that ends is followed by another.
 FLOOD_TARGET = 1.25  # For the peak under the larger flood, over that under the smaller.
 
 OPEN_LOOP_RATE = 5000  # A rate that gRPC C++ keeps up with on one CPU.
@@ -169,27 +170,28 @@ def sizes_part(settings: Settings, section: Section) -> None:
     section.add(table(header, rows))
 
 
-def peak_under_flood(settings: Settings, name: str, calls: int) -> float:
-    """Calls may be refused, but not all of them."""
+def flood(settings: Settings, name: str, calls: int) -> tuple[float, int]:
+    """Returns the peak memory, and how many calls were answered. The others are refused."""
     budget = "memory_quota" if name in PEERS else "flare_server_max_buffered_bytes"
     with start(settings, name, f"--spin_us=1000 --{budget}={FLOOD_BUDGET}") as server:
         if name == NATIVE:
             flags = f"--connections=10 --depth={calls // 10} --bytes={FLOOD_BODY}"
-            load.drive(settings.programs, server, flags, Timing(0, 2))
-        elif http_load.h2load(server, calls, 10, calls // 10, FLOOD_BODY).errors == calls:
-            raise BenchmarkError(f"{name} refused the whole flood")
-        return server.peak_mb()
+            sample = load.drive(settings.programs, server, flags, Timing(0, FLOOD_S))
+            answered = round(sample.qps * FLOOD_S)
+        else:
+            answered = calls - http_load.h2load(server, calls, 10, calls // 10, FLOOD_BODY).errors
+        return server.peak_mb(), answered
 
 
 def flood_part(settings: Settings, section: Section) -> None:
     rows: list[list[str | float]] = []
     for name in (NATIVE, FLARE, *PEERS):
-        small, large = (peak_under_flood(settings, name, calls) for calls in FLOOD_CALLS)
-        holds = large / small <= FLOOD_TARGET
-        verdict = "" if name in PEERS else section.judge(f"a flood on {name}", holds)
-        rows.append([name, small, large, large / small, verdict])
-    peaks = [f"Peak under {calls:,} calls, MB" for calls in FLOOD_CALLS]
-    section.add(table(["Server", *peaks, "Ratio", ""], rows))
+        (small, some), (large, more) = (flood(settings, name, calls) for calls in FLOOD_CALLS)
+        holds = {"memory": large / small <= FLOOD_TARGET, "answers": some > 0 and more > 0}
+        verdict = "" if name in PEERS else section.judge_all(f"a flood on {name}", holds)
+        rows.append([name, small, some, large, more, large / small, verdict])
+    header = [text for calls in FLOOD_CALLS for text in (f"{calls:,} calls: peak, MB", "Answered")]
+    section.add(table(["Server", *header, "Ratio", ""], rows))
 
 
 def measure_open_loop(settings: Settings, flags: str, arrivals: str, name: str) -> Run:
