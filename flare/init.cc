@@ -7,8 +7,8 @@
 
 #include "flare/admin/internal/builtin_pages.h"
 #include "flare/base/logging.h"
-#include "flare/fiber/internal/migration.h"
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/context/migration.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/init/internal/allocator.h"
 #include "flare/init/internal/async_logging.h"
 #include "flare/init/internal/flags.h"

@@ -1,6 +1,6 @@
 #include "flare/fiber/blocking_region.h"
 
-#include "flare/fiber/internal/worker.h"
+#include "flare/fiber/internal/sched/worker.h"
 
 namespace flare::fiber {
 

@@ -1,6 +1,6 @@
 #include "flare/fiber/condition_variable.h"
 
-#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/sched/current.h"
 
 namespace flare::fiber {
 

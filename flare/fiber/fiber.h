@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "flare/base/chrono.h"
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/deadline.h"
-#include "flare/fiber/internal/fiber_task.h"
+#include "flare/fiber/internal/context/deadline.h"
+#include "flare/fiber/internal/context/fiber_task.h"
+#include "flare/fiber/internal/sched/current.h"
 
 namespace flare {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "flare/fiber/internal/locals.h"
+#include "flare/fiber/internal/context/locals.h"
 
 namespace flare {
 

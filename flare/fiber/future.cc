@@ -1,6 +1,6 @@
 #include "flare/fiber/future.h"
 
-#include "flare/fiber/internal/waiter.h"
+#include "flare/fiber/internal/context/waiter.h"
 
 namespace flare::internal {
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "flare/base/chrono.h"
-#include "flare/fiber/internal/deadline.h"
-#include "flare/fiber/internal/wait_list.h"
+#include "flare/fiber/internal/context/deadline.h"
+#include "flare/fiber/internal/context/wait_list.h"
 
 namespace flare::fiber {
 

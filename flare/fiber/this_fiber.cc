@@ -1,8 +1,8 @@
 #include "flare/fiber/this_fiber.h"
 
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/unique_id.h"
-#include "flare/fiber/internal/waiter.h"
+#include "flare/fiber/internal/context/unique_id.h"
+#include "flare/fiber/internal/context/waiter.h"
+#include "flare/fiber/internal/sched/current.h"
 
 namespace flare::this_fiber {
 

@@ -10,9 +10,9 @@
 
 #include "flare/base/internal/ref_ptr.h"
 #include "flare/base/internal/spin_lock.h"
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/timer.h"
-#include "flare/fiber/internal/unique_id.h"
+#include "flare/fiber/internal/context/unique_id.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/timer.h"
 #include "flare/fiber/latch.h"
 #include "flare/fiber/this_fiber.h"
 

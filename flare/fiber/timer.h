@@ -11,8 +11,8 @@
 #include "flare/base/chrono.h"
 #include "flare/base/internal/function.h"
 #include "flare/base/logging.h"
-#include "flare/fiber/internal/callable_profile.h"
-#include "flare/fiber/internal/deadline.h"
+#include "flare/fiber/internal/context/deadline.h"
+#include "flare/fiber/internal/sched/callable_profile.h"
 
 namespace flare {
 namespace internal {

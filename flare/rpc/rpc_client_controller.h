@@ -14,7 +14,7 @@
 #include "flare/base/chrono.h"
 #include "flare/base/endpoint.h"
 #include "flare/base/status.h"
-#include "flare/fiber/internal/call_scope.h"
+#include "flare/fiber/internal/context/call_scope.h"
 #include "flare/http/headers.h"
 #include "flare/rpc/compression_algorithm.h"
 #include "flare/rpc/internal/hash.h"

@@ -5,9 +5,9 @@
 #include <chrono>
 
 #include "flare/fiber/fiber.h"
-#include "flare/fiber/internal/fiber_state.h"
-#include "flare/fiber/internal/scheduler.h"
-#include "flare/fiber/internal/timer.h"
+#include "flare/fiber/internal/context/fiber_state.h"
+#include "flare/fiber/internal/sched/scheduler.h"
+#include "flare/fiber/internal/sched/timer.h"
 #include "flare/fiber/mutex.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/fiber/timer.h"

@@ -10,7 +10,7 @@
 
 #include "flare/base/internal/function.h"
 #include "flare/fiber/fiber.h"
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 
 namespace flare::fiber {
 

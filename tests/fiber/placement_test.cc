@@ -1,4 +1,4 @@
-#include "flare/fiber/internal/placement.h"
+#include "flare/fiber/internal/placement/placement.h"
 
 #include <gtest/gtest.h>
 
@@ -9,8 +9,8 @@
 #include <numeric>
 #include <thread>
 
-#include "flare/fiber/internal/affinity.h"
-#include "flare/fiber/internal/cpu_quota.h"
+#include "flare/fiber/internal/placement/affinity.h"
+#include "flare/fiber/internal/placement/cpu_quota.h"
 
 namespace flare::internal {
 namespace {

@@ -8,9 +8,9 @@
 #include <random>
 
 #include "flare/base/internal/system_calls.h"
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/group.h"
-#include "flare/fiber/internal/worker.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/group.h"
+#include "flare/fiber/internal/sched/worker.h"
 #include "flare/fiber/latch.h"
 #include "flare/fiber/mutex.h"
 #include "flare/fiber/semaphore.h"

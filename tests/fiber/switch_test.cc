@@ -14,7 +14,7 @@
 #include "flare/base/internal/thread_local.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/fiber_local.h"
-#include "flare/fiber/internal/waiter.h"
+#include "flare/fiber/internal/context/waiter.h"
 #include "flare/fiber/latch.h"
 #include "flare/fiber/mutex.h"
 #include "flare/fiber/this_fiber.h"

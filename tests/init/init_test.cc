@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/init/override_flag.h"
 #include "flare/rpc/server.h"
 

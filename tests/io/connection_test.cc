@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "flare/base/internal/system_calls.h"
-#include "flare/fiber/internal/group.h"
+#include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/latch.h"
 #include "tests/fiber/fixture.h"
 #include "tests/support/eventually.h"

@@ -4,9 +4,9 @@
 #include <thread>
 
 #include "flare/fiber/fiber.h"
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/group.h"
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/group.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/fiber/latch.h"
 #include "flare/fiber/timer.h"
 #include "tests/rpc/fixture.h"

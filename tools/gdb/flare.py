@@ -2,7 +2,8 @@
 
     gdb -p PID -batch -x tools/gdb/flare.py -ex flare-fibers
 
-It needs the symbol table and no types: flare/fiber/internal/stack_directory.h has the layouts.
+It needs the symbol table and no types: flare/fiber/internal/context/stack_directory.h has the
+layouts.
 """
 
 import struct

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "flare/base/internal/printable.h"
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "tools/press/text.h"
 
 namespace flare::press {

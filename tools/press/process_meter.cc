@@ -8,7 +8,7 @@
 #include <fstream>
 #include <string>
 
-#include "flare/fiber/internal/cpu_quota.h"
+#include "flare/fiber/internal/placement/cpu_quota.h"
 
 namespace flare::press {
 namespace {

@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "flare/base/internal/metric_report.h"
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/rpc/internal/server_core.h"
 
 namespace flare::internal {

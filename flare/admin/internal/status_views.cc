@@ -7,11 +7,11 @@
 #include <cerrno>
 #include <chrono>
 
-#include "flare/fiber/internal/fiber_census.h"
-#include "flare/fiber/internal/group.h"
-#include "flare/fiber/internal/scheduler.h"
-#include "flare/fiber/internal/thread_probe.h"
-#include "flare/fiber/internal/worker.h"
+#include "flare/fiber/internal/diagnosis/fiber_census.h"
+#include "flare/fiber/internal/monitor/thread_probe.h"
+#include "flare/fiber/internal/sched/group.h"
+#include "flare/fiber/internal/sched/scheduler.h"
+#include "flare/fiber/internal/sched/worker.h"
 #include "flare/rpc/internal/call_metrics.h"
 #include "flare/rpc/internal/recent_calls.h"
 #include "flare/rpc/internal/server_connection.h"

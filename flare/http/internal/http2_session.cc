@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "flare/base/internal/compact.h"
-#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/io/internal/connection.h"
 
 namespace flare::internal {

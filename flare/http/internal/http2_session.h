@@ -26,7 +26,7 @@
 #include "flare/base/internal/ref_ptr.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/base/status.h"
-#include "flare/fiber/internal/task.h"
+#include "flare/fiber/internal/sched/task.h"
 #include "flare/http/internal/http2_fields.h"
 
 struct nghttp2_session;

@@ -5,8 +5,8 @@
 #include <chrono>
 
 #include "flare/base/internal/system_calls.h"
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/group.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/group.h"
 #include "flare/io/internal/socket.h"
 #include "flare/io/internal/tls_session.h"
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "flare/base/buffer.h"
-#include "flare/fiber/internal/poller.h"
+#include "flare/fiber/internal/sched/poller.h"
 
 namespace flare::internal {
 

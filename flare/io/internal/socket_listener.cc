@@ -9,7 +9,7 @@
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/internal/thread_local.h"
 #include "flare/base/logging.h"
-#include "flare/fiber/internal/group.h"
+#include "flare/fiber/internal/sched/group.h"
 #include "flare/io/internal/socket.h"
 
 namespace flare::internal {

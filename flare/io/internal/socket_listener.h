@@ -1,9 +1,9 @@
 #pragma once
 
 #include "flare/base/internal/unique_fd.h"
-#include "flare/fiber/internal/poller.h"
-#include "flare/fiber/internal/timer.h"
-#include "flare/fiber/internal/waiter.h"
+#include "flare/fiber/internal/context/waiter.h"
+#include "flare/fiber/internal/sched/poller.h"
+#include "flare/fiber/internal/sched/timer.h"
 #include "flare/io/internal/listener.h"
 
 namespace flare::internal {

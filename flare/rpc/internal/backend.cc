@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "flare/fiber/internal/group.h"
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/group.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/rpc/internal/client_stream.h"
 
 namespace flare::internal {

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/http/request.h"
 #include "flare/io/internal/tls_context.h"
 #include "flare/rpc/internal/attempts.h"

@@ -1,7 +1,7 @@
 #include "flare/rpc/internal/channel_hold.h"
 
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/group.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/group.h"
 #include "flare/rpc/internal/channel.h"
 
 namespace flare::internal {

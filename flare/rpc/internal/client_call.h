@@ -8,7 +8,7 @@
 #include "flare/base/buffer.h"
 #include "flare/base/chrono.h"
 #include "flare/base/status.h"
-#include "flare/fiber/internal/waiter.h"
+#include "flare/fiber/internal/context/waiter.h"
 #include "flare/rpc/internal/compression.h"
 #include "flare/rpc/internal/message_encoding.h"
 #include "flare/rpc/internal/response_metadata.h"

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "flare/fiber/internal/call_scope.h"
-#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/context/call_scope.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/io/internal/listener.h"
 #include "flare/io/internal/tls_session.h"
 #include "flare/rpc/internal/interrupter.h"

@@ -10,7 +10,7 @@
 #include <memory>
 #include <optional>
 
-#include "flare/fiber/internal/call_scope.h"
+#include "flare/fiber/internal/context/call_scope.h"
 #include "flare/rpc/internal/client_connection.h"
 #include "flare/rpc/internal/interception.h"
 #include "flare/rpc/internal/stream.h"

@@ -6,8 +6,8 @@
 
 #include <optional>
 
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/timer.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/timer.h"
 #include "flare/rpc/internal/interrupter.h"
 #include "flare/rpc/status_code.h"
 

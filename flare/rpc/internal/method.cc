@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/rpc/internal/call_metrics.h"
 
 namespace flare::internal {

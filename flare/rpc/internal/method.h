@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "flare/fiber/internal/task.h"
+#include "flare/fiber/internal/sched/task.h"
 #include "flare/rpc/internal/quota.h"
 #include "flare/rpc/internal/standing_queue.h"
 

@@ -5,7 +5,7 @@
 #include <google/protobuf/message.h>
 #include <google/protobuf/service.h>
 
-#include "flare/fiber/internal/waiter.h"
+#include "flare/fiber/internal/context/waiter.h"
 #include "flare/rpc/internal/interception.h"
 #include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/rpc_options.pb.h"

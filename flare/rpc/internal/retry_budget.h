@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "flare/base/internal/spin_lock.h"
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/group.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/group.h"
 
 namespace flare::internal {
 

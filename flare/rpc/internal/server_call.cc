@@ -8,7 +8,7 @@
 #include "flare/base/internal/thread_cache.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
-#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/rpc/internal/call_metrics.h"
 #include "flare/rpc/internal/recent_calls.h"
 #include "flare/rpc/internal/server_connection.h"

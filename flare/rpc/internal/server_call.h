@@ -6,8 +6,8 @@
 
 #include "flare/base/buffer.h"
 #include "flare/base/status.h"
-#include "flare/fiber/internal/call_scope.h"
-#include "flare/fiber/internal/task.h"
+#include "flare/fiber/internal/context/call_scope.h"
+#include "flare/fiber/internal/sched/task.h"
 #include "flare/rpc/internal/compression.h"
 #include "flare/rpc/internal/message_encoding.h"
 #include "flare/rpc/internal/method.h"

@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "flare/base/logging.h"
-#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/rpc/internal/server_core.h"
 
 namespace flare::internal {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "flare/fiber/internal/task_queue.h"
+#include "flare/fiber/internal/sched/task_queue.h"
 #include "flare/io/internal/connection.h"
 #include "flare/rpc/internal/open_calls.h"
 #include "flare/rpc/internal/stream_set.h"

@@ -7,7 +7,7 @@
 
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/io/internal/tls_session.h"
 #include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/internal/server_connection.h"

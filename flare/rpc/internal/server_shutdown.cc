@@ -7,7 +7,7 @@
 
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
-#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/rpc/internal/server_connection.h"
 #include "flare/rpc/internal/server_core.h"

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "flare/base/internal/compact.h"
-#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {

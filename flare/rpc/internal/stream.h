@@ -15,7 +15,7 @@
 #include "flare/base/buffer.h"
 #include "flare/base/chrono.h"
 #include "flare/base/status.h"
-#include "flare/fiber/internal/wait_list.h"
+#include "flare/fiber/internal/context/wait_list.h"
 #include "flare/rpc/internal/message_encoding.h"
 #include "flare/rpc/internal/response_metadata.h"
 

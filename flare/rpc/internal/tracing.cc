@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "flare/base/internal/thread_local.h"
-#include "flare/fiber/internal/locals.h"
+#include "flare/fiber/internal/context/locals.h"
 #include "flare/rpc/internal/server_call.h"
 
 namespace flare {

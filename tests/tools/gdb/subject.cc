@@ -7,7 +7,7 @@
 #include <cstdio>
 
 #include "flare/fiber/fiber.h"
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/fiber/latch.h"
 
 namespace {

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/group.h"
-#include "flare/fiber/internal/scheduler.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/group.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/rpc/balancing/internal/balancers.h"
 #include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/internal/hash.h"

@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/latch.h"
 #include "flare/fiber/mutex.h"
 

@@ -11,8 +11,8 @@
 #include <optional>
 #include <vector>
 
-#include "flare/fiber/internal/current.h"
-#include "flare/fiber/internal/group.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/group.h"
 #include "flare/rpc/internal/uri.h"
 #include "flare/rpc/status_code.h"
 

@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "flare/fiber/internal/current.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/http/internal/writer.h"
 #include "flare/io/internal/socket.h"
 #include "flare/rpc/status_code.h"

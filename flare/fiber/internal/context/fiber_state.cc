@@ -1,0 +1,137 @@
+#include "flare/fiber/internal/context/fiber_state.h"
+
+#include <cxxabi.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <boost/context/detail/fcontext.hpp>
+#include <cstdlib>
+#include <new>
+#include <utility>
+
+#include "flare/base/internal/sanitizers.h"
+#include "flare/fiber/internal/context/stack_directory.h"
+
+#if FLARE_INTERNAL_ASAN
+#include <sanitizer/asan_interface.h>
+#endif
+#if FLARE_INTERNAL_TSAN
+#include <sanitizer/tsan_interface.h>
+#endif
+
+namespace flare::internal {
+
+namespace fcontext = boost::context::detail;
+
+struct FiberEntry {
+  static void Main(fcontext::transfer_t from) noexcept {
+    auto* fiber = static_cast<FiberState*>(from.data);
+    fiber->Arrive(from.fctx);
+    fiber->Run();
+  }
+};
+
+ExceptionState* ExceptionState::OfThisThread() {
+  return reinterpret_cast<ExceptionState*>(abi::__cxa_get_globals());
+}
+
+FiberState* FiberState::Create(Stack stack, FiberPool* pool) {
+  constexpr size_t kRoom = (sizeof(FiberState) + sizeof(StackLabel) + 63) / 64 * 64;
+  return new (stack.top() - kRoom) FiberState(stack, pool);
+}
+
+FiberState::FiberState(Stack stack, FiberPool* pool)
+    : Task(nullptr, Kind::kResume),
+      registers_(fcontext::make_fcontext(this, reinterpret_cast<char*>(this) - stack.bottom,
+                                         FiberEntry::Main)),
+      stack_(stack),
+      pool_(pool) {
+#if FLARE_INTERNAL_TSAN
+  sanitizer_.fiber = __tsan_create_fiber(0);
+#endif
+}
+
+Stack FiberState::Destroy() {
+  const Stack stack = stack_;
+#if FLARE_INTERNAL_TSAN
+  __tsan_destroy_fiber(sanitizer_.fiber);
+#endif
+#if FLARE_INTERNAL_ASAN
+  __asan_unpoison_memory_region(stack.bottom, stack.size);
+#endif
+  this->~FiberState();
+  return stack;
+}
+
+FiberState::Handoff FiberState::Enter(Group* group, ExceptionState* thread_exceptions) {
+  group_ = group;
+  // A worker has no exception of its own, so the thread's state is the fiber's or empty.
+  *thread_exceptions = exceptions_;
+#if FLARE_INTERNAL_ASAN
+  __sanitizer_start_switch_fiber(&sanitizer_.worker, stack_.bottom, stack_.size);
+#endif
+#if FLARE_INTERNAL_TSAN
+  sanitizer_.worker = __tsan_get_current_fiber();
+  __tsan_switch_to_fiber(sanitizer_.fiber, 0);
+#endif
+  registers_ = fcontext::jump_fcontext(registers_, this).fctx;
+#if FLARE_INTERNAL_ASAN
+  __sanitizer_finish_switch_fiber(sanitizer_.worker, nullptr, nullptr);
+#endif
+  exceptions_ = std::exchange(*thread_exceptions, {});
+  if (!stack_.guarded && stack_.CanaryIsDead()) [[unlikely]] {
+    DieOfStackOverflow(profile()->name(), stack_);
+  }
+  return handoff_;
+}
+
+void FiberState::Suspend(Handoff handoff) {
+  handoff_ = handoff;
+  StackLabel& label = *StackLabel::Below(stack_.top());
+  label.paused_frame = __builtin_frame_address(0);
+  void* const worker_registers = worker_registers_;
+#if FLARE_INTERNAL_ASAN
+  __sanitizer_start_switch_fiber(&sanitizer_.fiber, sanitizer_.worker_stack,
+                                 sanitizer_.worker_stack_size);
+#endif
+#if FLARE_INTERNAL_TSAN
+  __tsan_switch_to_fiber(sanitizer_.worker, 0);
+#endif
+  Arrive(fcontext::jump_fcontext(worker_registers, nullptr).fctx);
+  label.paused_frame = nullptr;
+}
+
+void FiberState::Arrive(void* worker_registers) {
+#if FLARE_INTERNAL_ASAN
+  __sanitizer_finish_switch_fiber(sanitizer_.fiber, &sanitizer_.worker_stack,
+                                  &sanitizer_.worker_stack_size);
+#endif
+  worker_registers_ = worker_registers;
+}
+
+void FiberState::Run() {
+  StackLabel& label = *StackLabel::Below(stack_.top());
+  label.outer_frame = __builtin_frame_address(0);
+  while (true) {
+    label.name = profile()->name();
+    task_->Run();
+    while (context_.locals) context_.locals->Release();
+    task_ = nullptr;
+    label.name = nullptr;
+    Suspend({});
+  }
+}
+
+void DieOfStackOverflow(const char* fiber_name, const Stack& stack) {
+  char line[512];
+  const auto end = fmt::format_to_n(line, sizeof line,
+                                    "flare: stack overflow in {}: it needs more than its {} KiB. "
+                                    "Raise --flare_fiber_stack_size, or keep less on the stack.\n",
+                                    fiber_name, stack.size / 1024);
+  [[maybe_unused]] const ssize_t ignored =
+      write(STDERR_FILENO, line, std::min(end.size, sizeof line));
+  abort();
+}
+
+}  // namespace flare::internal

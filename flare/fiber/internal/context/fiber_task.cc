@@ -1,0 +1,49 @@
+#include "flare/fiber/internal/context/fiber_task.h"
+
+#include "flare/fiber/internal/context/unique_id.h"
+#include "flare/fiber/internal/context/waiter.h"
+#include "flare/fiber/internal/sched/current.h"
+
+namespace flare::internal {
+
+FiberTask::FiberTask(TaskProfile* profile)
+    : Task(profile), id_(NewUniqueId()), execution_(&FiberLocals::Current().ShareExecution()) {}
+
+void FiberTask::Run() {
+  FiberContext& fiber = *CurrentFiber();
+  FiberLocals locals(std::move(execution_));
+  fiber = {.id = id_, .locals = &locals};
+  Invoke();
+  locals.Clear();  // Before join returns, as with a thread's.
+  fiber.locals = nullptr;
+
+  const State state = state_.exchange(State::kFinished, std::memory_order_acq_rel);
+  if (state == State::kAwaited) joiner_->Wake();
+  if (state == State::kDetached) delete this;
+}
+
+bool FiberTask::JoinUntil(SteadyTime deadline) {
+  if (!AwaitFinish(deadline)) return false;
+  delete this;
+  return true;
+}
+
+bool FiberTask::AwaitFinish(SteadyTime deadline) {
+  Waiter waiter;
+  joiner_ = &waiter;
+  State state = State::kRunning;
+  if (!state_.compare_exchange_strong(state, State::kAwaited, std::memory_order_acq_rel))
+    return true;
+  if (waiter.WaitUntil(deadline)) return true;
+  state = State::kAwaited;
+  if (state_.compare_exchange_strong(state, State::kRunning, std::memory_order_acq_rel))
+    return false;
+  waiter.Wait();
+  return true;
+}
+
+void FiberTask::Detach() {
+  if (state_.exchange(State::kDetached, std::memory_order_acq_rel) == State::kFinished) delete this;
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,95 @@
+#include "flare/fiber/internal/monitor/monitor.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "flare/base/internal/system_calls.h"
+#include "flare/base/internal/thread_local.h"
+#include "flare/base/logging.h"
+#include "flare/fiber/internal/monitor/thread_probe.h"
+#include "flare/fiber/internal/sched/group.h"
+
+namespace flare::internal {
+namespace {
+
+// Workers that compute or are preempted set the watchdog off, to no purpose. This holds such looks
+// to a fixed share of one core, however many workers there are.
+class FalseAlarmBudget {
+ public:
+  // Accounts for the calling thread's CPU time since the last call, and sleeps off any debt.
+  void Settle(bool false_alarm) {
+    const Duration cpu = CpuTimeOf(thread_);
+    const Duration spent = cpu - std::exchange(cpu_, cpu);
+    if (!false_alarm) return;
+    const SteadyTime now = ReadSteadyClock();
+    paid_until_ = std::max(paid_until_, now - kCredit) + spent * kWallPerCpu;
+    paid_until_ = std::min(paid_until_, now + kMaxDebt);
+    std::this_thread::sleep_until(paid_until_);
+  }
+
+ private:
+  static constexpr int kWallPerCpu = 33;  // 3% of a core.
+  static constexpr std::chrono::milliseconds kCredit{100};
+  static constexpr std::chrono::milliseconds kMaxDebt{20};
+
+  const pid_t thread_ = gettid();
+  Duration cpu_{};
+  SteadyTime paid_until_;
+};
+
+}  // namespace
+
+Monitor::Monitor(std::span<const std::unique_ptr<Group>> groups, double usable_cpus,
+                 const SchedulerOptions& options)
+    : epoll_(epoll_create1(EPOLL_CLOEXEC)), stop_(eventfd(0, EFD_CLOEXEC)) {
+  int workers = 0;
+  for (const auto& group : groups) workers += group->crew().size();
+  const double cpus_per_worker = std::min(usable_cpus / workers, 1.0);
+  for (const auto& group : groups) {
+    supervisors_.push_back(
+        std::make_unique<Supervisor>(*group, cpus_per_worker * group->crew().size(), options));
+    Watch(group->watchdog().fd(), supervisors_.back().get());
+  }
+  Watch(stop_.get(), nullptr);
+  thread_ = std::thread([this] { Run(); });
+}
+
+void Monitor::Stop() {
+  if (!thread_.joinable()) return;
+  eventfd_write(stop_.get(), 1);
+  thread_.join();
+}
+
+uint64_t Monitor::take_overs() const {
+  uint64_t total = 0;
+  for (const auto& supervisor : supervisors_) total += supervisor->take_overs();
+  return total;
+}
+
+void Monitor::Watch(int fd, Supervisor* supervisor) {
+  epoll_event event{EPOLLIN, {.ptr = supervisor}};
+  FLARE_CHECK(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0,
+              "cannot set up the monitor: {}", ErrnoText(LastErrno()));
+}
+
+void Monitor::Run() {
+  pthread_setname_np(pthread_self(), "flare-monitor");
+  FalseAlarmBudget budget;
+  while (true) {
+    epoll_event events[16];
+    const int count = epoll_wait(epoll_.get(), events, std::size(events), -1);
+    bool needed = false;
+    for (int i = 0; i < count; ++i) {
+      auto* supervisor = static_cast<Supervisor*>(events[i].data.ptr);
+      if (!supervisor) return;
+      needed |= supervisor->Look();
+      looks_.Add();
+    }
+    budget.Settle(/*false_alarm=*/!needed);
+  }
+}
+
+}  // namespace flare::internal

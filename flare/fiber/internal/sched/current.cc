@@ -1,0 +1,85 @@
+#include "flare/fiber/internal/sched/current.h"
+
+#include <sched.h>
+
+#include <atomic>
+
+#include "flare/base/internal/thread_local.h"
+#include "flare/fiber/internal/context/migration.h"
+#include "flare/fiber/internal/sched/group.h"
+#include "flare/fiber/internal/sched/scheduler.h"
+#include "flare/fiber/internal/sched/timer.h"
+#include "flare/fiber/internal/sched/worker.h"
+
+namespace flare::internal {
+namespace {
+
+FLARE_INTERNAL_OPAQUE Group& GroupOfPlainThread() {
+  static std::atomic<size_t> threads{0};
+  thread_local const size_t turn = threads++;
+  const Scheduler& scheduler = Scheduler::Get();
+  return scheduler.group(turn % scheduler.group_count());
+}
+
+}  // namespace
+
+FiberContext* CurrentFiber() {
+  const Worker* worker = Worker::Current();
+  return worker && worker->fiber() ? worker->fiber()->context() : nullptr;
+}
+
+Group& CurrentGroup() {
+  const Worker* worker = Worker::Current();
+  return worker ? worker->group() : GroupOfPlainThread();
+}
+
+void Post(Task* task) {
+  Worker* worker = Worker::Current();
+  worker ? worker->Post(task) : Post(task, GroupOfPlainThread());
+}
+
+void Post(Task* task, Group& group) {
+  Worker* worker = Worker::Current();
+  if (worker && &worker->group() == &group) return worker->Post(task);
+  const SteadyTime now = ReadSteadyClock();
+  group.LaneFor(*task).Push(task, now);
+  group.CallForHelp(now);
+}
+
+bool PostAfterBatch(Task* task) {
+  Worker* worker = Worker::Current();
+  return worker && worker->PostAfterBatch(task);
+}
+
+void WindDown() {
+  if (Worker* worker = Worker::Current()) worker->WindDown();
+}
+
+void Yield() {
+  const Worker* worker = Worker::Current();
+  if (!worker || !worker->fiber()) {
+    sched_yield();
+    return;
+  }
+  worker->fiber()->Suspend({[](FiberState* fiber, void*) { Post(fiber); }, nullptr});
+  if (migrate_at_every_wait.load(std::memory_order_relaxed)) [[unlikely]]
+    LeaveWorker(worker);
+}
+
+SteadyTime TaskStartTime() {
+  const Worker* worker = Worker::Current();
+  return worker ? worker->now() : ReadSteadyClock();
+}
+
+void Timer::Arm(SteadyTime deadline) { Arm(deadline, CurrentGroup()); }
+
+void Timer::Arm(SteadyTime deadline, Group& group) {
+  Cancel();
+  const Worker* worker = Worker::Current();
+  group.timers().HeapFor(worker ? worker->index() : 0).Push(this, deadline);
+  group.timers().WakeNoLaterThan(deadline);
+}
+
+bool Timer::Cancel() { return heap_ && heap_->Remove(this); }
+
+}  // namespace flare::internal

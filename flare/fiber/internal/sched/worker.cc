@@ -1,0 +1,293 @@
+#include "flare/fiber/internal/sched/worker.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <thread>
+
+#include "flare/base/internal/thread_local.h"
+#include "flare/base/logging.h"
+#include "flare/fiber/internal/sched/group.h"
+
+namespace flare::internal {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+
+constexpr microseconds kChorePeriod{200};  // A poll costs about a four-hundredth of this.
+constexpr microseconds kMaxCorkAge{200};
+constexpr microseconds kMaxPatience{900};
+constexpr int kBacklogPerPatience = 5;
+constexpr microseconds kFastHeadStart{100};  // Lets a burst's fast calls out before its slow ones.
+constexpr milliseconds kMaxFastTurn{10};
+constexpr size_t kMaxSpareFibers = 16;
+
+thread_local Worker* current_worker = nullptr;
+
+// How long input may stay unread, and output corked. Behind a backlog, reads and writes are what
+// the next calls wait for, so fewer of them shorten every call.
+Duration Patience(Group& group, SteadyTime now) {
+  const Duration backlog = now - std::min(group.slow_lane().oldest(), now);
+  return std::clamp<Duration>(backlog / kBacklogPerPatience, kMaxCorkAge, kMaxPatience);
+}
+
+}  // namespace
+
+FLARE_INTERNAL_OPAQUE Worker* Worker::Current() {
+  NotPure();
+  return current_worker;
+}
+
+void Worker::Run() {
+  current_worker = this;
+  thread_id_ = gettid();
+  exceptions_ = ExceptionState::OfThisThread();
+  spare_fibers_.reserve(kMaxSpareFibers);
+  now_ = ReadSteadyClock();
+
+  Crew& crew = group_.crew();
+  while (!crew.has_surplus() || Rest()) {
+    if (Task* task = FindWork()) {
+      Execute(task);
+    } else if (crew.stopping()) {
+      break;
+    } else {
+      WaitForEvents();
+    }
+  }
+
+  if (crew.stopping()) group_.idle().WakeOne();
+  for (FiberState* fiber : std::exchange(spare_fibers_, {})) fiber->pool()->Give(fiber);
+  thread_id_ = 0;
+  current_worker = nullptr;
+}
+
+Task* Worker::FindWork() {
+  if (now_ >= chores_at_) DoChores();
+  if (Overdue(corked_)) Flush(corked_);
+  if (Overdue(group_.corked())) Flush(group_.corked());
+  if (now_ >= slow_turn_at_) {
+    if (Task* task = group_.slow_lane().Pop()) return task;
+  }
+  do {
+    if (ready_.empty()) group_.fast_lane().MoveSomeTo(ready_);
+    if (Task* task = ready_.Pop()) return task;
+    if (Task* task = group_.slow_lane().Pop()) return task;
+  } while (Flush(corked_) || Flush(group_.corked()));  // The batch is over.
+
+  Task* stolen = group_.Steal(*this, now_);
+  if (stolen) counters_.steals.Add();
+  return stolen;
+}
+
+// What a worker that never runs out of tasks must still do now and then.
+void Worker::DoChores() {
+  group_.fast_lane().MoveSomeTo(ready_);
+  // While slow work waits, most input can only join it, so one poll serves the whole group.
+  if (group_.idle().size() == 0 &&
+      (group_.slow_lane().empty() || group_.TakePollTurn(now_, Patience(group_, now_)))) {
+    Poll(/*wait=*/false);
+  }
+  chores_at_ = now_ + kChorePeriod;
+  const SteadyTime oldest = ready_.oldest();
+  if (oldest != kNever && group_.FindHelper(now_ - oldest)) ready_.GiveBackTo(group_.fast_lane());
+  group_.CallForHelp(now_);
+}
+
+bool Worker::Overdue(const TaskQueue& corked) const {
+  const SteadyTime oldest = corked.oldest();
+  return oldest <= now_ - kMaxCorkAge && oldest <= now_ - Patience(group_, now_);
+}
+
+bool Worker::Flush(TaskQueue& corked) {
+  if (corked.empty()) return false;
+  const SteadyTime began = now_;
+  // Others may keep adding to the group's queue: leave that to the next flush.
+  for (Task* task = corked.Pop(); task; task = corked.oldest() <= began ? corked.Pop() : nullptr) {
+    task->Run();
+  }
+  now_ = ReadSteadyClock();
+  return true;
+}
+
+void Worker::Poll(bool wait) {
+  const auto [now, woken, more] = group_.poller().Poll(wait, ready_);
+  now_ = now;
+  if (more) group_.ReturnPollTurn();
+  if (wait) group_.idle().Leave();
+  if (woken) group_.idle().OnWoken();
+}
+
+void Worker::WaitForEvents() {
+  group_.idle().Enter();
+  if (group_.has_shared_work() || group_.crew().stopping()) return group_.idle().Leave();
+  if (sparse_) group_.watchdog().Disarm();
+  counters_.sleeps.Add();
+  Poll(/*wait=*/true);
+  sparse_ = now_ - std::exchange(woke_at_, now_) > Watchdog::kTimeout;
+  chores_at_ = now_ + kChorePeriod;
+  slow_turn_at_ = now_ + kFastHeadStart;
+}
+
+bool Worker::Rest() {
+  Flush(corked_);
+  Share(now_);
+  const bool needed = group_.crew().Rest(*this);
+  now_ = ReadSteadyClock();
+  return needed;
+}
+
+void Worker::Execute(Task* task) {
+  if (task->kind() == Task::Kind::kInline) {
+    task->Run();
+    now_ = ReadSteadyClock();
+    return;
+  }
+  Rationing& rationing = group_.rationing();
+  // A suspended fiber is never kept back: it may hold what the others wait for.
+  if (task->kind() == Task::Kind::kStart &&
+      ((task->Expired(now_) && task->GiveUp()) ||
+       (rationing.in_force() && !rationing.Admit(task, *this)))) {
+    now_ = ReadSteadyClock();
+    return;
+  }
+  TaskProfile* const profile = task->profile();
+  RunOnFiber(task);
+  if (rationing.in_force()) rationing.PassOn(profile, *this);
+}
+
+void Worker::PrepareForSlowTask() {
+  // Replies may stay corked, to share a write with the next ones, if some worker is sure to come by
+  // soon. Each does so once in a stint.
+  const bool soon = last_slow_stint_ < kMaxCorkAge * group_.crew().active();
+  if (!soon || group_.idle().size() > 0) Flush(corked_);
+  if (!ready_.empty() || !corked_.empty() || group_.has_shared_work()) {
+    Share(now_);
+    now_ = ReadSteadyClock();
+  }
+}
+
+void Worker::RunOnFiber(Task* task) {
+  TaskProfile* const profile = task->profile();
+  const bool fast = profile->fast();
+  if (!fast) PrepareForSlowTask();
+
+  FiberState* fiber = nullptr;
+  if (task->kind() == Task::Kind::kResume) {
+    fiber = static_cast<FiberState*>(task);
+  } else if ((fiber = TakeFiber())) {
+    fiber->Assign(task);
+  } else {
+    FLARE_LOG_ERROR_EVERY_SECOND("Out of memory or mappings for fiber stacks.");
+    Claim(nullptr);
+    if (task->GiveUp()) return;
+    group_.slow_lane().Push(task, now_);
+    std::this_thread::sleep_for(kChorePeriod);
+    now_ = ReadSteadyClock();
+    slow_turn_at_ = now_ + kFastHeadStart;
+    return;
+  }
+  std::optional<int64_t> sleeps_before;  // Only for the few tasks that are sampled.
+  if (group_.watchdog().hungry(now_)) {
+    group_.watchdog().Feed(now_, !fast);
+    if (!fast && group_.crew().can_grow()) sleeps_before = SleepTally::SleepsOfThisThread();
+    now_ = ReadSteadyClock();
+  }
+  const SteadyTime began = now_;
+  counters_.stints.Add();
+  counters_.queue_wait_ns.Add(std::max(began - TaskQueue::QueuedAt(*task), Duration{}).count());
+
+  lazy_ = fast;
+  fiber_ = fiber;
+  Claim(profile);
+  stint_.store(Stint(began, fast), std::memory_order_release);
+  const FiberState::Handoff handoff = fiber->Enter(&group_, exceptions_);
+  stint_.store({}, std::memory_order_release);
+  Claim(nullptr);
+  fiber_ = nullptr;
+  lazy_ = true;
+
+  now_ = ReadSteadyClock();
+  profile->Record(now_ - began);
+  if (!fast) {
+    // Fast work gets as much time as slow work has just had, if there is that much.
+    last_slow_stint_ = now_ - began;
+    slow_turn_at_ = now_ + std::min<Duration>(last_slow_stint_, kMaxFastTurn);
+    if (sleeps_before) group_.sleeps().Record(SleepTally::SleepsOfThisThread() != *sleeps_before);
+  }
+  handoff.function ? handoff.function(fiber, handoff.argument) : Recycle(fiber);
+}
+
+void Worker::Post(Task* task) {
+  if (!lazy_) {
+    const SteadyTime now = ReadSteadyClock();
+    group_.LaneFor(*task).Push(task, now);
+    return group_.CallForHelp(now);
+  }
+  if (task->fast()) {
+    ready_.Push(task, now_);
+  } else {
+    group_.slow_lane().Push(task, now_);
+    std::atomic_thread_fence(std::memory_order_seq_cst);  // TakeOver does not lock this queue.
+  }
+  ShareIfTakenOver();
+}
+
+bool Worker::PostAfterBatch(Task* task) {
+  if (!lazy_) return false;
+  // now_ is when the task began, which would make a slow task's reply look overdue at once.
+  corked_.Push(task, fiber_ && !stint().fast() ? ReadSteadyClock() : now_);
+  ShareIfTakenOver();
+  return true;
+}
+
+// TakeOver marks the stint and then empties the queue; the caller has pushed and now looks for the
+// mark. The queue's lock orders the two, so the task is not left behind.
+void Worker::ShareIfTakenOver() {
+  if (!fiber_ || !taken_over(stint())) [[likely]]
+    return;
+  lazy_ = false;
+  Share(ReadSteadyClock());
+}
+
+bool Worker::BeginBlock() {
+  if (!fiber_ || announced_block(stint())) return false;
+  announced_ = stint();
+  lazy_ = false;
+  Flush(corked_);
+  TakeOver(stint(), ReadSteadyClock());
+  if (group_.idle().size() == 0) group_.watchdog().Bark();
+  return true;
+}
+
+bool Worker::TakeOver(Stint stint, SteadyTime now) {
+  taken_over_ = stint;
+  return Share(now);
+}
+
+bool Worker::Share(SteadyTime now) {
+  const bool had_tasks = ready_.GiveBackTo(group_.fast_lane());
+  const bool had_output = corked_.MoveAllTo(group_.corked());
+  group_.CallForHelp(now);
+  return had_tasks || had_output;
+}
+
+FiberState* Worker::TakeFiber() {
+  if (spare_fibers_.empty()) return group_.fibers().Take();
+  FiberState* fiber = spare_fibers_.back();
+  spare_fibers_.pop_back();
+  return fiber;
+}
+
+void Worker::Recycle(FiberState* fiber) {
+  if (spare_fibers_.size() < kMaxSpareFibers && fiber->pool() == &group_.fibers()) {
+    spare_fibers_.push_back(fiber);
+  } else {
+    fiber->pool()->Give(fiber);
+  }
+}
+
+}  // namespace flare::internal
