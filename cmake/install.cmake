@@ -8,7 +8,8 @@ set(flare_package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/flare")
 get_property(flare_layers DIRECTORY flare PROPERTY BUILDSYSTEM_TARGETS)
 set_target_properties(flare_init PROPERTIES EXPORT_NAME flare)
 install(TARGETS ${flare_layers} protoc-gen-flare EXPORT flare-targets
-        INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+        INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}"
+                             "${CMAKE_INSTALL_INCLUDEDIR}/flare/base/internal/libc")
 # The programs must find dependencies that lie outside the system's folders.
 set_target_properties(protoc-gen-flare PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 if(FLARE_BUILD_PROGRAMS)

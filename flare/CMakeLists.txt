@@ -23,6 +23,10 @@ add_library(flare::flare ALIAS flare_init)
 target_compile_features(flare_base PUBLIC cxx_std_20)
 target_include_directories(flare_base PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
 
+# An <errno.h> that stays right when a fiber changes threads, for users too.
+target_include_directories(flare_base SYSTEM PUBLIC
+                           "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/base/internal/libc>")
+
 # From this release on, <fmt/core.h> declares fmt::format only on request.
 if(fmt_VERSION VERSION_GREATER_EQUAL 12.2)
   target_compile_definitions(flare_base PUBLIC FMT_DEPRECATED_HEAVY_CORE)

@@ -61,16 +61,26 @@ TEST_F(ChangeOfThread, AnOpaqueFunctionReadsTheNewThreadsThreadLocal) {
   }).join();
 }
 
-TEST_F(ChangeOfThread, LastErrnoReadsTheNewThreadsErrno) {
+TEST_F(ChangeOfThread, ErrnoIsTheNewThreads) {
   Fiber([] {
     for (int i = 0; i < kMoves; ++i) {
-      EXPECT_EQ(close(-1), -1);
-      EXPECT_EQ(internal::LastErrno(), EBADF);
+      errno = 0;
       MoveToAnotherThread();
-      EXPECT_EQ(access("", F_OK), -1);
-      EXPECT_EQ(internal::LastErrno(), ENOENT);
+      const int error = close(-1) == 0 ? 0 : errno;
+      EXPECT_EQ(error, EBADF);
     }
   }).join();
+}
+
+TEST_F(OnOneWorker, AWaitLeavesErrnoAsItWas) {
+  Latch all_set(4);
+  OnFibers(4, [&](int index) {
+    errno = EPERM + index;
+    all_set.arrive_and_wait();
+    this_fiber::Yield();
+    const int error = errno;
+    EXPECT_EQ(error, EPERM + index);
+  });
 }
 
 TEST_F(ChangeOfThread, KeepsTheFibersIdAndLocals) {

@@ -6,17 +6,17 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include <cerrno>
 #include <cstring>
 #include <string>
 
 #include "flare/base/internal/system_calls.h"
-#include "flare/base/internal/thread_local.h"
 
 namespace flare::internal {
 namespace {
 
 Status Failure(const char* action, const Endpoint& address) {
-  const int error = LastErrno();
+  const int error = errno;
   return Status(error,
                 fmt::format("cannot {} {}: {}", action, address.ToString(), ErrnoText(error)));
 }
@@ -75,8 +75,8 @@ Expected<UniqueFd, Status> BindSocket(const Endpoint& address) {
 Expected<UniqueFd, Status> ConnectSocket(const Endpoint& peer) {
   UniqueFd fd = NewSocket(peer);
   if (!fd) return Failure("connect to", peer);
-  if (System().connect(fd.get(), peer.Get(), peer.Length()) != 0 && LastErrno() != EINPROGRESS &&
-      LastErrno() != EINTR) {
+  if (System().connect(fd.get(), peer.Get(), peer.Length()) != 0 && errno != EINPROGRESS &&
+      errno != EINTR) {
     return Failure("connect to", peer);
   }
   return fd;
@@ -92,7 +92,7 @@ Endpoint LocalAddressOf(int fd) {
 int TakeSocketError(int fd) {
   int error = 0;
   socklen_t length = sizeof error;
-  return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length) == 0 ? error : LastErrno();
+  return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length) == 0 ? error : errno;
 }
 
 bool HasUndeliveredBytes(int fd) {

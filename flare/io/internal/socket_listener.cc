@@ -3,11 +3,11 @@
 #include <fmt/core.h>
 #include <sys/epoll.h>
 
+#include <cerrno>
 #include <chrono>
 #include <climits>
 
 #include "flare/base/internal/system_calls.h"
-#include "flare/base/internal/thread_local.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/io/internal/socket.h"
@@ -33,7 +33,7 @@ SocketListener::~SocketListener() {
 
 Status SocketListener::Start(Acceptor acceptor) {
   acceptor_ = std::move(acceptor);
-  int error = listen(fd_.get(), INT_MAX) == 0 ? 0 : LastErrno();  // Capped at net.core.somaxconn.
+  int error = listen(fd_.get(), INT_MAX) == 0 ? 0 : errno;  // Capped at net.core.somaxconn.
   if (error == 0) {
     registration_ = CurrentGroup().poller().Add(this);
     registered_ = true;
@@ -68,7 +68,7 @@ bool SocketListener::Accept(int most) {
       acceptor_(std::move(fd), Endpoint(peer, length));
       continue;
     }
-    const int error = LastErrno();
+    const int error = errno;
     if (error == EAGAIN) return false;
     if (error == EINTR || error == ECONNABORTED) continue;
     FLARE_LOG_WARNING_EVERY_SECOND("Cannot accept connections on {}: {}.{}", address(),

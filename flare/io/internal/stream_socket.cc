@@ -3,9 +3,9 @@
 #include <sys/uio.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "flare/base/internal/system_calls.h"
-#include "flare/base/internal/thread_local.h"
 #include "flare/io/internal/socket.h"
 
 namespace flare::internal {
@@ -44,7 +44,7 @@ ssize_t StreamSocket::Receive(std::span<char> space, int* error) {
   if (memory_) [[unlikely]]
     return memory_->Receive(space, error);
   const ssize_t got = System().recv(fd(), space.data(), space.size(), 0);
-  if (got < 0) *error = LastErrno();
+  if (got < 0) *error = errno;
   return got;
 }
 
@@ -55,7 +55,7 @@ int StreamSocket::Send(NoncontiguousBuffer& bytes, std::string_view& more) {
   const ssize_t sent = first.size() == bytes.ByteSize() && more.empty()
                            ? System().send(fd(), first.data(), first.size(), MSG_NOSIGNAL)
                            : SendSlices(fd(), bytes, more);
-  if (sent < 0) return LastErrno() == EINTR ? 0 : LastErrno();
+  if (sent < 0) return errno == EINTR ? 0 : errno;
   const size_t of_bytes = std::min<size_t>(sent, bytes.ByteSize());
   bytes.Skip(of_bytes);
   more.remove_prefix(sent - of_bytes);

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <boost/context/detail/fcontext.hpp>
+#include <cerrno>
 #include <cstdlib>
 #include <new>
 #include <utility>
@@ -87,6 +88,13 @@ FiberState::Handoff FiberState::Enter(Group* group, ExceptionState* thread_excep
 }
 
 void FiberState::Suspend(Handoff handoff) {
+  const int error = errno;
+  Leave(handoff);
+  errno = error;
+}
+
+// Inlined, as each frame that is open at a switch costs a mispredicted return.
+[[gnu::always_inline]] inline void FiberState::Leave(Handoff handoff) {
   handoff_ = handoff;
   StackLabel& label = *StackLabel::Below(stack_.top());
   label.paused_frame = __builtin_frame_address(0);
@@ -119,7 +127,7 @@ void FiberState::Run() {
     while (context_.locals) context_.locals->Release();
     task_ = nullptr;
     label.name = nullptr;
-    Suspend({});
+    Leave({});
   }
 }
 

@@ -44,7 +44,7 @@ class FiberState final : public Task {
   // the handoff has no function.
   Handoff Enter(Group* group, ExceptionState* thread_exceptions);
 
-  // On the fiber: returns to its worker. It may come back on another thread.
+  // On the fiber: returns to its worker. It may come back on another thread, with its errno.
   void Suspend(Handoff handoff);
 
   FiberContext* context() { return &context_; }
@@ -61,6 +61,7 @@ class FiberState final : public Task {
 
   // The fiber's only frame: runs each task that it is assigned.
   [[noreturn]] void Run() override;
+  void Leave(Handoff handoff);
   void Arrive(void* worker_registers);
 
   void* registers_;                   // Valid while the fiber is not running.

@@ -4,10 +4,10 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 
 #include "flare/base/internal/system_calls.h"
-#include "flare/base/internal/thread_local.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/monitor/thread_probe.h"
 #include "flare/fiber/internal/sched/group.h"
@@ -72,7 +72,7 @@ uint64_t Monitor::take_overs() const {
 void Monitor::Watch(int fd, Supervisor* supervisor) {
   epoll_event event{EPOLLIN, {.ptr = supervisor}};
   FLARE_CHECK(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0,
-              "cannot set up the monitor: {}", ErrnoText(LastErrno()));
+              "cannot set up the monitor: {}", ErrnoText(errno));
 }
 
 void Monitor::Run() {

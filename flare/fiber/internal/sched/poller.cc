@@ -3,8 +3,9 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
+#include <cerrno>
+
 #include "flare/base/internal/system_calls.h"
-#include "flare/base/internal/thread_local.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/sched/current.h"
 
@@ -68,7 +69,7 @@ int Registration::Rewatch(int fd, uint32_t events) const {
 int Registration::Control(int operation, int fd, uint32_t events) const {
   slot_->state.fetch_or(0);  // Publishes the caller's writes to the worker that gets the event.
   epoll_event event{events | EPOLLET, {.u64 = uint64_t{generation_} << 32 | slot_->index}};
-  return epoll_ctl(slot_->poller->epoll_.get(), operation, fd, &event) == 0 ? 0 : LastErrno();
+  return epoll_ctl(slot_->poller->epoll_.get(), operation, fd, &event) == 0 ? 0 : errno;
 }
 
 void Registration::Raise(uint32_t events) const {
@@ -88,7 +89,7 @@ Poller::Poller(Group& group)
   // Each write to an eventfd is an edge, so it never needs to be read.
   epoll_event event{EPOLLIN | EPOLLET, {.u64 = kWakeKey}};
   FLARE_CHECK(epoll_ && wake_ && epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, wake_.get(), &event) == 0,
-              "cannot create an epoll set: {}", ErrnoText(LastErrno()));
+              "cannot create an epoll set: {}", ErrnoText(errno));
 }
 
 Poller::~Poller() {

@@ -3,16 +3,16 @@
 #include <sys/timerfd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
 
 #include "flare/base/internal/system_calls.h"
-#include "flare/base/internal/thread_local.h"
 #include "flare/base/logging.h"
 
 namespace flare::internal {
 
 TimerFd::TimerFd() : fd_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
-  FLARE_CHECK(fd_.get() >= 0, "cannot create a timer: {}", ErrnoText(LastErrno()));
+  FLARE_CHECK(fd_.get() >= 0, "cannot create a timer: {}", ErrnoText(errno));
 }
 
 void TimerFd::Set(SteadyTime deadline) {

@@ -6,11 +6,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <optional>
 #include <string>
 
 #include "flare/base/internal/system_calls.h"
-#include "flare/base/internal/thread_local.h"
 #include "flare/base/internal/unique_fd.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/rpc/internal/uri.h"
@@ -34,12 +34,12 @@ Expected<std::string> ReadFile(const std::string& path) {
   };
   const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat info {};
-  if (!fd || fstat(fd.get(), &info) != 0) return fail(ErrnoText(LastErrno()));
+  if (!fd || fstat(fd.get(), &info) != 0) return fail(ErrnoText(errno));
   if (!S_ISREG(info.st_mode)) return fail("it is not a regular file");
   if (info.st_size > kMaxBytes) return fail(fmt::format("it exceeds {} MiB", kMaxBytes >> 20));
   std::string text(info.st_size, '\0');
   const ssize_t got = read(fd.get(), text.data(), text.size());
-  if (got < 0) return fail(ErrnoText(LastErrno()));
+  if (got < 0) return fail(ErrnoText(errno));
   if (got != info.st_size) return fail("it is being written");
   return text;
 }
