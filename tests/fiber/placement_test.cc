@@ -99,6 +99,37 @@ TEST(Placement, QuotaCapsTheDefaultButNotTheHint) {
   EXPECT_EQ(Plan(topology).CountWorkers(), 76);
 }
 
+TEST(Placement, ASmallContainerIsLeftToTheKernel) {
+  Topology topology = TwoNodesOf38();
+  for (const double quota : {0.5, 4.0, 16.0}) {
+    topology.cpu_quota = quota;
+    const Placement placement = Plan(topology);
+    ASSERT_EQ(placement.groups.size(), 1U);
+    EXPECT_TRUE(placement.groups[0].cpus.empty()) << quota;
+  }
+}
+
+TEST(Placement, TheProcessesOfAHostTogetherLoadItsNodesAlike) {
+  for (const Topology& topology : {TwoNodesOf38(), Topology::Synthetic("node:4 pu:24")}) {
+    for (int hint = 1; hint <= 100; ++hint) {
+      std::map<int, int> bound;
+      for (unsigned process = 0; process < topology.nodes.size(); ++process) {
+        for (const GroupPlan& group : PlanPlacement(topology, {hint, 0, {}, process}).groups) {
+          if (!group.cpus.empty()) bound[group.node] += group.workers;
+        }
+      }
+      for (const Topology::Node& node : topology.nodes)
+        ASSERT_EQ(bound[node.index], bound[0]) << hint;
+    }
+  }
+}
+
+TEST(Placement, ANodeWithAFewMoreCpusIsNotAlwaysLeantOn) {
+  const Topology topology = TwoNodesOf38().RestrictedTo(Cpus(2, 75));
+  EXPECT_EQ(LayoutOf(PlanPlacement(topology, {42, 0, {}, 0})), (Layout{{0, {14, 14}}, {1, {14}}}));
+  EXPECT_EQ(LayoutOf(PlanPlacement(topology, {42, 0, {}, 1})), (Layout{{0, {14}}, {1, {14, 14}}}));
+}
+
 TEST(Placement, KeepsItsPromisesForEveryHintAndGroupSize) {
   for (const Topology& topology :
        {TwoNodesOf38(), FourNodesOf4(), TwoNodesOf38().RestrictedTo(Cpus(37, 70))}) {

@@ -42,19 +42,23 @@ std::vector<int> ShareEqually(int workers, const PlacementOptions& options, int 
   return std::vector<int>(nodes, static_cast<int>(std::ceil(workers_on_node)));
 }
 
-// Deals exactly `workers`, a group at a time, to the node with the most free CPUs. No node gets
-// more workers than it has CPUs until all are full, and then the deal starts over.
-std::vector<int> ShareByRoom(int workers, int group_size, const Topology& topology) {
-  std::vector<int> shares(topology.nodes.size());
-  std::vector<int> room(topology.nodes.size());
+// Deals exactly `workers`, a group at a time, to the nodes in turn. One that lacks room for the
+// group is passed over, unless all do. No node gets more workers than it has CPUs until all are
+// full, and then the deal starts over.
+std::vector<int> ShareInTurn(int workers, int group_size, size_t turn, const Topology& topology) {
+  const size_t nodes = topology.nodes.size();
+  std::vector<int> shares(nodes);
+  std::vector<int> room(nodes);
   while (workers > 0) {
-    const size_t node = std::max_element(room.begin(), room.end()) - room.begin();
-    if (room[node] == 0) {
+    const int most_room = *std::max_element(room.begin(), room.end());
+    if (most_room == 0) {
       std::transform(topology.nodes.begin(), topology.nodes.end(), room.begin(),
                      [](const Topology::Node& each) { return each.cpus.size(); });
       continue;
     }
-    const int dealt = std::min(SizeOfNextGroup(workers, group_size), room[node]);
+    const int dealt = std::min(SizeOfNextGroup(workers, group_size), most_room);
+    while (room[turn % nodes] < dealt) ++turn;
+    const size_t node = turn++ % nodes;
     shares[node] += dealt;
     room[node] -= dealt;
     workers -= dealt;
@@ -123,10 +127,12 @@ Placement PlanPlacement(const Topology& topology, const PlacementOptions& option
     AddGroups(workers, group_size, {.index = topology.nodes[0].index, .cpus = {}}, placement);
     return placement;
   }
-  const std::vector<int> shares = options.numa_aware == true
-                                      ? ShareEqually(workers, options, nodes)
-                                      : ShareByRoom(workers, group_size, topology);
+  const std::vector<int> shares =
+      options.numa_aware == true ? ShareEqually(workers, options, nodes)
+                                 : ShareInTurn(workers, group_size, options.first_node, topology);
   for (int i = 0; i < nodes; ++i) AddGroups(shares[i], group_size, topology.nodes[i], placement);
+  // A lone group has no other to keep apart from, and only the kernel knows which node is busy.
+  if (placement.groups.size() == 1) placement.groups[0].cpus.clear();
   return placement;
 }
 

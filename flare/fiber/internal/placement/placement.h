@@ -17,9 +17,13 @@ struct PlacementOptions {
   // The most workers in one group. 0: chosen from the topology.
   int scheduling_group_size = 0;
 
-  // Unset: bind groups to nodes, but never change the number of workers. True: also round the
-  // workers up until the groups divide evenly among the nodes. False: bind nothing.
+  // Unset: bind groups to nodes if there are several, but never change the number of workers. True:
+  // also round the workers up until the groups divide evenly among the nodes. False: bind nothing.
   std::optional<bool> numa_aware;
+
+  // Which node is dealt the first group, modulo their number. The processes of a host should differ
+  // in it, or all would lean on the same node.
+  unsigned first_node = 0;
 };
 
 struct GroupPlan {
@@ -46,8 +50,8 @@ struct Placement {
   std::string ToString() const;
 };
 
-// A pure function. `topology` must have a node, and no option may be negative. With only one node,
-// nothing is bound.
+// A pure function. `topology` must have a node, and no option may be negative. With only one node
+// or one group, nothing is bound.
 Placement PlanPlacement(const Topology& topology, const PlacementOptions& options);
 
 // Confines the calling thread to the group's CPUs, and has it prefer the memory of the group's
