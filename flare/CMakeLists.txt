@@ -32,7 +32,7 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 12.2)
   target_compile_definitions(flare_base PUBLIC FMT_DEPRECATED_HEAVY_CORE)
 endif()
 
-# Without probes, a frame larger than a page can step over a fiber's guard into the next stack.
+# Without probes, a frame of over 1 MiB can step over a fiber's guard into the next stack.
 # Handlers run on those stacks too, so users get the option.
 include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag("-Werror -fstack-clash-protection" FLARE_HAVE_STACK_PROBES)

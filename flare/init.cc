@@ -4,6 +4,7 @@
 #include <glog/logging.h>
 
 #include <csignal>
+#include <random>
 
 #include "flare/admin/internal/builtin_pages.h"
 #include "flare/base/logging.h"
@@ -27,7 +28,7 @@ Status Validate(const Runtime::Options& options) {
   if (options.scheduling_group_size < 0) {
     return Status(EINVAL, "scheduling_group_size must not be negative");
   }
-  if (options.fiber_stack_size < kMinStackBytes) {
+  if (options.fiber_stack_size != 0 && options.fiber_stack_size < kMinStackBytes) {
     return Status(EINVAL, "fiber_stack_size is in bytes, and must be at least 16384");
   }
   return {};
@@ -41,7 +42,8 @@ Runtime::Runtime(const Options& options) {
   const internal::Placement placement = internal::PlanPlacement(
       internal::Topology::OfThisProcess(), {.concurrency_hint = options.concurrency_hint,
                                             .scheduling_group_size = options.scheduling_group_size,
-                                            .numa_aware = options.numa_aware});
+                                            .numa_aware = options.numa_aware,
+                                            .first_node = std::random_device()()});
   FLARE_LOG_INFO("{}", placement.ToString());
   internal::Defaults().add_builtin_pages = internal::AddBuiltinPages;
   internal::migrate_at_every_wait = options.debug_migrate_fibers;

@@ -21,10 +21,10 @@ class Runtime {
   struct Options {
     int concurrency_hint = 0;       // Workers. 0: one for each usable CPU.
     int scheduling_group_size = 0;  // 0: chosen from the topology.
-    // Unset: bind groups to nodes, but keep the number of workers.
+    // Unset: bind groups to nodes if there are several, but keep the number of workers.
     std::optional<bool> numa_aware = {};
-    int max_spare_workers = -1;  // Negative: 16 for each worker, and at least 256.
-    size_t fiber_stack_size = size_t{128} * 1024;
+    int max_spare_workers = -1;   // Negative: 16 for each worker, and at least 256.
+    size_t fiber_stack_size = 0;  // Bytes. 0: 8 MiB, or less where address space is limited.
     std::chrono::milliseconds stall_report_threshold{1000};  // 0: report none.
 
     // Run on each worker thread, spare ones too, before its first fiber and after its last. They

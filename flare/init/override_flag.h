@@ -5,7 +5,7 @@
 
 // At namespace scope: gives a flag a new default, which the command line still beats.
 //
-//   FLARE_OVERRIDE_FLAG(flare_fiber_stack_size, 1 << 20);
+//   FLARE_OVERRIDE_FLAG(flare_fiber_stack_size, 16 << 20);
 //   FLARE_OVERRIDE_FLAG(logtostderr, true);
 #define FLARE_OVERRIDE_FLAG(name, value) \
   static const ::flare::internal::FlagOverride flare_override_of_##name(#name, value)

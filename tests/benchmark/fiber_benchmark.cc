@@ -6,6 +6,7 @@
 
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/context/fiber_state.h"
+#include "flare/fiber/internal/context/stack_allocator.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/fiber/internal/sched/timer.h"
 #include "flare/fiber/mutex.h"
@@ -36,7 +37,7 @@ void Switch(benchmark::State& state) {
     }
     internal::FiberState* fiber = nullptr;
   };
-  internal::StackAllocator stacks(internal::SchedulerOptions().stack_bytes);
+  internal::StackAllocator stacks(internal::ChooseStackBytes());
   const std::optional<internal::Stack> stack = stacks.Allocate();
   if (!stack) return state.SkipWithError("no stack");
   Bouncer bouncer(internal::TaskProfile::Named("bouncer"));

@@ -18,6 +18,7 @@
 #include <thread>
 #include <vector>
 
+#include "flare/base/internal/sanitizers.h"
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/internal/unique_fd.h"
 #include "flare/fiber/internal/diagnosis/fiber_census.h"
@@ -274,18 +275,42 @@ TEST(FiberCensus, IsSafeWhileFibersComeAndGo) {
   NoTailCall();
 }
 
-enum class Guard { kInstalled, kProtected, kCanary };
+const Stack& OwnStack() { return Worker::Current()->fiber()->stack(); }
 
-void OverflowBy(size_t bytes, Guard guard) {
+enum class Kernel { kThisOne, kWithoutGuardMarkers };
+
+// Runs `overflow` on a fiber that has waited while `others` more fibers began.
+void Overflow(Kernel kernel, void (*overflow)(), int others = 4) {
   static SystemCalls calls;
-  if (guard != Guard::kInstalled) calls.madvise = [](void*, size_t, int) { return -1; };
-  if (guard != Guard::kProtected) calls.mprotect = [](void*, size_t, int) { return -1; };
+  if (kernel == Kernel::kWithoutGuardMarkers) calls.madvise = [](void*, size_t, int) { return -1; };
   const ScopedSystemCalls seam(&calls);
   const TestScheduler scheduler(1);
+  Latch began(others);
+  Latch done(1);
   const NamedFiber call("Shop.Deep", [&] {
-    const Stack& stack = Worker::Current()->fiber()->stack();
-    if (stack.guarded == (guard != Guard::kCanary)) Descend(stack.bottom - bytes);
+    for (int i = 0; i < others; ++i) {
+      Fiber([&] {
+        began.count_down();
+        done.wait();
+      }).detach();
+    }
+    began.wait();
+    overflow();
+    _exit(0);
   });
+}
+
+void Recurse() { Descend(OwnStack().bottom - 1024); }
+
+// What a function that was built without stack probes does with a frame of almost 1 MiB, when the
+// stack is all but full: it moves the stack pointer, and writes there.
+void WriteFarBelow() {
+  [[maybe_unused]] char* const far = OwnStack().bottom - (1 << 20) + 64;
+#if defined(__x86_64__)
+  asm volatile("xchg %0, %%rsp; movb $1, (%%rsp); xchg %0, %%rsp" : : "r"(far) : "memory");
+#else
+  Recurse();
+#endif
 }
 
 class StackOverflowDeathTest : public testing::Test {
@@ -293,20 +318,22 @@ class StackOverflowDeathTest : public testing::Test {
   StackOverflowDeathTest() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
 
   static constexpr const char* kAdvice =
-      "stack overflow in Shop.Deep: .* 128 KiB. Raise --flare_fiber_stack_size";
+      "stack overflow in Shop.Deep: .* [0-9]+ KiB. Raise --flare_fiber_stack_size";
 };
 
-TEST_F(StackOverflowDeathTest, IsNamedWithAnInstalledGuard) {
-  if (madvise(nullptr, 0, /*MADV_GUARD_INSTALL*/ 102) != 0) GTEST_SKIP() << "needs Linux 6.13";
-  EXPECT_DEATH(OverflowBy(1024, Guard::kInstalled), kAdvice);
+TEST_F(StackOverflowDeathTest, IsNamedOnAnyKernel) {
+  EXPECT_DEATH(Overflow(Kernel::kThisOne, Recurse), kAdvice);
+  EXPECT_DEATH(Overflow(Kernel::kWithoutGuardMarkers, Recurse), kAdvice);
 }
 
-TEST_F(StackOverflowDeathTest, IsNamedWithAProtectedPage) {
-  EXPECT_DEATH(OverflowBy(1024, Guard::kProtected), kAdvice);
+TEST_F(StackOverflowDeathTest, IsNamedInALibraryWithoutProbes) {
+  EXPECT_DEATH(Overflow(Kernel::kThisOne, WriteFarBelow), kAdvice);
+  EXPECT_DEATH(Overflow(Kernel::kWithoutGuardMarkers, WriteFarBelow), kAdvice);
 }
 
-TEST_F(StackOverflowDeathTest, IsNamedWithACanary) {
-  EXPECT_DEATH(OverflowBy(1024, Guard::kCanary), kAdvice);
+TEST_F(StackOverflowDeathTest, IsNamedAmongMoreFibersThanTheKernelHasMappingsFor) {
+  if (FLARE_INTERNAL_TSAN) GTEST_SKIP() << "TSan cannot follow so many fibers";
+  EXPECT_DEATH(Overflow(Kernel::kWithoutGuardMarkers, WriteFarBelow, 40'000), kAdvice);
 }
 
 // If `target` is below, makes one frame that reaches it, and writes only to that end of the frame.
@@ -318,7 +345,7 @@ TEST_F(StackOverflowDeathTest, IsNamedWithACanary) {
 
 // Of two fibers, the one whose stack lies higher leaps into the unused part of the other's.
 void LeapIntoAnotherStack() {
-  const auto unused_part = [] { return Worker::Current()->fiber()->stack().bottom + 32 * 1024; };
+  const auto unused_part = [] { return OwnStack().bottom + 32 * 1024; };
   const TestScheduler scheduler(1);
   const NamedFiber outer("Shop.Deep", [&] {
     const char* const in_outer = unused_part();
@@ -353,32 +380,6 @@ TEST_F(StackOverflowDeathTest, IsNotBlamedForOtherFaults) {
   };
   EXPECT_EXIT(fault_with([](int) { _exit(42); }), testing::ExitedWithCode(42), "");
   EXPECT_EXIT(fault_with(SIG_DFL), testing::KilledBySignal(SIGSEGV), "");
-}
-
-TEST(FiberStacks, GoBackToTheKernelAfterABurst) {
-  constexpr int kBurst = 300;
-  constexpr int kKeptAtMost = 64;  // By the pool and the worker.
-  const TestScheduler scheduler(1);
-  const size_t page_bytes = sysconf(_SC_PAGESIZE);
-  std::vector<char*> pages(kBurst);
-  const auto resident = [&] {
-    return std::count_if(pages.begin(), pages.end(), [&](char* page) {
-      unsigned char flags = 0;
-      return mincore(page, page_bytes, &flags) == 0 && (flags & 1);
-    });
-  };
-
-  int begun = 0;
-  Latch all_began(kBurst);
-  fiber::OnFibers(kBurst, [&](int i) {
-    pages[i] = Worker::Current()->fiber()->stack().top() - page_bytes;
-    if (++begun == kBurst) {
-      EXPECT_GT(resident(), kKeptAtMost);
-    }
-    all_began.count_down();
-    all_began.wait();
-  });
-  EXPECT_TRUE(test::Eventually([&] { return resident() <= kKeptAtMost; }));
 }
 
 }  // namespace

@@ -14,6 +14,11 @@ constexpr int kTrimmedPerTurn = 32;  // A system call each, and calls are waitin
 
 }  // namespace
 
+FiberPool::FiberPool(Group& group, size_t stack_bytes)
+    : group_(group),
+      stacks_(stack_bytes),
+      reserve_(new FiberPool(group, stack_bytes, StackAllocator::Share::kThreeQuarters)) {}
+
 FiberPool::~FiberPool() {
   Cancel();
   for (FiberState* fiber : idle_) fiber->Destroy();
@@ -42,6 +47,10 @@ void FiberPool::Give(FiberState* fiber) {
     unused_ = idle_.size();
   }
   Arm(TimeAfter(kTrimPeriod), group_);
+}
+
+bool FiberPool::has_lent() {
+  return stacks_.in_use() != idle_.size() || (reserve_ && reserve_->has_lent());
 }
 
 void FiberPool::OnExpired() { Post(this, group_); }

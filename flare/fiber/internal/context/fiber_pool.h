@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 #include "flare/base/internal/spin_lock.h"
@@ -15,19 +16,31 @@ namespace flare::internal {
 // went unused for a few seconds go back to the kernel. Thread-safe.
 class FiberPool final : private Timer, private Task {
  public:
-  FiberPool(Group& group, size_t stack_bytes) : group_(group), stacks_(stack_bytes) {}
+  FiberPool(Group& group, size_t stack_bytes);
+  // Every fiber must be back.
   ~FiberPool();
 
   // Null if no stack can be had.
   FiberState* Take();
+  // For a task that cannot be refused, when Take has failed. Where address space is limited, the
+  // calls that hold all other stacks may be waiting for just that task.
+  FiberState* TakeFromReserve() { return reserve_->Take(); }
+  // To the fiber's own pool.
   void Give(FiberState* fiber);
 
+  // Whether any fiber is out. Only while nobody takes or gives.
+  bool has_lent();
+
  private:
+  FiberPool(Group& group, size_t stack_bytes, StackAllocator::Share share)
+      : group_(group), stacks_(stack_bytes, share) {}
+
   void OnExpired() override;
   void Run() override;  // Trims.
 
   Group& group_;
   StackAllocator stacks_;
+  const std::unique_ptr<FiberPool> reserve_;  // Null in the reserve itself.
 
   SpinLock lock_;
   std::vector<FiberState*> idle_;

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "flare/base/internal/sanitizers.h"
+#include "flare/fiber/internal/context/roving_guard.h"
 #include "flare/fiber/internal/context/stack_directory.h"
 
 #if FLARE_INTERNAL_ASAN
@@ -46,6 +47,7 @@ FiberState::FiberState(Stack stack, FiberPool* pool)
     : Task(nullptr, Kind::kResume),
       registers_(fcontext::make_fcontext(this, reinterpret_cast<char*>(this) - stack.bottom,
                                          FiberEntry::Main)),
+      guard_(stack.guarded ? nullptr : std::make_unique<RovingGuard>(stack)),
       stack_(stack),
       pool_(pool) {
 #if FLARE_INTERNAL_TSAN
@@ -53,19 +55,24 @@ FiberState::FiberState(Stack stack, FiberPool* pool)
 #endif
 }
 
+FiberState::~FiberState() = default;
+
 Stack FiberState::Destroy() {
   const Stack stack = stack_;
 #if FLARE_INTERNAL_TSAN
   __tsan_destroy_fiber(sanitizer_.fiber);
 #endif
 #if FLARE_INTERNAL_ASAN
-  __asan_unpoison_memory_region(stack.bottom, stack.size);
+  // Only frames that have not returned are poisoned, and the shadow of the rest takes no memory.
+  __asan_unpoison_memory_region(registers_, stack.top() - static_cast<char*>(registers_));
 #endif
   this->~FiberState();
   return stack;
 }
 
 FiberState::Handoff FiberState::Enter(Group* group, ExceptionState* thread_exceptions) {
+  if (guard_) [[unlikely]]
+    guard_->Hold();
   group_ = group;
   // A worker has no exception of its own, so the thread's state is the fiber's or empty.
   *thread_exceptions = exceptions_;
@@ -81,10 +88,17 @@ FiberState::Handoff FiberState::Enter(Group* group, ExceptionState* thread_excep
   __sanitizer_finish_switch_fiber(sanitizer_.worker, nullptr, nullptr);
 #endif
   exceptions_ = std::exchange(*thread_exceptions, {});
-  if (!stack_.guarded && stack_.CanaryIsDead()) [[unlikely]] {
-    DieOfStackOverflow(profile()->name(), stack_);
-  }
+  if (guard_) [[unlikely]]
+    guard_->Release();
   return handoff_;
+}
+
+void FiberState::ConsiderTrimming(Duration held) {
+  constexpr std::chrono::milliseconds kWorthAsking{1};  // A system call is lost in so long a run.
+  if (held > kLongRun) long_runs_ += held;
+  if (task_) return;
+  const bool may_ask = std::exchange(long_runs_, {}) > kWorthAsking;
+  if (stack_.LooksDeep() || (may_ask && stack_.IsDeep())) stack_.Trim();
 }
 
 void FiberState::Suspend(Handoff handoff) {

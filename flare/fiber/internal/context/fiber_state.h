@@ -1,14 +1,18 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
+#include <memory>
 
-#include "flare/fiber/internal/context/stack_allocator.h"
+#include "flare/base/chrono.h"
+#include "flare/fiber/internal/context/stack.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/task.h"
 
 namespace flare::internal {
 
 class FiberPool;
+class RovingGuard;
 
 // The C++ runtime's per-thread exception state, laid out as the Itanium ABI says.
 struct ExceptionState {
@@ -44,6 +48,13 @@ class FiberState final : public Task {
   // the handoff has no function.
   Handoff Enter(Group* group, ExceptionState* thread_exceptions);
 
+  // After Enter, with how long that took. Trims the stack if the task is done, and has left it
+  // deep.
+  void NoteRun(Duration held) {
+    if (held > kLongRun || long_runs_ != Duration::zero()) [[unlikely]]
+      ConsiderTrimming(held);
+  }
+
   // On the fiber: returns to its worker. It may come back on another thread, with its errno.
   void Suspend(Handoff handoff);
 
@@ -56,13 +67,17 @@ class FiberState final : public Task {
  private:
   friend struct FiberEntry;
 
+  // A stack grows by a page fault at a time, so a shorter run cannot have added much to it.
+  static constexpr std::chrono::microseconds kLongRun{100};
+
   FiberState(Stack stack, FiberPool* pool);
-  ~FiberState() = default;
+  ~FiberState();
 
   // The fiber's only frame: runs each task that it is assigned.
   [[noreturn]] void Run() override;
   void Leave(Handoff handoff);
   void Arrive(void* worker_registers);
+  void ConsiderTrimming(Duration held);
 
   void* registers_;                   // Valid while the fiber is not running.
   void* worker_registers_ = nullptr;  // Valid while it is.
@@ -71,6 +86,8 @@ class FiberState final : public Task {
   Group* group_ = nullptr;
   FiberContext context_;
   ExceptionState exceptions_;
+  Duration long_runs_{};                      // Of this task, together.
+  const std::unique_ptr<RovingGuard> guard_;  // Null if the stack has its own.
   const Stack stack_;
   FiberPool* const pool_;
 

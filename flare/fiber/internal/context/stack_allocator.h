@@ -1,55 +1,53 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <vector>
+#include <set>
+
+#include "flare/fiber/internal/context/stack.h"
 
 namespace flare::internal {
 
-class StackListing;
+// A thread's 8 MiB. Where address space is too limited for many of those, less, and it logs so.
+size_t ChooseStackBytes();
 
-// Memory for a fiber's frames, with one page below it that it must never touch.
-struct Stack {
-  char* top() const { return bottom + size; }
-
-  // For a stack without a guard: whether something was written just below it. The canary is the
-  // zeros of an untouched page, so it takes no memory.
-  bool CanaryIsDead() const;
-
-  char* bottom;
-  size_t size;
-  bool guarded;  // Whether touching the page below faults.
-};
-
-// Carves stacks out of large mappings, and guards them in the cheapest way that the kernel allows.
-// Address space is kept for reuse; memory is not. Thread-safe.
+// Carves stacks out of large mappings, and unmaps one when its last stack has come back.
+// Thread-safe.
 class StackAllocator {
  public:
-  // Rounds `stack_bytes` up to whole pages.
-  explicit StackAllocator(size_t stack_bytes);
+  // Where address space is limited, the process's stacks together take no more of it than this many
+  // times what they leave for the heap and for threads.
+  enum class Share { kHalf = 1, kThreeQuarters = 3 };
+
+  // Each stack holds at least `stack_bytes`.
+  explicit StackAllocator(size_t stack_bytes, Share share = Share::kHalf);
   ~StackAllocator();
 
-  // Empty if the kernel has no more to give.
+  // Empty if the share is used up, or the kernel has no more to give.
   std::optional<Stack> Allocate();
 
   // Returns the stack's pages to the kernel.
   void Free(Stack stack);
 
- private:
-  size_t stride() const { return page_bytes_ + stack_bytes_; }
-  bool Guard(char* page);
+  // How many were allocated and not freed.
+  size_t in_use();
 
-  const size_t page_bytes_;
-  const size_t stack_bytes_;
+ private:
+  class Slab;
+
+  bool AddSlab();
+
+  const Share share_;
+  const size_t gap_;
+  const size_t stride_;  // From one stack to the next.
 
   std::mutex mutex_;
-  std::vector<std::unique_ptr<StackListing>> slabs_;
-  size_t uncarved_ = 0;  // Stacks left in the last slab.
-  std::vector<Stack> free_;
-  bool light_guards_work_ = true;
-  long protected_pages_ = 0;
+  std::map<char*, std::unique_ptr<Slab>> slabs_;  // By address.
+  std::set<Slab*> with_room_;
+  size_t in_use_ = 0;
 };
 
 }  // namespace flare::internal

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kSignalStackBytes = size_t{128} * 1024;
 // Code touches the stack at most this far below the stack pointer: the red zone, and probes.
 constexpr uintptr_t kReachBytes = 8192;
-// One large frame can step over the guard, and a stack without one runs through all of its slab.
+// One frame that is larger still than the gap can step over it.
 constexpr uintptr_t kMaxOverrunBytes = uintptr_t{64} << 20;
 
 struct sigaction previous;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "flare/base/logging.h"
+#include "flare/fiber/internal/context/stack_allocator.h"
 #include "flare/fiber/internal/monitor/monitor.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/worker.h"
@@ -64,8 +65,9 @@ struct Scheduler::Parts {
 };
 
 Scheduler::Scheduler(const Placement& placement, SchedulerOptions options)
-    : usable_cpus_(placement.usable_cpus),
-      parts_(std::make_unique<Parts>(placement, std::move(options))) {
+    : usable_cpus_(placement.usable_cpus) {
+  if (options.stack_bytes == 0) options.stack_bytes = ChooseStackBytes();
+  parts_ = std::make_unique<Parts>(placement, std::move(options));
   FLARE_CHECK(instance.exchange(this) == nullptr, "a process has one flare::Runtime at a time");
   for (const auto& group : parts_->groups) {
     group->crew().Resize(group->crew().size());

@@ -7,7 +7,8 @@
 namespace flare::internal {
 
 struct SchedulerOptions {
-  size_t stack_bytes = size_t{128} * 1024;
+  // The least that a fiber's stack holds. 0: a thread's 8 MiB, or less if address space is limited.
+  size_t stack_bytes = 0;
 
   // Threads that may be added for blocked workers, shared out among the groups. Negative: 16 for
   // each worker, and at least 256.
