@@ -184,6 +184,9 @@ void Worker::RunOnFiber(Task* task) {
     FLARE_LOG_ERROR_EVERY_SECOND("Out of memory or mappings for fiber stacks.");
     Claim(nullptr);
     if (task->GiveUp()) return;
+    if ((fiber = group_.fibers().TakeFromReserve())) fiber->Assign(task);
+  }
+  if (!fiber) {
     group_.slow_lane().Push(task, now_);
     std::this_thread::sleep_for(kChorePeriod);
     now_ = ReadSteadyClock();
@@ -212,6 +215,7 @@ void Worker::RunOnFiber(Task* task) {
 
   now_ = ReadSteadyClock();
   profile->Record(now_ - began);
+  fiber->NoteRun(now_ - began);
   if (!fast) {
     // Fast work gets as much time as slow work has just had, if there is that much.
     last_slow_stint_ = now_ - began;
