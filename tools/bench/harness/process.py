@@ -84,6 +84,9 @@ class Server:
     def resident_mb(self) -> float:
         return self._megabytes("VmRSS")
 
+    def page_tables_mb(self) -> float:
+        return self._megabytes("VmPTE")
+
     def peak_mb(self) -> float:
         return self._megabytes("VmHWM")
 
