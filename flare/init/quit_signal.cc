@@ -1,6 +1,8 @@
 #include "flare/init/internal/quit_signal.h"
 
+#include <pthread.h>
 #include <semaphore.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
@@ -35,13 +37,22 @@ bool IsRepeat(int number, const siginfo_t& info) {
   return info.si_code != SI_KERNEL && now - first < kRepeatWindow;
 }
 
+// As the signal would have without a handler.
+[[noreturn]] void DieOf(int number) {
+  signal(number, SIG_DFL);
+  sigset_t just_this;
+  sigemptyset(&just_this);
+  sigaddset(&just_this, number);
+  pthread_sigmask(SIG_UNBLOCK, &just_this, nullptr);
+  raise(number);
+  _exit(128 + number);  // The kernel spares PID 1. A shell would report this code.
+}
+
 void OnQuitSignal(int number, siginfo_t* info, void* /*context*/) {
+  if (!asked && !holding) DieOf(number);
   if (info->si_code == SI_TIMER && asked) return;
   if (IsRepeat(number, *info)) return;
-  if (quitting.exchange(true)) {
-    signal(number, SIG_DFL);
-    raise(number);
-  }
+  if (quitting.exchange(true)) DieOf(number);
   const int saved_errno = errno;
   if (holding && !asked) {
     const itimerspec once{.it_interval = {}, .it_value = {.tv_sec = kHoldSeconds, .tv_nsec = 0}};
@@ -53,7 +64,11 @@ void OnQuitSignal(int number, siginfo_t* info, void* /*context*/) {
 
 void CatchQuitSignals() {
   static std::once_flag once;
-  std::call_once(once, [] { sem_init(&quit, /*pshared=*/0, /*value=*/0); });
+  std::call_once(once, [] {
+    sem_init(&quit, /*pshared=*/0, /*value=*/0);
+    // A forked child has promised nothing, so these signals end it until it asks for them itself.
+    pthread_atfork(nullptr, nullptr, [] { asked = holding = false; });
+  });
   struct sigaction action {};
   action.sa_sigaction = OnQuitSignal;
   action.sa_flags = SA_RESTART | SA_SIGINFO;
@@ -84,11 +99,9 @@ void internal::HoldQuitSignals() {
 }
 
 bool CheckForQuitSignal() {
+  if (!asked) asked = true;
   static std::once_flag once;
-  std::call_once(once, [] {
-    asked = true;
-    CatchQuitSignals();
-  });
+  std::call_once(once, CatchQuitSignals);
   return quitting;
 }
 
