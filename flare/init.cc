@@ -7,8 +7,10 @@
 #include <random>
 
 #include "flare/admin/internal/builtin_pages.h"
+#include "flare/base/internal/forked.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/context/migration.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/init/internal/allocator.h"
 #include "flare/init/internal/async_logging.h"
@@ -17,6 +19,7 @@
 #include "flare/init/internal/quit_signal.h"
 #include "flare/rpc/internal/channel.h"
 #include "flare/rpc/internal/defaults.h"
+#include "flare/rpc/naming/internal/background_fiber.h"
 
 namespace flare {
 namespace {
@@ -32,6 +35,17 @@ Status Validate(const Runtime::Options& options) {
     return Status(EINVAL, "fiber_stack_size is in bytes, and must be at least 16384");
   }
   return {};
+}
+
+// With a handler that does nothing, as a signal that is ignored stays so in the programs that this
+// one runs. A handler of the program's own is kept.
+void SurviveBrokenPipes() {
+  struct sigaction action {};
+  sigaction(SIGPIPE, nullptr, &action);
+  if (action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN) return;
+  action.sa_handler = [](int) {};
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGPIPE, &action, nullptr);
 }
 
 }  // namespace
@@ -56,7 +70,13 @@ Runtime::Runtime(const Options& options) {
                                  .on_worker_exit = options.on_worker_exit});
 }
 
-Runtime::~Runtime() { internal::Channel::DropShared(); }
+Runtime::~Runtime() {
+  if (internal::InForkedChild()) return;
+  internal::BackgroundFiber::StopAll();  // While they can still make calls, to revoke a lease say.
+  internal::SetRuntimePhase(internal::RuntimePhase::kStopping);
+  internal::BackgroundFiber::StopAll();  // Those of channels that were opened meanwhile.
+  internal::Channel::DropShared();
+}
 
 int Start(int argc, char** argv, const std::function<int(int, char**)>& entry) {
   return Start(argc, argv, entry, Runtime::Options());
@@ -69,7 +89,7 @@ int Start(int argc, char** argv, const std::function<int(int, char**)>& entry,
   if (!google::IsGoogleLoggingInitialized()) google::InitGoogleLogging(argv[0]);
   const internal::AsyncLogging logging;
   internal::CaptureProtobufLogging();
-  signal(SIGPIPE, SIG_IGN);
+  SurviveBrokenPipes();
   internal::TuneAllocator();
   internal::Defaults().before_server_start = internal::HoldQuitSignals;
 

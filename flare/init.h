@@ -14,7 +14,11 @@ class Scheduler;
 
 // The workers that run fibers, for as long as this object lives. It is for programs and tests that
 // have their own main and no flags; others use Start. A process has one at a time. Destroy it from
-// a plain thread, after the servers.
+// a plain thread, after the servers. Calls that are in flight then fail, timers stop, and fibers
+// that wait for anything else never go on.
+//
+// A child that is forked while it lives has no runtime, and cannot start one: its calls fail, and
+// its servers do not start.
 class Runtime {
  public:
   // The first six are what the --flare_* flags of the same names set.

@@ -1,6 +1,7 @@
 #include "flare/fiber/fiber.h"
 
 #include "flare/base/logging.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/this_fiber.h"
 
 namespace flare {
@@ -13,6 +14,10 @@ void Fiber::detach() {
 bool Fiber::JoinUntil(SteadyTime deadline) {
   FLARE_CHECK(joinable(), "the Fiber is empty, or already joined or detached");
   FLARE_CHECK(get_id() != this_fiber::GetId(), "a fiber cannot join itself");
+  if (internal::FibersAreGone()) {
+    detach();
+    return true;
+  }
   if (!task_->JoinUntil(deadline)) return false;
   task_ = nullptr;
   return true;

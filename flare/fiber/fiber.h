@@ -46,7 +46,8 @@ class Fiber {
   bool joinable() const { return task_ != nullptr; }
   Id get_id() const { return joinable() ? task_->id() : Id(); }
 
-  // Waits until the function has returned, and it and the fiber's locals are destroyed.
+  // Waits until the function has returned, and it and the fiber's locals are destroyed. After
+  // the runtime's end and in a forked child, where the fiber will never go on, it does not wait.
   void join() { JoinUntil(internal::kNever); }
 
   // These return false, and leave the fiber joinable, if time runs out.
@@ -59,7 +60,7 @@ class Fiber {
     return JoinUntil(internal::ToDeadline(deadline));
   }
 
-  // Lets the fiber run on by itself. It must end before the runtime does.
+  // Lets the fiber run on by itself. If it is waiting when the runtime ends, it never goes on.
   void detach();
 
  private:

@@ -8,10 +8,12 @@
 #include <atomic>
 #include <unordered_map>
 
+#include "flare/base/internal/forked.h"
 #include "flare/base/internal/ref_ptr.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/fiber/internal/context/unique_id.h"
 #include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/timer.h"
 #include "flare/fiber/latch.h"
 #include "flare/fiber/this_fiber.h"
@@ -150,11 +152,13 @@ uint64_t StartTimer(SteadyTime first, Duration interval, TaskProfile* profile,
 namespace flare::fiber {
 
 bool KillTimer(TimerId id) {
+  if (internal::InForkedChild()) return false;
   const auto timer = internal::TimerTable::Find(id);
   return timer && timer->Kill();
 }
 
 bool KillTimerAndWait(TimerId id) {
+  if (internal::FibersAreGone()) return KillTimer(id);
   const auto timer = internal::TimerTable::Find(id);
   if (!timer) return false;
   const bool prevented = timer->Kill();

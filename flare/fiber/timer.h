@@ -1,6 +1,6 @@
 // Timers. Each run of a callback has a fiber of its own, so it may wait. A callback takes either
-// nothing or its timer's id, and must not throw. Any thread may call these while the runtime is up;
-// kill the timers that are left before it stops.
+// nothing or its timer's id, and must not throw. Any thread may set one while the runtime is up.
+// Those that are left when it ends never run again, and may still be killed.
 #pragma once
 
 #include <chrono>

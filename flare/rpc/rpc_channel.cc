@@ -4,6 +4,7 @@
 
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/rpc/internal/channel.h"
 #include "flare/rpc/internal/client_connection.h"
 #include "flare/rpc/internal/http_compression.h"
@@ -39,6 +40,11 @@ void RpcChannel::CallMethod(const google::protobuf::MethodDescriptor* method,
                             const google::protobuf::Message* request,
                             google::protobuf::Message* response, google::protobuf::Closure* done) {
   if (!done) return Call(*channel_, method, controller, *request, response);
+  const internal::RuntimeHold hold;
+  if (hold.refusal()) {
+    Call(*channel_, method, controller, *request, response);
+    return done->Run();
+  }
   std::unique_ptr<google::protobuf::Message> copy(request->New());
   copy->CopyFrom(*request);
   Fiber([=, channel = internal::ChannelHold(channel_), copy = std::move(copy)] {
@@ -53,6 +59,8 @@ Expected<HttpResponse, Status> RpcChannel::CallHttp(const HttpRequest& request,
     RpcClientController defaults;
     return CallHttp(request, &defaults);
   }
+  const internal::RuntimeHold hold;
+  if (hold.refusal()) return internal::Channel::Refuse(hold.refusal(), *controller);
   HttpResponse response;
   internal::ClientRequest outgoing;
   std::optional<HttpRequest> gzipped;

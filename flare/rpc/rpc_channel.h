@@ -26,6 +26,9 @@ class Stub;
 // The way to a service: a protocol, its servers, and the connections to them. Connections are made
 // when they are first needed, and again after they break. Once it is open, any number of fibers and
 // threads may call through it. It must outlive the stubs that point to it, and their calls.
+//
+// It may outlive the runtime. Calls after that, and those in a forked child, fail at once with
+// STATUS_INVALID_CHANNEL.
 class RpcChannel final : public google::protobuf::RpcChannel {
  public:
   struct Options {
@@ -64,6 +67,7 @@ class RpcChannel final : public google::protobuf::RpcChannel {
 
   // For cc_generic_services stubs and dynamic messages. Without `done` it returns when the call has
   // ended. With it, it returns at once and runs `done` on a fiber; `request` may go by then.
+  // Without a runtime, the call fails and `done` runs on the calling thread.
   void CallMethod(const google::protobuf::MethodDescriptor* method,
                   google::protobuf::RpcController* controller,
                   const google::protobuf::Message* request, google::protobuf::Message* response,

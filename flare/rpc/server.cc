@@ -1,8 +1,12 @@
 #include "flare/rpc/server.h"
 
+#include "flare/base/internal/abandon.h"
+#include "flare/base/internal/forked.h"
 #include "flare/base/logging.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/internal/server_core.h"
+#include "flare/rpc/status_code.h"
 
 namespace flare {
 
@@ -14,6 +18,11 @@ Server::Server(Options options) {
 }
 
 Server::~Server() {
+  // Its connections, its socket files and its services' state are the parent's.
+  if (internal::InForkedChild()) {
+    internal::Abandon(std::move(core_));
+    return;
+  }
   Stop();
   Join() ? core_->ReleaseOwned() : core_->Abandon();
 }
@@ -68,8 +77,10 @@ Endpoint Server::ListenOn(const Endpoint& address, const TlsServerOptions& tls) 
 }
 
 bool Server::Start() {
-  if (const auto hook = internal::Defaults().before_server_start) hook();
-  const Status status = core_->Start();
+  const internal::RuntimeHold hold;
+  if (const auto hook = internal::Defaults().before_server_start; hook && !hold.refusal()) hook();
+  const Status status =
+      hold.refusal() ? Status(rpc::STATUS_FAILED, hold.refusal()) : core_->Start();
   if (!status.ok()) FLARE_LOG_ERROR("The server cannot start: {}", status.message());
   return status.ok();
 }
@@ -78,8 +89,10 @@ Endpoint Server::GetAdminAddress() const { return core_->admin_address(); }
 
 void Server::SetReady(bool ready) { core_->set_ready(ready); }
 
-void Server::Stop() { core_->Stop(); }
+void Server::Stop() {
+  if (!internal::InForkedChild()) core_->Stop();
+}
 
-bool Server::Join() { return core_->Join(); }
+bool Server::Join() { return internal::InForkedChild() || core_->Join(); }
 
 }  // namespace flare

@@ -2,15 +2,17 @@
 #include "flare/init.h"
 
 #include <gtest/gtest.h>
+#include <sched.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <string>
-#include <vector>
+#include <cstdlib>
 
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/init/override_flag.h"
 #include "flare/rpc/server.h"
+#include "tests/init/program.h"
 
 FLARE_OVERRIDE_FLAG(flare_concurrency_hint, 3);
 FLARE_OVERRIDE_FLAG(logtostderr, true);
@@ -18,14 +20,8 @@ FLARE_OVERRIDE_FLAG(logtostderr, true);
 namespace flare {
 namespace {
 
+using test::RunMain;
 using testing::ExitedWithCode;
-
-[[noreturn]] void RunMain(std::vector<std::string> arguments, int (*entry)(int, char**)) {
-  arguments.insert(arguments.begin(), "program");
-  std::vector<char*> argv(arguments.size() + 1);
-  for (size_t i = 0; i < arguments.size(); ++i) argv[i] = arguments[i].data();
-  _exit(Start(static_cast<int>(arguments.size()), argv.data(), entry));
-}
 
 int CountWorkers(int /*argc*/, char** /*argv*/) {
   return internal::Scheduler::Get().ReadCounters().workers;
@@ -69,6 +65,42 @@ TEST(StartDeathTest, ASignalThatIsSentToTheProcessAndToItsGroupCountsOnce) {
     return 7;
   };
   EXPECT_EXIT(RunMain({}, entry), ExitedWithCode(7), "");
+}
+
+// Whether the processes that this one forks from now on are in a new PID namespace.
+bool EnterPidNamespace() {
+  return unshare(CLONE_NEWPID) == 0 || unshare(CLONE_NEWUSER | CLONE_NEWPID) == 0;
+}
+
+TEST(StartDeathTest, ASecondSignalAlsoEndsPid1) {
+  if (test::InChild([] { _exit(!EnterPidNamespace()); }) != 0) GTEST_SKIP() << "not permitted";
+  const auto entry = [](int, char**) {
+    if (getpid() != 1 || CheckForQuitSignal()) return 1;
+    raise(SIGINT);
+    WaitForQuitSignal();
+    raise(SIGTERM);
+    return 1;
+  };
+  EXPECT_EXIT((EnterPidNamespace(), _exit(test::InChild([&] { RunMain({}, entry); }))),
+              ExitedWithCode(128 + SIGTERM), "");
+}
+
+TEST(StartDeathTest, OneSignalEndsAForkedChildThatDidNotAskForIt) {
+  const auto entry = [](int, char**) {
+    return CheckForQuitSignal() ? 1 : test::InChild([] { raise(SIGTERM); });
+  };
+  EXPECT_EXIT(RunMain({}, entry), ExitedWithCode(128 + SIGTERM), "");
+}
+
+TEST(StartDeathTest, ABrokenPipeSparesTheProcessButNotTheProgramsThatItRuns) {
+  const auto entry = [](int, char**) {
+    raise(SIGPIPE);
+    const int status = system("kill -PIPE $$");
+    return WIFSIGNALED(status) && WTERMSIG(status) == SIGPIPE ? 7 : 1;
+  };
+  EXPECT_EXIT(RunMain({}, entry), ExitedWithCode(7), "");
+  // As systemd starts a service.
+  EXPECT_EXIT((signal(SIGPIPE, SIG_IGN), RunMain({}, entry)), ExitedWithCode(7), "");
 }
 
 // Signals itself between Server::Start and WaitForQuitSignal.

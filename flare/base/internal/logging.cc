@@ -8,6 +8,8 @@
 #include <string_view>
 
 #include "flare/base/chrono.h"
+#include "flare/base/internal/child_log.h"
+#include "flare/base/internal/forked.h"
 
 namespace flare::internal {
 namespace {
@@ -43,6 +45,10 @@ std::string Format(fmt::string_view format, fmt::format_args args) {
 void WriteLine(Severity severity, LogSite site, std::string_view message) {
   static constexpr google::LogSeverity kGlogSeverities[] = {google::GLOG_INFO, google::GLOG_WARNING,
                                                             google::GLOG_ERROR, google::GLOG_FATAL};
+  if (InForkedChild()) {
+    if (static_cast<int>(severity) < FLAGS_minloglevel) return;
+    return LogInChild(severity, site, EscapeControlCharacters(message));
+  }
   google::LogMessage(site.file, site.line, kGlogSeverities[static_cast<int>(severity)]).stream()
       << EscapeControlCharacters(message);
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include "flare/base/internal/forked.h"
 #include "flare/base/internal/printable.h"
 #include "flare/base/logging.h"
 
@@ -114,11 +115,13 @@ MetricReport::Family* MetricReport::FamilyOf(std::string_view name, std::string_
 
 MetricSource::MetricSource(std::function<void(MetricReport&)> collect)
     : collect_(std::move(collect)) {
+  if (InForkedChild()) return;  // Nothing there collects.
   const std::lock_guard lock(TheSources().mutex);
   TheSources().all.insert(this);
 }
 
 MetricSource::~MetricSource() {
+  if (InForkedChild()) return;
   const std::lock_guard lock(TheSources().mutex);
   TheSources().all.erase(this);
 }

@@ -4,11 +4,15 @@
 
 #include <ctime>
 
+#include "flare/base/internal/forked.h"
+#include "flare/base/logging.h"
+
 namespace flare::internal {
 namespace {
 
 constexpr int kSpins = 64;   // About 3 us: a holder that is running has finished by then.
 constexpr int kYields = 16;  // Enough for a preempted holder on this CPU, unless it is outranked.
+constexpr int kHopeless = 100'000;  // Seconds of sleeps.
 
 void Pause() {
 #if defined(__x86_64__)
@@ -27,6 +31,8 @@ void SpinLock::LockContended() {
     } else if (tries < kSpins + kYields) {
       sched_yield();
     } else {
+      FLARE_CHECK(!InForkedChild() || tries < kHopeless,
+                  "a forked child needs a lock that a thread of its parent held");
       const timespec briefly{.tv_sec = 0, .tv_nsec = 1000};
       nanosleep(&briefly, nullptr);
     }

@@ -20,6 +20,7 @@
 #include <typeinfo>
 #include <utility>
 
+#include "flare/base/internal/child_log.h"
 #include "flare/base/internal/log_queue.h"
 
 namespace flare::internal {
@@ -116,7 +117,8 @@ class Destinations {
     files_[severity] = nullptr;
   }
 
- private:
+  bool to_files() const { return to_files_; }
+
   void WriteFiles(std::span<const LogLine> lines) {
     const std::lock_guard lock(mutex_);
     for (int severity = 0; severity < kSeverities; ++severity) {
@@ -130,6 +132,7 @@ class Destinations {
     }
   }
 
+ private:
   const bool to_files_;
   const bool to_stdout_;
   const int stderr_threshold_;
@@ -145,8 +148,21 @@ bool forked = false;  // This process has no thread for the queue.
 
 bool FlushQueue() { return forked || queue->Flush(); }
 
+// A child's errors also go to files, since a daemon has no stderr. That takes locks which may never
+// be released, so it is left to a thread that the child can give up on.
+void SubmitInChild(LogLine line) {
+  destinations->WriteStreams({&line, 1});
+  if (line.severity < Severity::kError || !destinations->to_files()) return;
+  static auto* const own_queue =
+      new LogQueue([](std::span<const LogLine> lines, uint64_t /*dropped*/) {
+        destinations->WriteFiles(lines);
+      });
+  own_queue->Push(std::move(line));
+  own_queue->Flush();
+}
+
 void Submit(LogLine line) {
-  if (forked) return destinations->WriteStreams({&line, 1});
+  if (forked) return SubmitInChild(std::move(line));
   const bool fatal = line.severity == Severity::kFatal;
   queue->Push(std::move(line));
   if ((fatal || exiting) && !FlushQueue() && fatal) {
@@ -212,6 +228,7 @@ AsyncLogging::AsyncLogging() {
   }
   FlushOnCrash();
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  SetChildLogSink(SubmitInChild);
   std::atexit([] {
     exiting = true;  // Destructors may log later still.
     FlushQueue();

@@ -23,6 +23,7 @@ constexpr std::chrono::seconds kLinger{1};
 constexpr int kMaxLingers = 10;  // In a row, while the peer is still sending or receiving.
 
 Status ErrnoStatus(int error) { return Status(error, ErrnoText(error)); }
+Status RuntimeIsStopping() { return Status(ESHUTDOWN, "the runtime is stopping"); }
 
 }  // namespace
 
@@ -42,15 +43,15 @@ void Connection::Start(Group& group) {
   registration_ = group.poller().Add(this);
   if (!established_) SetAlarm(TimeAfter(tls_ ? kTlsConnectTimeout : kConnectTimeout));
   const uint32_t events = established_ ? kReadEvents : kReadEvents | EPOLLOUT;
-  if (const int error = socket_.Watch(registration_, events)) Close(ErrnoStatus(error));
+  if (const int error = socket_.Watch(registration_, events)) {
+    Close(error == ESHUTDOWN ? RuntimeIsStopping() : ErrnoStatus(error));
+  }
 }
 
 void Connection::Close(Status reason) {
-  {
-    const SpinGuard guard(reason_lock_);
-    if (std::exchange(closed_, true)) return;
-    reason_ = std::move(reason);
-  }
+  const SpinGuard guard(reason_lock_);
+  if (std::exchange(closed_, true)) return;
+  reason_ = std::move(reason);
   registration_.Raise(kClose);
 }
 
@@ -70,12 +71,10 @@ void Connection::CloseAfterWriting() {
   if (!closing_.exchange(true)) Raise(kCloseAfterWriting);
 }
 
+// The scheduler stays until every connection is closed, which the lock puts off.
 void Connection::Raise(uint32_t events) {
-  {
-    const SpinGuard guard(reason_lock_);
-    if (closed_) return;  // The scheduler may be gone too.
-  }
-  registration_.Raise(events);
+  const SpinGuard guard(reason_lock_);
+  if (!closed_) registration_.Raise(events);
 }
 
 void Connection::SetAlarm(SteadyTime time) {
@@ -89,7 +88,7 @@ void Connection::SetAlarm(SteadyTime time) {
 void Connection::OnExpired() { registration_.Raise(kAlarm); }
 
 void Connection::OnEvents(uint32_t events) {
-  if (events & kShutdown) Close(Status(ESHUTDOWN, "the runtime is stopping"));
+  if (events & kShutdown) Close(RuntimeIsStopping());
   if (events & (kClose | kShutdown)) return TearDown();
   if (established_ || FinishConnecting(events)) HandleEvents(events);
 }
@@ -240,6 +239,8 @@ void Connection::AdvanceClosing(bool alarm) {
 }
 
 void Connection::TearDown() {
+  reason_lock_.lock();  // Outwaits the Close that led here.
+  reason_lock_.unlock();
   Cancel();
   registration_.Remove(socket_.fd());
   if (aborted_) socket_.Reset();

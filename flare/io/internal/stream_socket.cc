@@ -31,7 +31,7 @@ ssize_t SendSlices(int fd, const NoncontiguousBuffer& bytes, std::string_view mo
 int StreamSocket::Watch(const Registration& registration, uint32_t events) {
   if (!memory_) return registration.Watch(fd(), events);
   memory_->Watch(registration);
-  return 0;
+  return registration.Watch(-1, events);
 }
 
 void StreamSocket::Rewatch(const Registration& registration, uint32_t events) {

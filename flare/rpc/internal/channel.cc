@@ -7,6 +7,10 @@
 #include <mutex>
 #include <vector>
 
+#include "flare/base/internal/abandon.h"
+#include "flare/base/internal/forked.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/http/request.h"
 #include "flare/io/internal/tls_context.h"
@@ -19,7 +23,6 @@
 #include "flare/rpc/internal/metadata.h"
 #include "flare/rpc/internal/tracing.h"
 #include "flare/rpc/internal/uri.h"
-#include "flare/rpc/naming/internal/background_fiber.h"
 
 namespace flare::internal {
 namespace {
@@ -58,9 +61,12 @@ Channel::Channel(std::string_view uri, const RpcChannel::Options& options)
   }
 }
 
-Channel::~Channel() = default;
+Channel::~Channel() {
+  if (InForkedChild()) Abandon(std::move(backends_));
+}
 
 std::shared_ptr<Channel> Channel::Shared(std::string_view uri) {
+  if (WhyNoRuntime()) return std::make_shared<Channel>(uri, RpcChannel::Options());
   auto& [mutex, by_uri] = TheSharedChannels();
   {
     const std::lock_guard lock(mutex);
@@ -81,12 +87,21 @@ std::shared_ptr<Channel> Channel::Shared(std::string_view uri) {
 }
 
 void Channel::DropShared() {
-  BackgroundFiber::StopAll();
+  decltype(SharedChannels::by_uri) dropped;  // Outlives the lock.
   const std::lock_guard lock(TheSharedChannels().mutex);
-  TheSharedChannels().by_uri.clear();
+  dropped.swap(TheSharedChannels().by_uri);
+}
+
+Status Channel::Refuse(const char* why, RpcClientController& controller) {
+  Yield();  // A fiber that calls in a loop must still let its worker stop.
+  controller.outcome_ = {};
+  controller.outcome_.sent = controller.outcome_.received = ReadSteadyClock();
+  return controller.outcome_.status = Status(rpc::STATUS_INVALID_CHANNEL, why);
 }
 
 Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
+  const RuntimeHold hold;
+  if (hold.refusal()) return Status(rpc::STATUS_INVALID_CHANNEL, hold.refusal());
   const auto parsed = ParseUri(uri);
   if (!parsed) return parsed.error();
   const auto protocol = FindProtocol(parsed->scheme);
@@ -113,6 +128,9 @@ Status Channel::CallMethod(const google::protobuf::MethodDescriptor* method,
     RpcClientController defaults;
     return CallMethod(method, request, response, &defaults);
   }
+  const RuntimeHold hold;
+  if (hold.refusal()) [[unlikely]]
+    return Refuse(hold.refusal(), *controller);
   if (interceptors_.empty()) return Exchange(method, request, response, controller);
   ClientInterception interception(interceptors_, *method, *controller);
   controller->outcome_ = {};

@@ -26,8 +26,11 @@ class Channel {
 
   // The channel that stubs which are made from `uri` share, so that a stub is cheap to make.
   static std::shared_ptr<Channel> Shared(std::string_view uri);
-  // For a runtime that is ending. The channels that outlive it stop looking for servers.
+  // For a runtime that is ending.
   static void DropShared();
+
+  // Ends a call whose RuntimeHold was refused, and touches no channel.
+  static Status Refuse(const char* why, RpcClientController& controller);
 
   const Status& open_status() const { return open_status_; }
   std::span<const std::shared_ptr<ClientInterceptor>> interceptors() const { return interceptors_; }
@@ -37,7 +40,8 @@ class Channel {
   Status CallMethod(const google::protobuf::MethodDescriptor* method,
                     const google::protobuf::Message& request, google::protobuf::Message* response,
                     RpcClientController* controller);
-  // Fills in the rest of `request` from the controller, and the reply's body into `response`.
+  // Fills in the rest of `request` from the controller, and the reply's body into `response`. The
+  // caller has a RuntimeHold.
   Status Call(ClientRequest& request, NoncontiguousBuffer* response,
               RpcClientController& controller);
 

@@ -3,6 +3,8 @@
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/message.h>
 
+#include "flare/base/internal/forked.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/rpc/internal/channel.h"
 #include "flare/rpc/internal/stream_pool.h"
 
@@ -26,7 +28,11 @@ ClientStream::ClientStream(std::shared_ptr<Channel> channel,
 
 void ClientStream::Start() {
   controller_.outcome_ = {};
-  Status status = interception_.emplace(channel_->interceptors(), method_, controller_).Start();
+  const RuntimeHold hold;
+  Status status =
+      hold.refusal()
+          ? Channel::Refuse(hold.refusal(), controller_)
+          : interception_.emplace(channel_->interceptors(), method_, controller_).Start();
   if (status.ok() && !controller_.GetRequestAttachment().Empty()) {
     status = Status(rpc::STATUS_NOT_SUPPORTED, "streams carry no attachment");
   }
@@ -98,14 +104,14 @@ void ClientStream::DropWriter() {
 }
 
 void ClientStream::OnAborted() {
-  if (attached_) codec_->Cancel();
+  if (attached_ && !InForkedChild()) codec_->Cancel();
 }
 
 void ClientStream::Finish() {
   if (!channel_) return;
   own_watch_.reset();
   parent_watch_.reset();
-  if (connection_) {
+  if (connection_ && !InForkedChild()) {
     controller_.outcome_.metadata = codec_->TakeResponseMetadata();
     connection_->CloseStream(id_);
     const std::shared_ptr<StreamPool> pool = pool_.lock();

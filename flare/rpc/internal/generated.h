@@ -9,6 +9,7 @@
 #include "flare/base/future.h"
 #include "flare/base/status.h"
 #include "flare/fiber/async.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/rpc/internal/channel_hold.h"
 #include "flare/rpc/internal/server_call.h"
 #include "flare/rpc/internal/streaming_call.h"
@@ -122,6 +123,10 @@ Future<Expected<Response, Status>> CallUnaryAsync(const Stub& stub,
                                                   const google::protobuf::MethodDescriptor* method,
                                                   const Request& request,
                                                   RpcClientController* controller) {
+  const RuntimeHold hold;
+  if (hold.refusal()) [[unlikely]] {
+    return MakeReadyFuture(CallUnary<Response>(stub, method, request, controller));
+  }
   return fiber::Async(
       [channel = ChannelHold(ChannelOf(stub)), method, request = request, controller] {
         return CallUnary<Response>(*channel, method, request, controller);

@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "flare/base/internal/compact.h"
+#include "flare/base/internal/forked.h"
 #include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -77,11 +79,13 @@ void Stream::OnRoom() {
 }
 
 Status Stream::status() {
+  if (InForkedChild()) return Status(rpc::STATUS_INVALID_CHANNEL, WhyNoRuntime());
   const WaitList::Guard guard(waiters_);
   return status_;
 }
 
 bool Stream::ended() {
+  if (InForkedChild()) return true;
   const WaitList::Guard guard(waiters_);
   return ended_;
 }
@@ -97,7 +101,7 @@ void Stream::TimeOut() {
 
 bool Stream::Read(google::protobuf::Message* message) {
   NoncontiguousBuffer bytes;
-  if (!Take(&bytes)) return false;
+  if (InForkedChild() || !Take(&bytes)) return false;
   codec_->OnConsumed(bytes.ByteSize());
   Status parsed = codec_->Unwrap(&bytes);
   if (parsed.ok()) parsed = DecodeMessage(bytes, encoding_, message);
@@ -133,6 +137,7 @@ bool Stream::Take(NoncontiguousBuffer* message) {
 }
 
 void Stream::CloseReader() {
+  if (InForkedChild()) return;
   size_t dropped = 0;
   {
     const WaitList::Guard guard(waiters_);
@@ -146,7 +151,7 @@ void Stream::CloseReader() {
 }
 
 bool Stream::Write(const google::protobuf::Message* message, bool last, bool compressible) {
-  if (output_ended_) return false;
+  if (output_ended_ || InForkedChild()) return false;
   output_ended_ = last;
   if (message && !AwaitRoom()) return false;
   return last ? SendLast(message) : Send(message, /*last=*/false, compressible);

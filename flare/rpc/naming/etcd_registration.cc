@@ -4,7 +4,10 @@
 
 #include <algorithm>
 
+#include "flare/base/internal/abandon.h"
+#include "flare/base/internal/forked.h"
 #include "flare/base/logging.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/rpc/internal/backoff.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
 #include "flare/rpc/naming/internal/etcd_client.h"
@@ -122,6 +125,8 @@ Expected<std::unique_ptr<EtcdRegistration>> EtcdRegistration::Start(std::string_
 Expected<std::unique_ptr<EtcdRegistration>> EtcdRegistration::Start(std::string_view target,
                                                                     const Endpoint& address,
                                                                     const Options& options) {
+  const internal::RuntimeHold hold;
+  if (hold.refusal()) return Status(ESHUTDOWN, hold.refusal());
   if (!IsReachable(address)) {
     return Status(EINVAL, fmt::format("clients cannot connect to \"{}\": register an IP address "
                                       "of this host, and the server's port",
@@ -140,7 +145,9 @@ Expected<std::unique_ptr<EtcdRegistration>> EtcdRegistration::Start(std::string_
 
 EtcdRegistration::EtcdRegistration(std::unique_ptr<Lease> lease) : lease_(std::move(lease)) {}
 
-EtcdRegistration::~EtcdRegistration() = default;
+EtcdRegistration::~EtcdRegistration() {
+  if (internal::InForkedChild()) internal::Abandon(std::move(lease_));  // It is the parent's.
+}
 
 Status EtcdRegistration::GetStatus() const { return lease_->status(); }
 

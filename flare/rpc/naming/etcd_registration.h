@@ -44,7 +44,7 @@ class EtcdRegistration {
   class Lease;
   explicit EtcdRegistration(std::unique_ptr<Lease> lease);
 
-  const std::unique_ptr<Lease> lease_;
+  std::unique_ptr<Lease> lease_;
 };
 
 }  // namespace flare

@@ -11,6 +11,7 @@
 #include <new>
 #include <utility>
 
+#include "flare/base/internal/forked.h"
 #include "flare/base/internal/sanitizers.h"
 #include "flare/fiber/internal/context/roving_guard.h"
 #include "flare/fiber/internal/context/stack_directory.h"
@@ -138,6 +139,7 @@ void FiberState::Run() {
   while (true) {
     label.name = profile()->name();
     task_->Run();
+    if (InForkedChild()) _exit(0);  // The worker's other tasks are the parent's.
     while (context_.locals) context_.locals->Release();
     task_ = nullptr;
     label.name = nullptr;

@@ -3,6 +3,12 @@
 #include <mutex>
 #include <utility>
 
+#include "flare/base/internal/sanitizers.h"
+
+#if FLARE_INTERNAL_ASAN
+#include <sanitizer/lsan_interface.h>
+#endif
+
 extern "C" {
 // The head of the list. Its name carries the version of the layout.
 [[gnu::used, gnu::visibility("default")]] flare::internal::StackListing* flare_stacks_v1 = nullptr;
@@ -48,6 +54,18 @@ uintptr_t StackListing::LabelOfStackAt(uintptr_t address) {
     if (index < listing->count_) return listing->label(index);
   }
   return 0;
+}
+
+void StackListing::ShowToLeakChecker() {
+#if FLARE_INTERNAL_ASAN
+  constexpr size_t kBelowFrameBytes = 1024;  // The last frame's own, and the saved registers.
+  for (const uintptr_t address : AllLabels()) {
+    const auto* label = reinterpret_cast<const StackLabel*>(address);
+    if (!label->paused_frame) continue;
+    const char* from = static_cast<const char*>(label->paused_frame) - kBelowFrameBytes;
+    __lsan_register_root_region(from, reinterpret_cast<const char*>(label) - from);
+  }
+#endif
 }
 
 }  // namespace flare::internal

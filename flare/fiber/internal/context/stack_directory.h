@@ -33,6 +33,10 @@ class StackListing {
   static std::vector<uintptr_t> AllLabels();
   static uintptr_t LabelOfStackAt(uintptr_t address);
 
+  // For fibers that will never run again: has a leak checker count what their frames point to as
+  // reachable. No fiber may be running.
+  static void ShowToLeakChecker();
+
  private:
   uintptr_t label(size_t index) const;
 

@@ -3,7 +3,9 @@
 #include <sched.h>
 
 #include <atomic>
+#include <utility>
 
+#include "flare/base/internal/forked.h"
 #include "flare/base/internal/thread_local.h"
 #include "flare/fiber/internal/context/migration.h"
 #include "flare/fiber/internal/sched/group.h"
@@ -13,6 +15,11 @@
 
 namespace flare::internal {
 namespace {
+
+// In a forked child, the fiber that called fork.
+thread_local FiberContext* fiber_without_worker = nullptr;
+
+FLARE_INTERNAL_OPAQUE FiberContext* FiberOfPlainThread() { return fiber_without_worker; }
 
 FLARE_INTERNAL_OPAQUE Group& GroupOfPlainThread() {
   static std::atomic<size_t> threads{0};
@@ -25,7 +32,13 @@ FLARE_INTERNAL_OPAQUE Group& GroupOfPlainThread() {
 
 FiberContext* CurrentFiber() {
   const Worker* worker = Worker::Current();
-  return worker && worker->fiber() ? worker->fiber()->context() : nullptr;
+  if (!worker) return FiberOfPlainThread();
+  return worker->fiber() ? worker->fiber()->context() : nullptr;
+}
+
+void BecomePlainThread() {
+  fiber_without_worker = CurrentFiber();
+  Worker::Forget();
 }
 
 Group& CurrentGroup() {
@@ -41,6 +54,7 @@ void Post(Task* task) {
 void Post(Task* task, Group& group) {
   Worker* worker = Worker::Current();
   if (worker && &worker->group() == &group) return worker->Post(task);
+  if (InForkedChild()) return;  // It is the parent's to run.
   const SteadyTime now = ReadSteadyClock();
   group.LaneFor(*task).Push(task, now);
   group.CallForHelp(now);
@@ -80,6 +94,8 @@ void Timer::Arm(SteadyTime deadline, Group& group) {
   group.timers().WakeNoLaterThan(deadline);
 }
 
-bool Timer::Cancel() { return heap_ && heap_->Remove(this); }
+bool Timer::Cancel() {
+  return heap_ ? heap_->Remove(this) : std::exchange(slot_, kNotPending) != kNotPending;
+}
 
 }  // namespace flare::internal

@@ -33,6 +33,9 @@ struct FiberContext {
 // Null on a plain thread, and in an inline task.
 FiberContext* CurrentFiber();
 
+// In a forked child: from now on the caller's waits block its thread. A fiber keeps its context.
+void BecomePlainThread();
+
 // The calling worker's group. Each plain thread is dealt one, in turn.
 Group& CurrentGroup();
 

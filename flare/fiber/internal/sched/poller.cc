@@ -1,5 +1,6 @@
 #include "flare/fiber/internal/sched/poller.h"
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -47,18 +48,29 @@ class PollSlot final : public Task {
   Pollable* pollable = nullptr;
   Poller* poller = nullptr;
   uint32_t index = 0;
-  bool in_use = false;  // Guarded by the poller's mutex.
+  std::atomic<int> fd{-1};
+  bool watched = false;  // Guarded by the poller's mutex.
 
  private:
   void Retire() {
     const std::lock_guard lock(poller->mutex_);
     state = uint64_t{generation() + 1} << 32;
-    in_use = false;
+    watched = false;
     poller->free_.push_back(this);
   }
 };
 
+// Under the lock, so that kShutdown neither misses a Pollable nor finds it half set up.
 int Registration::Watch(int fd, uint32_t events) const {
+  const std::lock_guard lock(slot_->poller->mutex_);
+  if (slot_->poller->shut_down_) return ESHUTDOWN;
+  if (slot_->generation() != generation_) return EBADF;
+  slot_->watched = true;
+  slot_->fd = fd;
+  return fd < 0 ? 0 : Control(EPOLL_CTL_ADD, fd, events);
+}
+
+int Registration::WatchBorrowed(int fd, uint32_t events) const {
   return Control(EPOLL_CTL_ADD, fd, events);
 }
 
@@ -79,6 +91,7 @@ void Registration::Raise(uint32_t events) const {
 void Registration::Remove(int fd) const {
   // Closing is not enough: a child process may hold a copy of the descriptor.
   if (fd >= 0) Control(EPOLL_CTL_DEL, fd, 0);
+  slot_->fd = -1;
   slot_->pollable = nullptr;
 }
 
@@ -115,7 +128,6 @@ Registration Poller::Add(Pollable* pollable) {
   registration.slot_ = free_.back();
   registration.generation_ = registration.slot_->generation();
   registration.slot_->pollable = pollable;
-  registration.slot_->in_use = true;
   free_.pop_back();
   return registration;
 }
@@ -145,9 +157,19 @@ size_t Poller::size() {
 
 void Poller::ShutDown() {
   const std::lock_guard lock(mutex_);
+  shut_down_ = true;
   for (uint32_t i = 0; i < slot_count_; ++i) {
     PollSlot& slot = SlotAt(i);
-    if (slot.in_use && slot.Note(slot.generation(), Pollable::kShutdown)) Post(&slot, group_);
+    if (slot.watched && slot.Note(slot.generation(), Pollable::kShutdown)) Post(&slot, group_);
+  }
+}
+
+// Closing them would free their numbers, which their owners still have.
+void Poller::Disown(int inert) {
+  dup3(inert, epoll_.get(), O_CLOEXEC);
+  dup3(inert, wake_.get(), O_CLOEXEC);
+  for (uint32_t i = 0; i < slot_count_; ++i) {
+    if (const int fd = SlotAt(i).fd; fd >= 0) dup3(inert, fd, O_CLOEXEC);
   }
 }
 

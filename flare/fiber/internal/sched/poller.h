@@ -37,9 +37,14 @@ class Pollable {
 // A Pollable's place in a Poller.
 class Registration {
  public:
-  // Starts reporting `events` on `fd`; or changes which. They return 0 or an errno.
+  // These three return 0 or an errno.
+
+  // Starts reporting kShutdown, and `events` on `fd` unless that is negative. The descriptor must
+  // stay open until Remove. Fails with ESHUTDOWN if the scheduler is stopping.
   int Watch(int fd, uint32_t events) const;
   int Rewatch(int fd, uint32_t events) const;
+  // Starts reporting `events` on a descriptor that somebody else may close at any time.
+  int WatchBorrowed(int fd, uint32_t events) const;
 
   // Raises `events`, as the kernel would. Any thread may. Does nothing after Remove.
   void Raise(uint32_t events) const;
@@ -79,8 +84,12 @@ class Poller {
   // How many Pollables there are.
   size_t size();
 
-  // Raises kShutdown on everything.
+  // Raises kShutdown on all that is watched, and lets nothing more be.
   void ShutDown();
+
+  // In a forked child: makes each of its descriptors a copy of `inert`, so that the child neither
+  // uses the parent's nor keeps them open. Async-signal-safe.
+  void Disown(int inert);
 
  private:
   friend class PollSlot;
@@ -99,6 +108,7 @@ class Poller {
   std::mutex mutex_;
   std::vector<PollSlot*> free_;
   uint32_t slot_count_ = 0;
+  bool shut_down_ = false;
   std::array<std::atomic<PollSlot*>, kMaxChunks> chunks_{};
 };
 

@@ -1,15 +1,28 @@
 #include "flare/fiber/internal/sched/scheduler.h"
 
+#include <pthread.h>
+#include <sys/eventfd.h>
+
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <chrono>
+#include <optional>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "flare/base/internal/abandon.h"
+#include "flare/base/internal/child_log.h"
+#include "flare/base/internal/forked.h"
+#include "flare/base/internal/unique_fd.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/context/stack_allocator.h"
+#include "flare/fiber/internal/context/stack_directory.h"
 #include "flare/fiber/internal/monitor/monitor.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/group.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/worker.h"
 
 namespace flare::internal {
@@ -17,7 +30,10 @@ namespace {
 
 constexpr int kSparesPerWorker = 16;
 constexpr int kMinDefaultSpares = 256;
+// From the start of the end: when workers no longer run what is ready, and when they are given up.
+constexpr std::chrono::seconds kRestTimeout{2};
 constexpr std::chrono::seconds kJoinTimeout{5};
+constexpr std::chrono::microseconds kRestPollPeriod{100};
 
 std::atomic<Scheduler*> instance{nullptr};
 
@@ -45,10 +61,8 @@ std::vector<std::unique_ptr<Group>> MakeGroups(const Placement& placement,
   return groups;
 }
 
-// Keeps it for ever, where a leak checker can see that.
-void Abandon(std::shared_ptr<void> object) {
-  static auto& abandoned = *new std::vector<std::shared_ptr<void>>;
-  abandoned.push_back(std::move(object));
+bool IsAtRest(Group& group) {
+  return !group.has_shared_work() && group.idle().size() == group.crew().active();
 }
 
 }  // namespace
@@ -66,9 +80,17 @@ struct Scheduler::Parts {
 
 Scheduler::Scheduler(const Placement& placement, SchedulerOptions options)
     : usable_cpus_(placement.usable_cpus) {
+  FLARE_CHECK(!InForkedChild(), "{}", WhyNoRuntime());
+  const RuntimePhase phase = GetRuntimePhase();
+  FLARE_CHECK(phase == RuntimePhase::kNotBegun || phase == RuntimePhase::kEnded,
+              "a process has one flare::Runtime at a time");
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, AfterForkInChild);
+  PrepareChildLog();
+
   if (options.stack_bytes == 0) options.stack_bytes = ChooseStackBytes();
-  parts_ = std::make_unique<Parts>(placement, std::move(options));
-  FLARE_CHECK(instance.exchange(this) == nullptr, "a process has one flare::Runtime at a time");
+  parts_ = std::make_shared<Parts>(placement, std::move(options));
+  instance = this;
+  SetRuntimePhase(RuntimePhase::kRunning);
   for (const auto& group : parts_->groups) {
     group->crew().Resize(group->crew().size());
     FLARE_CHECK(group->crew().active() > 0, "cannot start any thread for scheduling group {}",
@@ -76,24 +98,79 @@ Scheduler::Scheduler(const Placement& placement, SchedulerOptions options)
   }
 }
 
+Scheduler::Scheduler(double usable_cpus, std::shared_ptr<Parts> left_behind)
+    : usable_cpus_(usable_cpus), parts_(std::move(left_behind)) {}
+
 Scheduler::~Scheduler() {
+  if (InForkedChild()) {
+    Abandon(std::move(parts_));
+    return;
+  }
   FLARE_CHECK(!Worker::Current(), "the runtime cannot be destroyed by one of its own fibers");
-  for (const auto& group : parts_->groups) group->poller().ShutDown();
-  for (const auto& group : parts_->groups) group->crew().Stop();
-  const SteadyTime deadline = TimeAfter(kJoinTimeout);
+  const auto& groups = parts_->groups;
+  const SteadyTime began = ReadSteadyClock();
+  SetRuntimePhase(RuntimePhase::kStopping);
+  for (const auto& group : groups) group->poller().ShutDown();
+  const bool rested = AwaitRest(began + kRestTimeout);
+  for (const auto& group : groups) group->crew().Stop();
   bool joined = true;
-  for (const auto& group : parts_->groups) joined &= group->crew().Join(deadline);
+  for (const auto& group : groups) joined &= group->crew().Join(began + kJoinTimeout);
   parts_->monitor.Stop();
+
+  if (!joined || (!rested && RuntimeHold::AnyOnPlainThreads())) {
+    FLARE_LOG_WARNING("Some fibers or calls still run; leaving their threads behind.");
+    LeaveThreadsBehind();
+  } else {
+    instance = nullptr;
+    // Whatever a fiber waits for may yet wake it, and its timer is on its stack.
+    const auto has_fibers = [](const auto& group) { return group->fibers().has_lent(); };
+    if (!rested || std::ranges::any_of(groups, has_fibers)) {
+      StackListing::ShowToLeakChecker();
+      Abandon(std::move(parts_));
+    }
+  }
+  SetRuntimePhase(RuntimePhase::kEnded);
+}
+
+// Those threads may still ask for the scheduler, so a stand-in takes its place.
+void Scheduler::LeaveThreadsBehind() {
+  const std::shared_ptr<Scheduler> stand_in(new Scheduler(usable_cpus_, parts_));
+  instance = stand_in.get();
+  Abandon(stand_in);
+}
+
+// One group may hand work to another that was just found at rest. That one then has the work, or is
+// busy, or has counted a stint or a sleep: so two rounds that agree prove that all were at rest.
+bool Scheduler::AwaitRest(SteadyTime deadline) const {
+  for (std::optional<uint64_t> progress; ReadSteadyClock() < deadline;) {
+    const auto at_rest = [](const auto& group) { return IsAtRest(*group); };
+    if (!RuntimeHold::AnyOnPlainThreads() && std::ranges::all_of(parts_->groups, at_rest)) {
+      const Counters counters = ReadCounters();
+      const uint64_t now = counters.stints + counters.sleeps;
+      if (std::exchange(progress, now) == now) return true;
+    }
+    std::this_thread::sleep_for(kRestPollPeriod);
+  }
+  return false;
+}
+
+void Scheduler::AfterForkInChild() {
+  const Scheduler* const scheduler = instance;
+  if (!scheduler || GetRuntimePhase() == RuntimePhase::kEnded) return;  // It may start its own.
+  const int error = errno;
+  forked_from_runtime = true;
+  SetRuntimePhase(RuntimePhase::kEnded);
   instance = nullptr;
-  if (joined) return;
-  FLARE_LOG_WARNING("Some fibers still run after {} s; leaving their threads behind.",
-                    kJoinTimeout.count());
-  Abandon(std::move(parts_));
+  BecomePlainThread();
+  if (const UniqueFd inert{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)}) {
+    for (const auto& group : scheduler->parts_->groups) group->poller().Disown(inert.get());
+  }
+  errno = error;
 }
 
 Scheduler& Scheduler::Get() {
   Scheduler* scheduler = instance.load(std::memory_order_acquire);
-  FLARE_CHECK(scheduler != nullptr, "no runtime: call flare::Start, or hold a flare::Runtime");
+  FLARE_CHECK(scheduler != nullptr, "{}", WhyNoRuntime());
   return *scheduler;
 }
 

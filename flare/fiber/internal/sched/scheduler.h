@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "flare/base/chrono.h"
 #include "flare/fiber/internal/placement/placement.h"
 #include "flare/fiber/internal/sched/scheduler_options.h"
 
@@ -28,8 +29,10 @@ class Scheduler {
 
   explicit Scheduler(const Placement& placement, SchedulerOptions options = {});
 
-  // Closes every socket, runs what is ready, and joins the threads. Fibers that still wait are
-  // abandoned; so is, after a few seconds, a worker that never comes back. Not from a worker.
+  // Closes every socket, which fails the calls in flight, stops the timers, runs what is ready, and
+  // joins the threads. Fibers that still wait are left behind with their memory; so are, after a
+  // few seconds, those that never rest and a worker that never comes back. Not from a worker. In a
+  // forked child it leaves everything behind.
   ~Scheduler();
 
   // The one that exists. Fails a check, with advice, if none does.
@@ -43,8 +46,15 @@ class Scheduler {
 
  private:
   struct Parts;
+
+  Scheduler(double usable_cpus, std::shared_ptr<Parts> left_behind);
+
+  static void AfterForkInChild();
+  bool AwaitRest(SteadyTime deadline) const;
+  void LeaveThreadsBehind();
+
   const double usable_cpus_;
-  std::unique_ptr<Parts> parts_;
+  std::shared_ptr<Parts> parts_;
 };
 
 }  // namespace flare::internal

@@ -94,7 +94,8 @@ void TimerQueue::WakeNoLaterThan(SteadyTime deadline) {
   kernel_timer_.Set(deadline);
 }
 
-void TimerQueue::OnEvents(uint32_t /*events*/) {
+void TimerQueue::OnEvents(uint32_t events) {
+  if (events & kShutdown) return registration_.Remove(kernel_timer_.fd());
   kernel_deadline_.store(kNever, std::memory_order_relaxed);
   const SteadyTime now = ReadSteadyClock();
   SteadyTime earliest = kNever;

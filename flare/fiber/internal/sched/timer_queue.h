@@ -6,6 +6,8 @@
 // kernel timer if it is later. Expiry first marks the kernel timer as unset, and then scans the
 // heaps; the heap's lock orders the two, so either the scan sees the new timer or Arm sees the
 // mark. Cancel leaves the kernel timer alone, at the price of one idle wake-up.
+//
+// Once the scheduler is stopping, no timer expires. One that outlives it can still be cancelled.
 #pragma once
 
 #include <atomic>

@@ -4,7 +4,9 @@
 #include <set>
 #include <utility>
 
+#include "flare/base/internal/forked.h"
 #include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/latch.h"
 #include "flare/fiber/mutex.h"
 
@@ -49,18 +51,18 @@ class BackgroundFiber::State final : public Task {
 BackgroundFiber::BackgroundFiber() : state_(std::make_shared<State>()) {}
 
 BackgroundFiber::~BackgroundFiber() {
+  if (InForkedChild()) return;
   state_->Stop();
   const std::lock_guard lock(State::started().mutex);
   State::started().states.erase(state_);
 }
 
 void BackgroundFiber::Start(Function<void()> body, Function<void()> interrupt) {
+  const std::lock_guard lock(State::started().mutex);
+  if (WhyNoRuntime()) return;  // The last StopAll may have come already.
   state_->body = std::move(body);
   state_->interrupt = std::move(interrupt);
-  {
-    const std::lock_guard lock(State::started().mutex);
-    State::started().states.insert(state_);
-  }
+  State::started().states.insert(state_);
   Post(state_.get());
 }
 

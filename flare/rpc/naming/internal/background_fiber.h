@@ -16,6 +16,7 @@ class BackgroundFiber {
   ~BackgroundFiber();
 
   // At most once. `interrupt`, if there is one, is to end the body's waits other than Sleep.
+  // Starts nothing if the runtime is ending.
   void Start(Function<void()> body, Function<void()> interrupt = nullptr);
 
   // For the body. Returns false, early, if the body should return.

@@ -37,7 +37,7 @@ class SocketBell final : public RefCounted<SocketBell>, private Pollable {
   }
 
   // Does nothing for a socket that it has.
-  void Watch(int fd) { registration_.Watch(fd, EPOLLIN | EPOLLOUT); }
+  void Watch(int fd) { registration_.WatchBorrowed(fd, EPOLLIN | EPOLLOUT); }
   void Close() { registration_.Raise(kShutdown); }
 
  private:
