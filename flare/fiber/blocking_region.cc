@@ -12,7 +12,8 @@ BlockingRegion::BlockingRegion() {
 }
 
 BlockingRegion::~BlockingRegion() {
-  if (outermost_) Worker::Current()->EndBlock();
+  // In a forked child there is no worker.
+  if (Worker* worker = outermost_ ? Worker::Current() : nullptr) worker->EndBlock();
 }
 
 }  // namespace flare::fiber

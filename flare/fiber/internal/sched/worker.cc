@@ -41,6 +41,8 @@ FLARE_INTERNAL_OPAQUE Worker* Worker::Current() {
   return current_worker;
 }
 
+void Worker::Forget() { current_worker = nullptr; }
+
 void Worker::Run() {
   current_worker = this;
   thread_id_ = gettid();
@@ -49,11 +51,9 @@ void Worker::Run() {
   now_ = ReadSteadyClock();
 
   Crew& crew = group_.crew();
-  while (!crew.has_surplus() || Rest()) {
+  while (!crew.stopping() && (!crew.has_surplus() || Rest())) {
     if (Task* task = FindWork()) {
       Execute(task);
-    } else if (crew.stopping()) {
-      break;
     } else {
       WaitForEvents();
     }

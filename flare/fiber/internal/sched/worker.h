@@ -50,6 +50,8 @@ class alignas(kCacheLineBytes) Worker {
 
   // The calling thread's worker, or null. Ask again after every wait.
   static Worker* Current();
+  // Has that return null from now on.
+  static void Forget();
 
   // For the worker's own thread.
 
