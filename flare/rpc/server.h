@@ -3,7 +3,9 @@
 #include <chrono>
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +33,16 @@ class Server {
  public:
   // Who gets /inspect. kAdminPort: anyone who can reach admin_address, and nobody on other ports.
   enum class InspectAccess { kNobody, kLoopback, kAdminPort, kAnyone };
+
+  // For one method or HTTP route. What is set here wins over the options in its .proto file.
+  struct MethodLimits {
+    // Its calls that wait or run. 0: no limit.
+    std::optional<size_t> max_ongoing_requests = {};
+    // A call that has waited longer than this to start is refused. 0: no limit.
+    std::optional<std::chrono::nanoseconds> max_queueing_delay = {};
+    // False: it is never found to be overloaded, as if shed_after were 0 for it alone.
+    std::optional<bool> automatic_limit = {};
+  };
 
   // Each limit has a --flare_server_* flag, which wins if it is given. docs/operations.md says what
   // happens when one is hit.
@@ -63,7 +75,8 @@ class Server {
     // A call that has waited longer than this to start is refused.
     std::chrono::nanoseconds max_request_queueing_delay{0};
     // So is one that has waited longer than shed_queueing_delay, once all calls of its method have
-    // done so for shed_after.
+    // done so for shed_after. These two also pace the limit that an overloaded method finds for its
+    // calls in flight, and 0 in either turns that off as well.
     std::chrono::milliseconds shed_queueing_delay{100};
     std::chrono::milliseconds shed_after{1000};
 
@@ -79,6 +92,10 @@ class Server {
 
     // Asked about each new connection, on a fiber. False closes it.
     std::function<bool(const Endpoint& peer)> conn_filter = {};
+
+    // By a method's full name, like "pkg.Service.Method", or an HTTP handler's path or prefix. A
+    // name that the server does not have makes Start fail.
+    std::map<std::string, MethodLimits> method_limits = {};
   };
 
   Server();

@@ -117,6 +117,25 @@ class Metrics(WithProcesses):
         self.assertGreaterEqual(sums["handler"], 0.05)
         self.assertAlmostEqual(sums["latency"], sums["queue_wait"] + sums["handler"])
 
+    def test_a_limit_from_the_flag_shows_in_both_pages(self) -> None:
+        port = self.serve(f"--flare_server_method_limits={ECHO}:max_ongoing_requests=7")
+        ask(port, f"/rpc/{ECHO}", "{}")
+        self.assertIn(f'flare_server_method_limit{{method="{ECHO}"}} 7', ask(port, "/metrics")[1])
+        methods = json.loads(ask(port, "/inspect/methods")[1])["methods"]
+        self.assertEqual([m["limit"] for m in methods if m["name"] == ECHO], [7])
+
+    def test_a_mistake_in_that_flag_fails_the_start_and_is_named(self) -> None:
+        for limits, cause in (
+            ("no.Such.Method:automatic_limit=off", '"no.Such.Method" must be a method'),
+            (f"{ECHO}:max_calls=1", '"max_calls" must be'),
+        ):
+            flags = [f"--port={free_port()}", f"--flare_server_method_limits={limits}"]
+            done = subprocess.run(
+                [SERVER, "--logtostderr", *flags], text=True, capture_output=True, timeout=60
+            )
+            self.assertNotEqual(done.returncode, 0)
+            self.assertIn(f"in --flare_server_method_limits, {cause}", done.stderr)
+
 
 class StatusViews(WithProcesses):
     def test_they_answer_and_name_the_culprit_while_every_worker_is_blocked(self) -> None:

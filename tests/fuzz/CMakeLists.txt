@@ -21,7 +21,8 @@ flare_guide_fuzzers_by(base endpoint.cc)
 flare_guide_fuzzers_by(http request.cc internal/*.cc)
 flare_guide_fuzzers_by(rpc protocol/internal/*.cc naming/internal/host_list.cc
                        internal/*compression.cc internal/http_routes.cc internal/metadata.cc
-                       internal/text_encodings.cc internal/tracing.cc internal/uri.cc)
+                       internal/method_limits.cc internal/text_encodings.cc internal/tracing.cc
+                       internal/uri.cc)
 
 # Makes <name>_fuzzer, and a test that tries RUNS inputs, starting from the folders seeds/<SEEDS>.
 function(flare_add_fuzzer name)
@@ -43,6 +44,7 @@ endfunction()
 flare_add_fuzzer(address RUNS 20000 SEEDS address)
 flare_add_fuzzer(frame RUNS 10000 SEEDS baidu flare)
 flare_add_fuzzer(http_parser RUNS 5000 SEEDS http)
+flare_add_fuzzer(method_limits RUNS 20000 SEEDS method_limits)
 flare_add_fuzzer(server RUNS 2000 SEEDS baidu flare http)
 target_link_libraries(server_fuzzer PRIVATE echo_proto)
 flare_add_fuzzer(http2 RUNS 2000 SEEDS http2)

@@ -312,6 +312,25 @@ TEST_F(Queueing, AStandingQueueIsShedUnlessThatIsTurnedOff) {
   }
 }
 
+TEST_F(Queueing, ABurstMayTakeUntilItsDeadlines) {
+  options_.shed_queueing_delay = 10ms;
+  options_.shed_after = 100ms;
+  ProbeServer probe(options_);
+  const std::string timeout_of_a_minute = FromHex("2a0420e0d403");
+  std::vector<std::string> frames;
+  for (int id = 1; id <= 8; ++id) {
+    frames.push_back(WithMeta(RawCall(id, kFirstMethod, ""), timeout_of_a_minute));
+  }
+  for (const SeenMeta& reply : Behind(probe, frames)) EXPECT_EQ(reply.status, 0);
+}
+
+TEST_F(Queueing, AMethodsWaitCanBeLimitedInCode) {
+  options_.method_limits[std::string(kSecondMethod)] = {.max_queueing_delay = 1ns};
+  ProbeServer probe(options_);
+  EXPECT_TRUE(IsRefusal(Behind(probe, {RawCall(1, kSecondMethod, "")})[0], STATUS_OVERLOADED,
+                        "max_queueing_delay_ms"));
+}
+
 // A method that has taken all the threads that it may have, and does not give them back.
 class CallsOfAHungMethod : public testing::Test {
  protected:

@@ -34,6 +34,7 @@ class Json {
     return object;
   }
 
+  static Json Null() { return Raw("null"); }
   static Json Array() { return Raw("[]"); }
   template <class Range>
   static Json Array(const Range& values) {

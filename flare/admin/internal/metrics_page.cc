@@ -80,6 +80,15 @@ void ReportServer(ServerCore& server, MetricReport& report) {
                  Real(connections.accepted));
   report.Gauge("flare_server_calls_in_flight", "Calls that wait or run.",
                Real(server.admission().calls().taken()));
+  for (const auto& [name, usage] : server.admission().ReadUsage(server.AllMethods())) {
+    const MetricLabels method{{"method", std::string(name)}};
+    report.Gauge("flare_server_method_calls_in_flight", "Calls of a method that wait or run.",
+                 Real(usage.in_flight), method);
+    if (!usage.limit) continue;
+    report.Gauge("flare_server_method_limit",
+                 "The most calls that a method may have in flight now.", Real(*usage.limit),
+                 method);
+  }
 }
 
 }  // namespace

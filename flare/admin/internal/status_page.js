@@ -81,13 +81,16 @@ function intervalsOf(name) {
 
 function drawMethod(method) {
   const intervals = intervalsOf(method.name);
+  const mean = total => time(total / method.calls || 0);
   const over = key => intervals.map(interval => interval[key]);
   return [
     heading(method.name),
     node("div", {class: "dim"},
          `${method.calls.toLocaleString("en")} calls, ${method.failed.toLocaleString("en")} failed; ` +
-         `on average ${time(method.queue_wait_s / method.calls)} in the queue and ` +
-         `${time(method.handler_s / method.calls)} in the handler`),
+         `on average ${mean(method.queue_wait_s)} in the queue and ` +
+         `${mean(method.handler_s)} in the handler; ${method.in_flight} in flight`,
+         method.limit === null ? "" :
+             alarmIf(method.in_flight >= method.limit, `, of at most ${method.limit}`)),
     node("div", {class: "charts"},
          chart(count, {"calls/s": over("calls"), "failed/s": over("failed")}),
          chart(time, {p50: over("p50"), p99: over("p99")})),

@@ -37,18 +37,33 @@ Json Overview(ServerCore& server) {
                                                 : Json::Array()}});
 }
 
+Json DescribeMethod(const CallMetrics::Totals& totals, const Admission::Usage& usage) {
+  uint64_t calls = 0;
+  uint64_t failed = 0;
+  for (const auto& [status, count] : totals.by_status) {
+    calls += count;
+    if (status != "ok") failed += count;
+  }
+  return Json::Object({{"name", totals.method},
+                       {"calls", calls},
+                       {"failed", failed},
+                       {"in_flight", usage.in_flight},
+                       {"limit", usage.limit ? Json(*usage.limit) : Json::Null()},
+                       {"queue_wait_s", totals.queue_wait.sum},
+                       {"handler_s", totals.handler.sum},
+                       {"latency_counts", Json::Array(totals.latency.counts)}});
+}
+
 // Totals since the start. Whoever wants rates subtracts two readings.
-Json Methods(ServerCore& /*server*/) {
+Json Methods(ServerCore& server) {
+  auto usages = server.admission().ReadUsage(server.AllMethods());
   Json methods = Json::Array();
   for (const CallMetrics::Totals& totals : CallMetrics::ReadAll(CallMetrics::Side::kServer)) {
-    uint64_t calls = 0;
-    for (const auto& [status, count] : totals.by_status) calls += count;
-    methods.Add(Json::Object({{"name", totals.method},
-                              {"calls", calls},
-                              {"failed", calls - totals.by_status.front().second},
-                              {"queue_wait_s", totals.queue_wait.sum},
-                              {"handler_s", totals.handler.sum},
-                              {"latency_counts", Json::Array(totals.latency.counts)}}));
+    methods.Add(DescribeMethod(totals, usages[totals.method]));
+    usages.erase(totals.method);
+  }
+  for (const auto& [name, usage] : usages) {  // None of their calls has ended.
+    if (usage.in_flight != 0) methods.Add(DescribeMethod({.method = name, .by_status = {}}, usage));
   }
   return Json::Object({{"clock_s", Seconds(ReadSteadyClock().time_since_epoch())},
                        {"latency_bounds_s", Json::Array(kLatencyBounds)},

@@ -39,7 +39,11 @@ DEFINE_uint32(flare_server_max_request_queueing_delay_ms, 0,
 DEFINE_uint32(flare_server_shed_queueing_delay_ms, 100,
               "While shedding, refuse calls that have waited this long.");
 DEFINE_uint32(flare_server_shed_after_ms, 1000,
-              "Shed once calls have been waiting too long for this long. 0: never shed.");
+              "Shed once calls have been waiting too long for this long. 0: never shed, and find "
+              "no limits for methods.");
+DEFINE_string(flare_server_method_limits, "",
+              "Limits of single methods and HTTP paths, like pkg.Service.Get:max_ongoing_requests="
+              "100,max_queueing_delay_ms=20;/upload:automatic_limit=off");
 DEFINE_uint32(flare_server_request_read_timeout_ms, 60000,
               "From a request's first byte to its last. 0: no limit.");
 DEFINE_uint32(flare_server_idle_timeout_ms, 900000,
@@ -128,6 +132,7 @@ void ReadFlags(Runtime::Options* runtime, RpcDefaults* rpc) {
   rpc->tls.certificate_file = FLAGS_flare_rpc_client_tls_certificate_file;
   rpc->tls.private_key_file = FLAGS_flare_rpc_client_tls_private_key_file;
   rpc->tls.server_name = FLAGS_flare_rpc_client_tls_server_name;
+  rpc->method_limits = FLAGS_flare_server_method_limits;
   rpc->override_server_options = ReadServerFlags;
 }
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <string>
 
 #include "flare/rpc/server.h"
 
@@ -15,6 +16,7 @@ struct RpcDefaults {
   int max_connections_per_server = 0;  // 0: one for each group.
   TlsClientOptions tls;
   std::function<void(Server::Options*)> override_server_options;
+  std::string method_limits;  // As ParseMethodLimits reads it.
   void (*add_builtin_pages)(ServerCore& served, ServerCore& host) = nullptr;
   void (*before_server_start)() = nullptr;
 };

@@ -104,7 +104,8 @@ class HttpRoutes::Route final : public Method {
   std::vector<HttpHandler*> handlers_;
 };
 
-HttpRoutes::HttpRoutes() : not_found_(std::make_unique<Route>("HTTP (no route)", *this)) {}
+HttpRoutes::HttpRoutes()
+    : not_found_(std::make_unique<Route>("HTTP (no route)", *this)), all_{not_found_.get()} {}
 
 HttpRoutes::~HttpRoutes() = default;
 
@@ -122,7 +123,10 @@ void HttpRoutes::AddBuiltinHandler(std::string_view path, HttpHandler* handler) 
 }
 
 Status HttpRoutes::Add(std::string_view path, HttpHandler* handler, std::unique_ptr<Route>& route) {
-  if (!route) route = std::make_unique<Route>(fmt::format("HTTP {}", path), *this);
+  if (!route) {
+    route = std::make_unique<Route>(fmt::format("HTTP {}", path), *this);
+    all_.push_back(route.get());
+  }
   if (!handler) return Status(rpc::STATUS_FAILED, fmt::format("the handler of {} is null", path));
   if (!path.starts_with('/') || path.find('?') != std::string_view::npos) {
     return Status(

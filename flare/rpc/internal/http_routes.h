@@ -33,6 +33,8 @@ class HttpRoutes {
   // The method for an HttpCall to `path`: it runs the filters and the handler, or answers 404 or
   // 405. Each route is a method of its own, so that a slow one does not give the others its name.
   const Method* Find(std::string_view path) const;
+  // All that Find may return.
+  const std::vector<Method*>& All() { return all_; }
 
  private:
   class Route;
@@ -42,6 +44,7 @@ class HttpRoutes {
 
   HttpRouter<std::unique_ptr<Route>> router_;
   const std::unique_ptr<Route> not_found_;
+  std::vector<Method*> all_;
   std::vector<HttpFilter*> filters_;
 };
 

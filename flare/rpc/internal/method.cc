@@ -1,9 +1,9 @@
 #include "flare/rpc/internal/method.h"
 
-#include <memory>
+#include <utility>
 
-#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/rpc/internal/call_metrics.h"
+#include "flare/rpc/internal/method_load.h"
 
 namespace flare::internal {
 
@@ -12,12 +12,8 @@ Method::Method(std::string_view name, bool streams)
       streams_(streams),
       metrics_(CallMetrics::Of(CallMetrics::Side::kServer, name)) {}
 
-Method::~Method() { delete load_.load(); }
+Method::~Method() = default;
 
-MethodLoad& Method::MakeLoad() const {
-  auto made = std::make_unique<MethodLoad>(limits_, Scheduler::Get().group_count());
-  MethodLoad* earlier = nullptr;
-  return load_.compare_exchange_strong(earlier, made.get()) ? *made.release() : *earlier;
-}
+void Method::set_load(std::unique_ptr<MethodLoad> load) { load_ = std::move(load); }
 
 }  // namespace flare::internal

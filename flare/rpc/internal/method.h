@@ -1,13 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
+#include <memory>
 #include <string_view>
-#include <vector>
 
 #include "flare/fiber/internal/sched/task.h"
-#include "flare/rpc/internal/quota.h"
-#include "flare/rpc/internal/standing_queue.h"
 
 namespace google::protobuf {
 class MethodDescriptor;
@@ -16,22 +13,14 @@ class MethodDescriptor;
 namespace flare::internal {
 
 class CallMetrics;
+class MethodLoad;
 class ServerCall;
 
 struct MethodLimits {
   size_t max_ongoing_requests = 0;  // 0: none.
   Duration max_queueing_delay = Duration::max();
-  bool exempt = false;  // A built-in page, which no limit of the server's refuses.
-};
-
-// What Admission keeps for each method. A method is shed only for the queue that its own calls see,
-// so one that hangs takes no other with it.
-struct MethodLoad {
-  MethodLoad(const MethodLimits& limits, size_t groups)
-      : calls(limits.max_ongoing_requests, groups), queues(groups) {}
-
-  Quota calls;
-  std::vector<StandingQueue> queues;  // One for each group.
+  bool automatic = true;  // Whether the server may find that it is overloaded.
+  bool exempt = false;    // A built-in page, which no limit of the server's refuses.
 };
 
 // Something that calls are dispatched to: a method of a service, or an HTTP route.
@@ -58,20 +47,16 @@ class Method {
   void set_limits(const MethodLimits& limits) { limits_ = limits; }
   const MethodLimits& limits() const { return limits_; }
 
-  // Made on first use, as a method may be older than the runtime.
-  MethodLoad& load() const {
-    MethodLoad* load = load_.load(std::memory_order_acquire);
-    return load ? *load : MakeLoad();
-  }
+  // Set as the server starts.
+  void set_load(std::unique_ptr<MethodLoad> load);
+  MethodLoad& load() const { return *load_; }
 
  private:
-  MethodLoad& MakeLoad() const;
-
   TaskProfile* const profile_;
   const bool streams_;
   CallMetrics& metrics_;
   MethodLimits limits_;
-  mutable std::atomic<MethodLoad*> load_{nullptr};
+  std::unique_ptr<MethodLoad> load_;
 };
 
 }  // namespace flare::internal

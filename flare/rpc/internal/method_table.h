@@ -52,6 +52,13 @@ class MethodTable {
     return found == without_package_.end() ? nullptr : found->second;
   }
 
+  std::vector<Method*> All() {
+    std::vector<Method*> all;
+    all.reserve(methods_.size());
+    for (const auto& [name, method] : methods_) all.push_back(method.get());
+    return all;
+  }
+
   // Of the application's unary methods.
   std::set<std::string_view> Names() const {
     std::set<std::string_view> names;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
 
 #include "flare/base/internal/thread_cache.h"
@@ -22,12 +23,20 @@ namespace {
 constexpr size_t kPooledCallBytes = 512;
 constexpr size_t kFieldFramingBytes = 4;                // A colon, a space and a line's end.
 constexpr std::string_view kUnknownMethod = "unknown";  // A peer's own words are never a label.
+// A handler that returns this soon after its deadline has been waiting for it.
+constexpr std::chrono::milliseconds kTimeToGiveUp{100};
+constexpr std::chrono::seconds kLongPoll{5};
 using CallCache = ThreadCache<kPooledCallBytes, 1024>;
 
 Status StatusOf(ServerCall::Cancellation why) {
   return why == ServerCall::Cancellation::kServerStopping
              ? Status(rpc::STATUS_OUT_OF_SERVICE, "the server is stopping (shutdown_timeout)")
              : Status(rpc::STATUS_CANCELLED, "the caller has cancelled or gone");
+}
+
+Status LateReply(const Status& status) {
+  return Status(rpc::STATUS_TIMEOUT, fmt::format("the reply came after the deadline{}{}",
+                                                 status.ok() ? "" : ": ", status.message()));
 }
 
 }  // namespace
@@ -71,7 +80,8 @@ size_t ServerCall::BytesOf(const HttpHeaders& headers) {
 Status ServerCall::Enter() {
   request_bytes_ = HeadBytes() + request_.ByteSize() + request_attachment().ByteSize();
   Status refusal =
-      connection_.server().admission().Enter(*method_, connection_.group_index(), request_bytes_);
+      connection_.server().admission().Enter(*method_, connection_.group_index(), request_bytes_,
+                                             {controller_.received_, controller_.deadline_});
   entered_ = refusal.ok();
   return refusal;
 }
@@ -103,7 +113,8 @@ bool ServerCall::Expired(SteadyTime now) {
   // Before the deadline is looked at, as calls that die in a queue show that it stands.
   Status why = held_back_ ? Status()
                           : connection_.server().admission().JudgeWait(
-                                *method_, connection_.group_index(), controller_.received_, now);
+                                *method_, connection_.group_index(),
+                                {controller_.received_, controller_.deadline_}, now);
   if (cancelled()) [[unlikely]] {
     why = StatusOf(cancellation_);
   } else if (now >= controller_.deadline_) [[unlikely]] {
@@ -247,6 +258,7 @@ void ServerCall::SendReply() {
   replied_.store(true, std::memory_order_relaxed);
   CallScope* scope = scope_.load(std::memory_order_acquire);
   if (scope && !controller_.IsCanceled()) scope->Release();
+  const bool handler_failed = !status().ok();
   if (cancelled() && !never_started_) Fail(StatusOf(cancellation_));
   Payload payload;
   if (status().ok() && response_) {
@@ -258,15 +270,17 @@ void ServerCall::SendReply() {
       payload.Compress(compression_.reply);
     }
   }
-  Count();
+  Count(handler_failed);
   WriteReply(payload);
 }
 
-void ServerCall::Count() {
+void ServerCall::Count(bool handler_failed) {
   const SteadyTime now = ReadSteadyClock();
   const SteadyTime started = std::min(started_, now);
   const Duration queue_wait = started - controller_.received_;
-  const int code = CountedCode();
+  replied_late_ = now >= controller_.deadline_;
+  const int code = replied_late_ ? rpc::STATUS_TIMEOUT : CountedCode();
+  if (started_ != kNever) NoteLoad(now, handler_failed);
   CallMetrics& metrics =
       method_ ? method_->metrics() : CallMetrics::Of(CallMetrics::Side::kServer, kUnknownMethod);
   started_ == kNever ? metrics.Record(code, queue_wait)
@@ -279,7 +293,27 @@ void ServerCall::Count() {
                   .queue_wait = queue_wait,
                   .handler = now - started,
                   .code = code,
-                  .text = status().message()});
+                  .text = ReportedStatus().message()});
+}
+
+// A wait that the caller chose is no sign of load: one for the caller to read its replies, or to
+// hang up; and a stream or a long poll that lasts until its deadline. A handler that fails at a
+// short deadline is taken to have given up on a queue.
+void ServerCall::NoteLoad(SteadyTime now, bool handler_failed) {
+  using Ending = MethodLoad::Ending;
+  const Duration latency = now - controller_.received_;
+  Ending ending = replied_late_ ? Ending::kLate : Ending::kInTime;
+  if (held_back_ || replied_late_ || discouraged()) [[unlikely]] {
+    const bool overran = now - controller_.deadline_ > kTimeToGiveUp;
+    const bool gave_up = replied_late_ && handler_failed && latency < kLongPoll;
+    if (held_back_ || method_->streams() || !(overran || gave_up)) ending = Ending::kIgnored;
+  }
+  method_->load().NoteEnd(connection_.group_index(), latency, ending);
+}
+
+Status ServerCall::ReportedStatus() const {
+  const bool late = replied() ? replied_late_ : ReadSteadyClock() >= controller_.deadline_;
+  return late && status().code() != rpc::STATUS_TIMEOUT ? LateReply(status()) : status();
 }
 
 void ServerCall::Finish() {

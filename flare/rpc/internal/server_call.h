@@ -80,6 +80,9 @@ class ServerCall : public Task, public CallScopeSource {
   CallScope& scope() final;
   bool replied() const { return replied_.load(std::memory_order_relaxed); }
 
+  // How it is reported: as status(), unless its reply was late, or will be.
+  Status ReportedStatus() const;
+
   virtual StreamingCall* AsStreaming() { return nullptr; }
 
   bool RunsOn(const FiberContext* fiber) const {
@@ -133,7 +136,8 @@ class ServerCall : public Task, public CallScopeSource {
   Status DecompressRequest();
   void RunCancelCallback();
   void SendReply();
-  void Count();
+  void Count(bool handler_failed);
+  void NoteLoad(SteadyTime now, bool handler_failed);
   void Finish();
   void Release();
 
@@ -152,6 +156,7 @@ class ServerCall : public Task, public CallScopeSource {
   bool entered_ = false;    // It counts against Admission's limits.
   bool held_back_ = false;  // It has waited for its own peer, which says nothing about the server.
   bool never_started_ = false;
+  bool replied_late_ = false;
   bool indexed_ = false;             // OpenCalls'.
   std::atomic<bool> shared_{false};  // A callback's fiber owns it too.
   Encoding encoding_ = Encoding::kBinary;

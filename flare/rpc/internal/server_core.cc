@@ -10,6 +10,7 @@
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/io/internal/tls_session.h"
 #include "flare/rpc/internal/defaults.h"
+#include "flare/rpc/internal/method_limits.h"
 #include "flare/rpc/internal/server_connection.h"
 
 namespace flare::internal {
@@ -65,11 +66,33 @@ Endpoint ServerCore::BindWithTls(const Endpoint& address, const TlsServerOptions
   return bound;
 }
 
+std::vector<Method*> ServerCore::AllMethods() {
+  std::vector<Method*> all = methods_.All();
+  all.insert(all.end(), http_routes_.All().begin(), http_routes_.All().end());
+  return all;
+}
+
 Status ServerCore::Start() {
-  if (!set_up_.ok()) return set_up_;
   if (stop_called_ || !connections_in_group_.empty()) {
     return Status(rpc::STATUS_FAILED, "a server starts only once");
   }
+  NoteSetUp(SetMethodLimits());
+  return Open();
+}
+
+Status ServerCore::SetMethodLimits() {
+  const std::vector<Method*> methods = AllMethods();
+  if (const Status status = ApplyMethodLimits(options_.method_limits, methods); !status.ok()) {
+    return Status(status.code(), "in Server::Options::method_limits, " + status.message());
+  }
+  const auto flag = ParseMethodLimits(Defaults().method_limits);
+  const Status status = flag ? ApplyMethodLimits(*flag, methods) : flag.error();
+  if (status.ok()) return {};
+  return Status(status.code(), "in --flare_server_method_limits, " + status.message());
+}
+
+Status ServerCore::Open() {
+  if (!set_up_.ok()) return set_up_;
   if (listeners_.empty()) return Status(rpc::STATUS_FAILED, "ListenOn was not called");
   if (protocols_.empty()) protocols_ = AllProtocols();
   if (!http_routes_.empty() && !Speaks("http")) AddProtocol("http");
@@ -78,6 +101,7 @@ Status ServerCore::Start() {
   if (!options_.no_builtin_pages && Defaults().add_builtin_pages) {
     Defaults().add_builtin_pages(*this, *this);
   }
+  for (Method* method : AllMethods()) admission_->Prepare(*method);
   if (Status status = StartAdminPort(); !status.ok()) return status;
   for (const auto& listener : listeners_) {
     Status status = listener->Start(
@@ -110,7 +134,7 @@ Status ServerCore::StartAdminPort() {
   admin_->AddProtocol("http");
   if (Defaults().add_builtin_pages) Defaults().add_builtin_pages(*this, *admin_);
   admin_address_ = admin_->Bind(*address);
-  return admin_->Start();
+  return admin_->Open();
 }
 
 void ServerCore::Accept(StreamSocket socket, const Endpoint& peer,

@@ -54,6 +54,8 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
 
   const Server::Options& options() const { return options_; }
   MethodTable& methods() { return methods_; }
+  // Of services and routes alike.
+  std::vector<Method*> AllMethods();
   HttpRoutes& http_routes() { return http_routes_; }
   std::span<const Protocol* const> protocols() const { return protocols_; }
   bool Speaks(std::string_view protocol) const;
@@ -73,6 +75,8 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
  private:
   void Accept(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
   void Adopt(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
+  Status SetMethodLimits();
+  Status Open();
   Status StartAdminPort();
   void Release();
 

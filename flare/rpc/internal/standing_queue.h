@@ -39,6 +39,11 @@ class alignas(kCacheLineBytes) StandingQueue {
     return state == State::kShedding;
   }
 
+  // While it sheds: whether a call came before the queue stood, and so may be part of a burst.
+  bool CameEarlier(SteadyTime received, Duration interval) const {
+    return received - first_late_.load(std::memory_order_relaxed) < interval;
+  }
+
  private:
   enum class State : uint8_t { kOnTime, kLate, kShedding };
 

@@ -124,7 +124,7 @@ void ServerTrace::Begin(const HttpHeaders& headers) {
 
 void ServerTrace::End() {
   traced_->End(Span::Kind::kServer, call_.method()->name(),
-               call_.controller().GetTimestampReceived(), call_.status());
+               call_.controller().GetTimestampReceived(), call_.ReportedStatus());
 }
 
 void TracedCall::End(Span::Kind kind, std::string_view method, SteadyTime start,
