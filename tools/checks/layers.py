@@ -1,4 +1,6 @@
-"""Checks that the library's includes point down only.
+"""Checks that the library's includes point down only, and that its rooms keep their rules.
+
+A room is one of the folders into which a large part of a layer is divided.
 
 Usage, from the repository's root: layers.py FILE...
 """
@@ -7,9 +9,29 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+
+class Room(NamedTuple):
+    """What a room may include, within what its layer may. It may always include itself."""
+
+    only: tuple[str, ...] | None = None  # These folders and no others.
+    never: tuple[str, ...] = ()
+
 
 LAYERS = ["base", "fiber", "io", "http", "rpc", "admin", "init"]  # from the bottom up
 LAYERS_WITH_FLAGS = ["admin", "init"]
+
+# Folders are named from flare/, and stand for everything below them.
+ROOMS = {
+    "fiber/internal/context": Room(),
+    "fiber/internal/diagnosis": Room(),
+    "fiber/internal/monitor": Room(),
+    "fiber/internal/placement": Room(only=("base",)),
+    "fiber/internal/sched": Room(),
+}
+DIVIDED = ["fiber/internal"]  # Every file in these is in a room.
+MAX_FILES_IN_ROOM = 32
 
 INCLUDE = re.compile(r'\s*#\s*include\s*(?P<bracket>["<])(?P<path>[^">]+)')
 
@@ -22,8 +44,28 @@ def layer_of(path: PurePosixPath) -> str | None:
     return name if name in LAYERS else None
 
 
-def find_fault(layer: str, included: PurePosixPath, quoted: bool) -> str | None:
-    """Says why a file in `layer` may not include `included`, if it may not."""
+def is_in(path: PurePosixPath, *folders: str) -> bool:
+    return any(path.is_relative_to(f"flare/{folder}") for folder in folders)
+
+
+def room_of(path: PurePosixPath) -> str | None:
+    """The innermost, if rooms nest."""
+    return max((room for room in ROOMS if is_in(path, room)), key=len, default=None)
+
+
+def find_room_fault(room: str, included: PurePosixPath) -> str | None:
+    only, never = ROOMS[room]
+    if is_in(included, room):
+        return None
+    if only is not None and not is_in(included, *only):
+        return f"{room} includes only {' and '.join([*only, 'itself'])}"
+    if is_in(included, *never):
+        return f"{room} includes nothing of {' or '.join(never)}"
+    return None
+
+
+def find_fault(layer: str, room: str | None, included: PurePosixPath, quoted: bool) -> str | None:
+    """Says why a file in `layer` and `room` may not include `included`, if it may not."""
     top = included.parts[0]
     if top == "gflags" and layer not in LAYERS_WITH_FLAGS:
         return f"{layer} takes options, and reads no flags"
@@ -34,7 +76,18 @@ def find_fault(layer: str, included: PurePosixPath, quoted: bool) -> str | None:
         return "the library includes only its own layers, by their path from the root"
     if LAYERS.index(other) > LAYERS.index(layer):
         return f"{other} is above {layer}"
-    return None
+    return find_room_fault(room, included) if room else None
+
+
+def check_place(path: PurePosixPath, room: str | None) -> Iterator[str]:
+    if room is None:
+        if is_in(path, *DIVIDED):
+            yield f"{path}: is in none of its folder's rooms (ROOMS in tools/checks/layers.py)"
+        return
+    files = [file for file in Path("flare", room).rglob("*") if file.suffix in (".h", ".cc")]
+    count = sum(room_of(PurePosixPath(file)) == room for file in files)
+    if count > MAX_FILES_IN_ROOM:
+        yield f"flare/{room}: has {count} files, but a room holds at most {MAX_FILES_IN_ROOM}"
 
 
 def check(path: PurePosixPath) -> Iterator[str]:
@@ -44,16 +97,18 @@ def check(path: PurePosixPath) -> Iterator[str]:
     if layer is None:
         yield f"{path}: is in none of the layers ({', '.join(LAYERS)})"
         return
+    room = room_of(path)
+    yield from check_place(path, room)
     for number, line in enumerate(Path(path).read_text(encoding="utf-8").splitlines(), start=1):
         if match := INCLUDE.match(line):
             included = PurePosixPath(match["path"])
-            if fault := find_fault(layer, included, quoted=match["bracket"] == '"'):
+            if fault := find_fault(layer, room, included, quoted=match["bracket"] == '"'):
                 yield f"{path}:{number}: includes {included}, but {fault}"
 
 
 def main() -> int:
     faults = [fault for name in sys.argv[1:] for fault in check(PurePosixPath(name))]
-    for fault in faults:
+    for fault in dict.fromkeys(faults):  # Each file of a full room finds the same one.
         print(fault)
     return 1 if faults else 0
 

@@ -2,12 +2,13 @@
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 import tempfile
 import unittest
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 
@@ -67,8 +68,8 @@ class Layers(InTemporaryTree):
 
     def test_names_the_line_that_points_up(self) -> None:
         self.assertEqual(
-            self.judge("flare/fiber/internal/a.h", '"flare/io/b.h"'),
-            "flare/fiber/internal/a.h:2: includes flare/io/b.h, but io is above fiber\n",
+            self.judge("flare/fiber/a.h", '"flare/io/b.h"'),
+            "flare/fiber/a.h:2: includes flare/io/b.h, but io is above fiber\n",
         )
         self.assertIn("init is above rpc", self.judge("flare/rpc/a.h", "<flare/init.h>"))
 
@@ -79,6 +80,48 @@ class Layers(InTemporaryTree):
 
     def test_refuses_flags_in_lower_layers(self) -> None:
         self.assertIn("reads no flags", self.judge("flare/rpc/a.cc", "<gflags/gflags.h>"))
+
+    def test_a_leaf_includes_only_base_and_itself(self) -> None:
+        leaf = "flare/fiber/internal/placement/a.h"
+        for included in ('"flare/base/b.h"', '"flare/fiber/internal/placement/b.h"', "<sched.h>"):
+            self.assertEqual(self.judge(leaf, included), "")
+        self.assertEqual(
+            self.judge(leaf, '"flare/fiber/internal/sched/b.h"'),
+            f"{leaf}:2: includes flare/fiber/internal/sched/b.h, "
+            "but fiber/internal/placement includes only base and itself\n",
+        )
+        for included in ("<flare/fiber/b.h>", '"flare/fiber/internal/placement_b.h"'):
+            self.assertIn("only base and itself", self.judge(leaf, included))
+
+    def test_other_rooms_are_bound_by_their_layer_alone(self) -> None:
+        name = "flare/fiber/internal/sched/a.h"
+        self.assertEqual(self.judge(name, '"flare/fiber/internal/placement/b.h"'), "")
+        self.assertEqual(self.judge(name, '"flare/fiber/internal/monitor/b.h"'), "")
+        self.assertIn("io is above fiber", self.judge(name, '"flare/io/b.h"'))
+
+    def test_a_room_can_be_kept_from_another(self) -> None:
+        script = runpy.run_path(str(REPOSITORY / "tools/checks/layers.py"))
+        script["ROOMS"]["rpc/a"] = script["Room"](never=("rpc/b",))
+        find_fault = script["find_room_fault"]
+        self.assertIsNone(find_fault("rpc/a", PurePosixPath("flare/rpc/c/d.h")))
+        self.assertEqual(
+            find_fault("rpc/a", PurePosixPath("flare/rpc/b/d.h")), "rpc/a includes nothing of rpc/b"
+        )
+
+    def test_refuses_a_file_outside_the_rooms_of_a_divided_folder(self) -> None:
+        for name in ("flare/fiber/internal/a.h", "flare/fiber/internal/misc/a.h"):
+            self.assertIn("none of its folder's rooms", self.judge(name, "<string>"))
+        self.assertEqual(self.judge("flare/io/internal/a.h", "<string>"), "")
+
+    def test_refuses_a_room_of_more_than_32_files(self) -> None:
+        room = "flare/fiber/internal/sched"
+        for number in range(31):
+            self.write(f"{room}/{number}.cc", "")
+        self.assertEqual(self.judge(f"{room}/a.h", "<string>"), "")
+        self.assertEqual(
+            self.judge(f"{room}/b.h", "<string>"),
+            f"{room}: has 33 files, but a room holds at most 32\n",
+        )
 
 
 @unittest.skipUnless(shutil.which("clang-tidy"), "needs clang-tidy: run tools/setup lint")
