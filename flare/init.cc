@@ -10,6 +10,7 @@
 #include "flare/base/internal/forked.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/context/migration.h"
+#include "flare/fiber/internal/context/thread_ties.h"
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/init/internal/allocator.h"
@@ -59,12 +60,19 @@ Runtime::Runtime(const Options& options) {
                                             .numa_aware = options.numa_aware,
                                             .first_node = std::random_device()()});
   FLARE_LOG_INFO("{}", placement.ToString());
+  if (!internal::LocksAreCounted()) {
+    FLARE_LOG_WARNING(
+        "flare cannot see this program's locks, so a std::mutex that is held across a wait may "
+        "deadlock. Link flare into the executable, not into a library that is loaded later.");
+  }
   internal::Defaults().add_builtin_pages = internal::AddBuiltinPages;
   internal::migrate_at_every_wait = options.debug_migrate_fibers;
   scheduler_ = std::make_unique<internal::Scheduler>(
       placement,
       internal::SchedulerOptions{.stack_bytes = options.fiber_stack_size,
                                  .max_spare_workers = options.max_spare_workers,
+                                 .read_usable_cpus = internal::ReadUsableCpus,
+                                 .workers_follow_cpus = options.concurrency_hint == 0,
                                  .stall_report_threshold = options.stall_report_threshold,
                                  .on_worker_start = options.on_worker_start,
                                  .on_worker_exit = options.on_worker_exit});

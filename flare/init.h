@@ -27,7 +27,7 @@ class Runtime {
     int scheduling_group_size = 0;  // 0: chosen from the topology.
     // Unset: bind groups to nodes if there are several, but keep the number of workers.
     std::optional<bool> numa_aware = {};
-    int max_spare_workers = -1;   // Negative: 16 for each worker, and at least 256.
+    int max_spare_workers = -1;   // Negative: 32 for each worker, and at least 512.
     size_t fiber_stack_size = 0;  // Bytes. 0: 8 MiB, or less where address space is limited.
     std::chrono::milliseconds stall_report_threshold{1000};  // 0: report none.
 
@@ -36,8 +36,8 @@ class Runtime {
     std::function<void()> on_worker_start = {};
     std::function<void()> on_worker_exit = {};
 
-    // Moves a fiber to another thread at every wait, to flush out code that depends on its thread.
-    // It is slow, and needs two workers in a group. Also --flare_debug_migrate_fibers.
+    // Moves a fiber to another thread whenever it is suspended, to flush out code that depends on
+    // its thread. It is slow, and needs two workers in a group. Also --flare_debug_migrate_fibers.
     bool debug_migrate_fibers = false;
   };
 
@@ -56,7 +56,7 @@ class Runtime {
 // what `entry` does, which gets the arguments that are not flags. Flags that are given, or that
 // FLARE_OVERRIDE_FLAG sets, win over `options`.
 //
-// `entry` runs on the calling thread, so it has a full stack and may block as it likes.
+// `entry` runs on the calling thread, so it may block as it likes.
 int Start(int argc, char** argv, const std::function<int(int argc, char** argv)>& entry);
 int Start(int argc, char** argv, const std::function<int(int argc, char** argv)>& entry,
           Runtime::Options options);

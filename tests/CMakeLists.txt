@@ -32,6 +32,7 @@ endfunction()
 # Makes <layer>_test from tests/<layer>/. Its .proto files are named from the repository's root.
 function(flare_add_layer_test layer)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "_library\\.cc$")  # For the program to load, not to link.
   file(GLOB_RECURSE protos CONFIGURE_DEPENDS ${layer}/*.proto)
   flare_add_test(${layer}_test ${sources})
   target_link_libraries(${layer}_test PRIVATE flare_${layer})
@@ -45,6 +46,14 @@ foreach(layer base fiber io http rpc init)
   flare_add_layer_test(${layer})
 endforeach()
 target_link_libraries(rpc_test PRIVATE echo_proto)  # The service of the captured vectors.
+
+# A library that knows nothing of flare, and that fiber_test loads while it runs.
+add_library(locking_library MODULE fiber/locking_library.cc)
+flare_enable_warnings(locking_library)
+add_dependencies(fiber_test locking_library)
+target_link_libraries(fiber_test PRIVATE ${CMAKE_DL_LIBS})
+set_property(SOURCE fiber/thread_ties_test.cc APPEND PROPERTY COMPILE_DEFINITIONS
+             LOCKING_LIBRARY="$<TARGET_FILE:locking_library>")
 
 add_test(NAME RepositoryChecks
          COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/tools/checks/checks_test.py")

@@ -1,5 +1,5 @@
-// The habits of threaded code that need care on fibers. It checks itself, with every wait moving
-// its fiber to another thread.
+// The habits of threaded code that need care on fibers. It checks itself, with every wait that
+// is not pinned moving its fiber to another thread.
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "flare/fiber/blocking_region.h"
@@ -15,6 +16,7 @@
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/fiber_local.h"
 #include "flare/fiber/mutex.h"
+#include "flare/fiber/pinned_region.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/init.h"
 
@@ -77,6 +79,25 @@ bool Handle(int id, DatabasePool& pool) {
   return pool.Query(*request_id) == 2 * id;
 }
 
+// Stands for a library that keeps its state in the calling thread.
+namespace ledger {
+
+thread_local int open_account = 0;
+
+void Begin(int account) { open_account = account; }
+
+// Returns the account that it has closed.
+int Commit() { return std::exchange(open_account, 0); }
+
+}  // namespace ledger
+
+bool Settle(int account) {
+  const flare::fiber::PinnedRegion pinned;
+  ledger::Begin(account);              // The library keeps this in a thread_local.
+  flare::this_fiber::SleepFor(100us);  // No other fiber runs on this thread meanwhile.
+  return ledger::Commit() == account;
+}
+
 // How many of that many waits end on another thread.
 int CountMoves(int waits) {
   int moves = 0;
@@ -101,7 +122,7 @@ int Main() {
   std::vector<flare::Fiber> requests(50);
   int id = 0;
   for (flare::Fiber& request : requests) {
-    request = flare::Fiber([&, own = ++id] { correct += Handle(own, pool); });
+    request = flare::Fiber([&, own = ++id] { correct += Handle(own, pool) && Settle(own); });
   }
   for (flare::Fiber& request : requests) request.join();
   fmt::print("{} of 50 answers are right\n", correct.load());

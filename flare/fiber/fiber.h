@@ -12,9 +12,9 @@
 
 namespace flare {
 
-// Like std::thread, but a fiber is cheap to start, and gives up its thread whenever it waits. It
-// may wake on another thread. Fibers and plain threads alike may start and join one, while the
-// runtime is up.
+// Like std::thread, but a fiber is cheap to start, and gives up its thread when it waits, unless it
+// holds a std::mutex or the like, or is in a PinnedRegion. It may wake on another thread. Fibers
+// and plain threads alike may start and join one, while the runtime is up.
 //
 // As with std::thread, it ends the process if an exception escapes the function, or if a Fiber that
 // is joinable is destroyed or assigned to.

@@ -13,9 +13,8 @@ namespace flare::fiber {
 // Like std::timed_mutex, but it suspends a fiber instead of blocking its thread. Plain threads may
 // share it with fibers. Nobody starves.
 //
-// Use it for any lock that is held across a wait, such as an RPC. A std::mutex will not do there:
-// the next fiber to want it blocks the thread that its holder needs, and the holder may wake on
-// another thread than the one that must unlock it.
+// Prefer it for a lock that is held across a wait, such as an RPC. A std::mutex is right there too,
+// but its holder and each fiber that wants it then keep a thread.
 class Mutex {
  public:
   constexpr Mutex() = default;

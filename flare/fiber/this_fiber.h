@@ -1,5 +1,5 @@
-// Like std::this_thread, but other fibers have the thread meanwhile. On a plain thread, these act
-// on that thread.
+// Like std::this_thread, but other fibers have the thread meanwhile. On a plain thread, under a
+// std::mutex or the like, and in a PinnedRegion, sleeping and yielding act on the thread.
 #pragma once
 
 #include <chrono>

@@ -25,7 +25,9 @@ class CallbackTimer final : public RefCounted<CallbackTimer>, private Timer, pri
  public:
   CallbackTimer(SteadyTime first, Duration interval, TaskProfile* profile,
                 Function<void(uint64_t)> callback)
-      : Task(profile), due_(first), interval_(interval), callback_(std::move(callback)) {}
+      : Task(profile), due_(first), interval_(interval), callback_(std::move(callback)) {
+    if (const Task* parent = CurrentTask()) DescendFrom(*parent);
+  }
 
   uint64_t id() const { return id_; }
 

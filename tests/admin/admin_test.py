@@ -151,8 +151,8 @@ class StatusViews(WithProcesses):
         def blocked() -> list[str]:
             return [w["task"] for w in view("groups")[0]["workers"] if w["state"] == "blocked"]
 
-        eventually(lambda: blocked().count(ECHO) == 8)
-        self.assertGreaterEqual(sum(one["calls"] for one in view("connections")), 8)
+        eventually(lambda: blocked().count(ECHO) >= 7)
+        self.assertGreaterEqual(sum(one["calls"] for one in view("connections")), 7)
         eventually(lambda: "OccupyThread" in "".join(view("fibers")[0]["stack"]))
         self.assertIn("stall_us", [flag["name"] for flag in view("flags") if flag["set"]])
 

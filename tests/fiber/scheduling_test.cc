@@ -17,6 +17,7 @@
 #include "flare/fiber/this_fiber.h"
 #include "tests/fiber/fixture.h"
 #include "tests/support/gate.h"
+#include "tests/support/no_more_threads.h"
 
 namespace flare::internal {
 namespace {
@@ -25,6 +26,7 @@ using namespace std::chrono_literals;
 using Fairness = fiber::OnOneWorker;
 
 struct Dummy final : Task {
+  Dummy() : Task(TaskProfile::Named("dummy")) {}
   void Run() override {}
 };
 
@@ -33,16 +35,12 @@ struct Dummy final : Task {
 class Stealing : public testing::Test {
  protected:
   Stealing() {
-    static SystemCalls no_threads;
-    no_threads.pthread_create = [](pthread_t*, const pthread_attr_t*, void* (*)(void*), void*) {
-      return EAGAIN;
-    };
-    const ScopedSystemCalls scope(&no_threads);
+    const test::NoMoreThreads limit;
     for (const int node : {0, 0, 1}) {
       GroupPlan plan;
       plan.workers = 1;
       plan.node = node;
-      groups_.emplace_back(static_cast<int>(groups_.size()), plan, 0, options_).crew().Resize(1);
+      groups_.emplace_back(static_cast<int>(groups_.size()), plan, 0, options_).crew().Recruit(1);
     }
     home().AddNeighbour(&far());
     home().AddNeighbour(&near());

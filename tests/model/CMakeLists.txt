@@ -1,6 +1,6 @@
 # A test for each model, and one for each bug that the model can plant in itself.
 
-foreach(model outbox run_queue wake)
+foreach(model outbox run_queue slow_lane wake)
   set(file "${CMAKE_CURRENT_SOURCE_DIR}/${model}.pml")
   set(check "${CMAKE_CURRENT_SOURCE_DIR}/check" "${file}")
   add_test(NAME Model.${model}.LosesNoWakeUp COMMAND ${check})

@@ -1,4 +1,4 @@
-/* IdleSet (flare/fiber/internal/sched/idle_set.h) and the edge-triggered eventfd under it, for the two
+/* IdleSet (flare/fiber/internal/sched/idle_set.h) and the edge-triggered eventfd under it, for the
  * models of the scheduler. Each statement is one access to shared memory, and memory is
  * sequentially consistent: the models check the order of the steps, and not the fences. */
 

@@ -1,12 +1,13 @@
 /* The run queues of one group, with stealing and take-over: task_queue.h, Group::Steal,
- * Worker::Post, Worker::TakeOver and Worker::ShareIfTakenOver.
+ * Worker::Post, Worker::Execute, Worker::TakeOver and Worker::ShareIfTakenOver.
  *
  * A task that has proved fast posts others, which wakes nobody, and then may block after all. The
  * promises: no task runs twice, and when nothing more can happen, no task waits while a worker
  * sleeps. The monitor looks at each stint once, so nothing is saved by a later look.
  *
  * A queue is a set of bits, the oldest task lowest. What happens under its lock is one step, and a
- * move is two, between which the tasks are in neither queue. Corked output moves as `ready` does. */
+ * move is two, between which the tasks are in neither queue. Corked output moves as `ready` does.
+ * The slow lane keeps nothing back here: slow_lane.pml has its limits. */
 
 #include "idle_set.pml"
 
@@ -69,18 +70,32 @@ inline Post() {
   fi
 }
 
+/* Worker::Execute sends a task of a restricted method to the slow lane, and wakes nobody. */
+inline PopReady() {
+  Pop(ready[_pid]);
+  if
+  :: d_step { task != 0 -> slow_lane = slow_lane | task; task = 0 }; goto again
+  :: skip
+  fi
+}
+
 inline FindWork() {
   if
-  :: ready[_pid] == 0 -> MoveSome(fast_lane, ready[_pid])
-  :: else
+  :: slow_lane != 0 -> /* It is slow work's turn. */
+    Pop(slow_lane);
+    if
+    :: task == 0 -> goto again
+    :: else
+    fi
+  :: ready[_pid] == 0 -> MoveSome(fast_lane, ready[_pid]); PopReady()
+  :: ready[_pid] != 0 -> PopReady()
   fi;
-  Pop(ready[_pid]);
   if
   :: task == 0 -> Pop(slow_lane)
   :: else
   fi;
   if
-  :: task == 0 -> MoveSome(ready[1 - _pid], ready[_pid]); Pop(ready[_pid])
+  :: task == 0 -> MoveSome(ready[1 - _pid], ready[_pid]); PopReady()
   :: else
   fi
 }
@@ -109,6 +124,7 @@ again:
   do
   :: Post()
   :: d_step { stint[_pid] = 0; lazy = false }; goto again
+  :: lazy -> lazy = false; taken_over[_pid] = stint[_pid]; Share(_pid) /* BeginBlock */
   :: lazy = false; break /* It blocks for ever. */
   od
 }

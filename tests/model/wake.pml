@@ -2,7 +2,8 @@
  *
  * A plain thread posts tasks. A slow one may keep its worker for ever, and there is no monitor to
  * make up for a mistake. The promise: when nothing more can happen, no task waits while a worker
- * sleeps. Queues are counts here, and one lane stands for both; run_queue.pml has the detail. */
+ * sleeps. Queues are counts here, and one lane stands for both; run_queue.pml has the detail,
+ * and slow_lane.pml the tasks that a limit keeps back. */
 
 #include "idle_set.pml"
 
@@ -32,6 +33,7 @@ inline Share() {
 /* Somebody may fall asleep, and be sent a wake-up, between the look at `idle` and the poll. Then
  * this busy worker takes the wake-up that was meant for the sleeper. */
 inline DoChores() {
+  MoveSomeToReady();
   if
   :: idle == 0 ->
     if
@@ -41,9 +43,8 @@ inline DoChores() {
 #endif
     :: else
     fi
-  :: else
+  :: skip /* Somebody is idle, or it is not this worker's turn to poll. */
   fi;
-  MoveSomeToReady();
   if
   :: ready > 0 && idle > 0 -> d_step { lane = lane + ready; ready = 0 }
   :: else

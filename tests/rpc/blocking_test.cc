@@ -154,7 +154,7 @@ TEST(HungMethod, LeavesThreadsForTheOthersAndLosesNoCall) {
   probe.Start();
   RawPeer peer = RawPeer::ConnectTo(probe.address);
   for (int id = 1; id <= kCalls; ++id) peer.Send(RawCall(id, kBlocks, ""));
-  EXPECT_TRUE(database.AwaitArrivals(kThreads * 4 / 5));
+  EXPECT_TRUE(database.AwaitArrivals(kThreads * 2 / 3));
   for (int id = 1000; id < 1020; ++id) {
     EXPECT_EQ(ReadReply(peer.Send(RawCall(id, kAnswers, ""))).id, id);
   }

@@ -383,12 +383,17 @@ TEST_F(CallsOfAHungMethod, AreShedWhileOtherMethodsAndTheProbesAreServed) {
   }
 }
 
-TEST_F(CallsOfAHungMethod, AreBoundedInNumber) {
+TEST_F(CallsOfAHungMethod, DoNotFillTheServersLimit) {
   options_.shed_after = 0ms;
+  options_.max_concurrent_requests = 100;
   RawPeer peer = Hang(options_);
+  EXPECT_TRUE(Eventually([&] {
+    return Fetch(probe_->address, HttpGet("/metrics")).body.find("flare_server_method_limit{") !=
+           std::string::npos;
+  }));
   std::string frames;
-  for (int id = 10; id < 10 + 8192 + 1; ++id) frames += RawCall(id, kFirstMethod, "");
-  EXPECT_TRUE(IsRefusal(ReadMeta(peer.Send(frames)), STATUS_OVERLOADED, "no stack or thread"));
+  for (int id = 10; id < 10 + 75 - kStuck + 1; ++id) frames += RawCall(id, kFirstMethod, "");
+  EXPECT_TRUE(IsRefusal(ReadMeta(peer.Send(frames)), STATUS_OVERLOADED, "a slow method's share"));
   EXPECT_EQ(ReadMeta(peer.Send(RawCall(9, kSecondMethod, ""))).status, 0);
 }
 

@@ -11,6 +11,7 @@
 #include "flare/fiber/future.h"
 #include "flare/io/internal/socket.h"
 #include "tests/rpc/pressure.h"
+#include "tests/support/gate.h"
 
 namespace flare::test {
 namespace {
@@ -252,6 +253,27 @@ TEST_F(Shutdown, JoinReturnsEvenIfAHandlerDoesNot) {
   EXPECT_FALSE(probe.server.Join());
   EXPECT_TRUE(peer.Ends());
   room_.Open();
+  EXPECT_TRUE(Eventually([&] { return probe.server.Join(); }));
+}
+
+TEST(ShutdownWithEveryThreadHeld, AnswersProbesAndKeepsItsDeadlines) {
+  Runtime::Options one_thread = WithWorkers(1);
+  one_thread.max_spare_workers = 0;
+  const Runtime runtime(one_thread);
+  Server::Options options;
+  options.drain_delay = options.shutdown_timeout = 10ms;
+  Gate database;
+  ProbeServer probe(options);
+  probe.service.first = [&](auto&&...) { database.Pass(); };
+  probe.Start();
+  RawPeer peer = RawPeer::ConnectTo(probe.address);
+  peer.Send(RawCall(1, kFirstMethod, ""));
+  EXPECT_TRUE(database.AwaitArrivals(1));
+  EXPECT_EQ(Fetch(probe.address, HttpGet("/healthz")).status(), 200);
+  probe.server.Stop();
+  EXPECT_FALSE(probe.server.Join());
+  EXPECT_TRUE(peer.Ends());
+  database.Open();
   EXPECT_TRUE(Eventually([&] { return probe.server.Join(); }));
 }
 

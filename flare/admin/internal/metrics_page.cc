@@ -61,7 +61,7 @@ void ReportScheduler(MetricReport& report) {
   report.Gauge("flare_usable_cpus", "The affinity mask, capped by the cgroup quota.",
                Scheduler::Get().usable_cpus());
   report.Gauge("flare_workers", "Workers, as planned.", now.workers);
-  report.Gauge("flare_spare_workers", "Workers added for blocked ones.", now.spare_workers);
+  report.Gauge("flare_spare_workers", "Workers added for held ones.", now.spare_workers);
   report.Counter("flare_worker_threads_started_total", "Threads started.",
                  Real(now.threads_started));
   report.Counter("flare_fiber_runs_total", "Starts and resumptions of fibers.", Real(now.stints));

@@ -14,9 +14,10 @@ DEFINE_bool(flare_numa_aware, false,
             "If given, round the workers up until the groups divide evenly among the NUMA nodes. "
             "--noflare_numa_aware binds nothing. Without either, groups are bound to nodes.");
 DEFINE_int32(flare_max_spare_workers, -1,
-             "Threads that may be added for blocked workers. -1: 16 for each worker, and at least "
-             "256.");
-DEFINE_uint64(flare_fiber_stack_size, 131072, "The size of a fiber's stack, in bytes.");
+             "Threads that may be added for held workers. -1: 32 for each worker, and at least "
+             "512.");
+DEFINE_uint64(flare_fiber_stack_size, 0,
+              "Bytes in a fiber's stack. 0: 8 MiB, or less where address space is limited.");
 DEFINE_bool(flare_debug_migrate_fibers, false,
             "Move a fiber to another thread at every wait, to find code that needs its thread.");
 DEFINE_uint32(flare_stall_report_threshold_ms, 1000,

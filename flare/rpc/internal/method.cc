@@ -14,6 +14,11 @@ Method::Method(std::string_view name, bool streams)
 
 Method::~Method() = default;
 
+void Method::set_limits(const MethodLimits& limits) {
+  limits_ = limits;
+  profile_ = TaskProfile::Named(name(), /*essential=*/limits.exempt);
+}
+
 void Method::set_load(std::unique_ptr<MethodLoad> load) { load_ = std::move(load); }
 
 }  // namespace flare::internal

@@ -20,7 +20,7 @@ struct MethodLimits {
   size_t max_ongoing_requests = 0;  // 0: none.
   Duration max_queueing_delay = Duration::max();
   bool automatic = true;  // Whether the server may find that it is overloaded.
-  bool exempt = false;    // A built-in page, which no limit of the server's refuses.
+  bool exempt = false;    // A built-in page, which no limit refuses or keeps from a thread.
 };
 
 // Something that calls are dispatched to: a method of a service, or an HTTP route.
@@ -44,7 +44,7 @@ class Method {
   CallMetrics& metrics() const { return metrics_; }
 
   // Only before the server starts.
-  void set_limits(const MethodLimits& limits) { limits_ = limits; }
+  void set_limits(const MethodLimits& limits);
   const MethodLimits& limits() const { return limits_; }
 
   // Set as the server starts.
@@ -52,7 +52,7 @@ class Method {
   MethodLoad& load() const { return *load_; }
 
  private:
-  TaskProfile* const profile_;
+  TaskProfile* profile_;
   const bool streams_;
   CallMetrics& metrics_;
   MethodLimits limits_;

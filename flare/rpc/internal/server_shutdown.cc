@@ -7,6 +7,7 @@
 
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
+#include "flare/fiber/internal/sched/callable_profile.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/rpc/internal/server_connection.h"
@@ -23,10 +24,10 @@ constexpr std::chrono::seconds kTimeToClose{1};  // Only a starved process needs
 void ServerCore::Stop() {
   if (stop_called_.exchange(true)) return;
   if (!started_ || options_.drain_delay.count() <= 0) return CloseDoors();
-  Fiber([self = shared_from_this()] {
+  Fiber(Essential([self = shared_from_this()] {
     this_fiber::SleepFor(self->options_.drain_delay);
     self->CloseDoors();
-  }).detach();
+  })).detach();
 }
 
 void ServerCore::CloseDoors() {

@@ -103,6 +103,7 @@ void FiberState::ConsiderTrimming(Duration held) {
 }
 
 void FiberState::Suspend(Handoff handoff) {
+  Advance();
   const int error = errno;
   Leave(handoff);
   errno = error;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <memory>
@@ -38,10 +39,10 @@ class FiberState final : public Task {
   Stack Destroy();
 
   // Gives an idle fiber its next task.
-  void Assign(Task* task) {
+  void Assign(Task* task, SteadyTime now) {
     task_ = task;
     context_ = {};
-    set_profile(task->profile());
+    StandFor(*task, now);
   }
 
   // On a worker's stack: runs the fiber until it suspends or its task is done. In the second case

@@ -7,7 +7,10 @@
 namespace flare::internal {
 
 FiberTask::FiberTask(TaskProfile* profile)
-    : Task(profile), id_(NewUniqueId()), execution_(&FiberLocals::Current().ShareExecution()) {}
+    : Task(profile), id_(NewUniqueId()), execution_(&FiberLocals::Current().ShareExecution()) {
+  const Task* parent = CurrentTask();
+  if (parent && !profile->essential()) DescendFrom(*parent);
+}
 
 void FiberTask::Run() {
   FiberContext& fiber = *CurrentFiber();

@@ -30,7 +30,7 @@ class FiberTask : public Task {
   void Detach();
 
  protected:
-  // Joins the caller's execution.
+  // Joins the caller's execution, and is charged to the same method.
   explicit FiberTask(TaskProfile* profile);
   virtual ~FiberTask() = default;
 

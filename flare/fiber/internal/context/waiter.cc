@@ -7,9 +7,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <ctime>
 
 #include "flare/fiber/internal/context/migration.h"
+#include "flare/fiber/internal/context/tied_wait.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/timer.h"
 #include "flare/fiber/internal/sched/worker.h"
@@ -31,6 +33,11 @@ bool Waiter::WaitUntil(SteadyTime deadline) {
   const Worker* worker = Worker::Current();
   fiber_ = worker ? worker->fiber() : nullptr;
   if (!fiber_) return BlockThread(deadline);
+  if (worker->tied()) [[unlikely]] {
+    if (ReadSteadyClock() >= deadline) return BlockThread(deadline);
+    const TiedWait tied;
+    return BlockThread(deadline);
+  }
   if (deadline == kNever) {
     SuspendFiber();
     return true;
@@ -68,8 +75,10 @@ bool Waiter::BlockThread(SteadyTime deadline) {
   const timespec until{.tv_sec = ns / 1'000'000'000, .tv_nsec = ns % 1'000'000'000};
   while (!(state_.fetch_or(kThreadAsleep) & kWoken)) {
     if (ReadSteadyClock() >= deadline) return state_.fetch_and(kWoken) & kWoken;
+    const int error = errno;
     syscall(SYS_futex, &state_, FUTEX_WAIT_BITSET_PRIVATE, kThreadAsleep,
             deadline == kNever ? nullptr : &until, nullptr, FUTEX_BITSET_MATCH_ANY);
+    errno = error;
   }
   return true;
 }

@@ -3,31 +3,36 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
+#include <utility>
 
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/logging.h"
-#include "flare/fiber/internal/diagnosis/overflow_trap.h"
+#include "flare/fiber/internal/monitor/thread_policy.h"
+#include "flare/fiber/internal/monitor/time_slice.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/worker.h"
 
 namespace flare::internal {
 namespace {
 
-// Blocking comes in bursts, and unparking costs a tenth of what starting a thread does.
-constexpr std::chrono::seconds kRetireAfter{2};
-constexpr std::chrono::milliseconds kRetryStartAfter{100};
+// As many as a method must leave to the others, should these be the last: see ThreadPolicy.
+int ParkedBeside(int spares) { return 2 + spares / ThreadPolicy::kHeldPerThreadLeft; }
 
 }  // namespace
 
 struct Crew::Seat {
-  enum class State { kEmpty, kActive, kParked, kExited };
+  enum class State { kEmpty, kParked, kActive, kDismissed, kExited };
+
+  void Order(State next) {
+    state = next;
+    ordered.notify_one();
+  }
 
   Crew* crew = nullptr;
   Worker* worker = nullptr;
   State state = State::kEmpty;
   pthread_t thread{};
-  std::condition_variable unparked;
+  std::condition_variable ordered;
 };
 
 Crew::Crew(Group& group, int size, int max_spares, const SchedulerOptions& options)
@@ -35,22 +40,36 @@ Crew::Crew(Group& group, int size, int max_spares, const SchedulerOptions& optio
 
 Crew::~Crew() = default;
 
-void Crew::Resize(int target) {
-  target = std::clamp(target, size_, max_size());
-  target_ = target;
-  if (active() > target) group_.idle().WakeOne();  // It will park, and wake the next.
-  while (active() < target) {
-    const std::lock_guard lock(mutex_);
-    if (stopping()) return;
-    if (parked_.empty()) {
-      if (!StartThread()) return;
-      continue;
+void Crew::SetSize(int size) { size_ = std::clamp(size, 1, max_size()); }
+
+int Crew::Recruit(int active) {
+  std::unique_lock lock(mutex_);
+  wanted_ = std::min(active + ParkedBeside(active - size()), max_size());
+  for (; headcount() > wanted_ && !parked_.empty(); parked_.erase(parked_.begin())) {
+    parked_.front()->Order(Seat::State::kDismissed);
+  }
+  while (headcount() < wanted_ && !stopping()) {
+    Seat* seat = ReadSteadyClock() >= next_start_ ? FindEmptySeat() : nullptr;
+    if (!seat) return headcount();
+    if (const int error = StartThread(*seat)) {
+      next_start_ = TimeAfter(ThreadPolicy::kMemory);
+      const int threads = headcount();
+      lock.unlock();
+      FLARE_LOG_WARNING_EVERY_SECOND("Cannot start a worker thread ({}); group {} goes on with {}.",
+                                     ErrnoText(error), group_.index(), threads);
+      return threads;
     }
-    Seat* seat = parked_.back();
-    parked_.pop_back();
-    seat->state = Seat::State::kActive;
+  }
+  return max_size();
+}
+
+void Crew::Activate(int target) {
+  const std::lock_guard lock(mutex_);
+  target_ = target;
+  if (has_surplus()) group_.idle().WakeOne();  // It will park, and wake the next.
+  for (; active() < target && !parked_.empty(); parked_.pop_back()) {
     ++active_;
-    seat->unparked.notify_one();
+    parked_.back()->Order(Seat::State::kActive);
   }
 }
 
@@ -58,21 +77,23 @@ bool Crew::Rest(Worker& worker) {
   std::unique_lock lock(mutex_);
   if (!has_surplus()) return true;
   Seat& seat = *seats_[worker.index()];
-  seat.state = Seat::State::kParked;
-  parked_.push_back(&seat);
   --active_;
   if (has_surplus()) group_.idle().WakeOne();
-  seat.unparked.wait_for(lock, kRetireAfter,
-                         [&] { return seat.state == Seat::State::kActive || stopping(); });
-  if (seat.state == Seat::State::kActive) return true;
-  std::erase(parked_, &seat);
-  return false;
+  seat.state =
+      headcount() < wanted_ && !stopping() ? Seat::State::kParked : Seat::State::kDismissed;
+  if (seat.state == Seat::State::kParked) parked_.push_back(&seat);
+  return AwaitOrders(seat, lock);
+}
+
+bool Crew::AwaitOrders(Seat& seat, std::unique_lock<std::mutex>& lock) {
+  seat.ordered.wait(lock, [&] { return seat.state != Seat::State::kParked; });
+  return seat.state == Seat::State::kActive;
 }
 
 void Crew::Stop() {
   const std::lock_guard lock(mutex_);
   stopping_ = true;
-  for (Seat* seat : parked_) seat->unparked.notify_one();
+  for (Seat* seat : std::exchange(parked_, {})) seat->Order(Seat::State::kDismissed);
   group_.idle().WakeOne();
 }
 
@@ -104,44 +125,52 @@ Crew::Seat* Crew::FindEmptySeat() {
   return seat;
 }
 
-bool Crew::StartThread() {
-  Seat* seat = ReadSteadyClock() >= next_start_ ? FindEmptySeat() : nullptr;
-  if (!seat) return false;
+// Returns 0 or an errno.
+int Crew::StartThread(Seat& seat) {
   const auto main = [](void* argument) -> void* {
     auto* own = static_cast<Seat*>(argument);
     own->crew->Work(*own);
     return nullptr;
   };
-  ++active_;
-  if (const int error = System().pthread_create(&seat->thread, nullptr, main, seat)) {
-    --active_;
-    next_start_ = TimeAfter(kRetryStartAfter);
-    FLARE_LOG_WARNING_EVERY_SECOND("Cannot start a worker thread ({}); group {} goes on with {}.",
-                                   ErrnoText(error), group_.index(), active());
-    return false;
-  }
-  seat->state = Seat::State::kActive;
+  if (const int error = System().pthread_create(&seat.thread, nullptr, main, &seat)) return error;
+  seat.state = Seat::State::kParked;
+  parked_.insert(parked_.begin(), &seat);
   ++threads_;
   ++threads_started_;
-  return true;
+  return 0;
 }
 
 void Crew::Work(Seat& seat) {
-  std::string name = fmt::format("flare-{}.{}", group_.index(), seat.worker->index());
-  name.resize(std::min<size_t>(name.size(), 15));  // The kernel's limit.
-  pthread_setname_np(pthread_self(), name.c_str());
-  BindThisThread(group_.plan());
-  const OverflowTrap trap;
-
-  if (options_.on_worker_start) options_.on_worker_start();
-  seat.worker->Run();
-  if (options_.on_worker_exit) options_.on_worker_exit();
-
-  const std::lock_guard lock(mutex_);
+  NameThisThread(fmt::format("flare-{}.{}", group_.index(), seat.worker->index()));
+  std::unique_lock lock(mutex_);
+  if (AwaitOrders(seat, lock)) {
+    lock.unlock();
+    {
+      const WorkerThread thread(group_, options_);
+      seat.worker->Run();
+    }
+    lock.lock();
+  }
   if (seat.state == Seat::State::kActive) --active_;
   seat.state = Seat::State::kExited;
   --threads_;
   thread_exited_.notify_all();
+}
+
+WorkerThread::WorkerThread(const Group& group, const SchedulerOptions& options)
+    : options_(options) {
+  BindThisThread(group.plan());
+  ShortenTimeSlices(0);
+  if (options_.on_worker_start) options_.on_worker_start();
+}
+
+WorkerThread::~WorkerThread() {
+  if (options_.on_worker_exit) options_.on_worker_exit();
+}
+
+void NameThisThread(std::string name) {
+  name.resize(std::min<size_t>(name.size(), 15));
+  pthread_setname_np(pthread_self(), name.c_str());
 }
 
 }  // namespace flare::internal

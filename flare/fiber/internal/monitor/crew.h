@@ -7,9 +7,11 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "flare/base/chrono.h"
+#include "flare/fiber/internal/diagnosis/overflow_trap.h"
 #include "flare/fiber/internal/sched/scheduler_options.h"
 
 namespace flare::internal {
@@ -17,9 +19,10 @@ namespace flare::internal {
 class Group;
 class Worker;
 
-// A group's threads. The monitor says how many should be active. Those beyond that park, outside
-// the epoll set, and exit if they are not needed again soon. No thread is special: a spare worker
-// is one more of the same, and any may be the one that goes. Thread-safe.
+// A group's threads. The monitor says how many should be active. A few more are parked, outside the
+// epoll set: a limit on threads shows only when one cannot be made, and by then some must be left
+// to share out. No thread is special: a spare worker is one more of the same, and any may be the
+// one that goes. Thread-safe.
 class Crew {
  public:
   Crew(Group& group, int size, int max_spares, const SchedulerOptions& options);
@@ -30,7 +33,9 @@ class Crew {
     return {workers_.data(), worker_count_.load(std::memory_order_acquire)};
   }
 
-  int size() const { return size_; }
+  // How many are active while no handler holds any.
+  int size() const { return size_.load(std::memory_order_relaxed); }
+  void SetSize(int size);
   int max_size() const { return static_cast<int>(workers_.size()); }
   bool can_grow() const { return max_size() > size(); }
   int active() const { return active_.load(); }
@@ -38,27 +43,31 @@ class Crew {
   bool stopping() const { return stopping_.load(); }
   uint64_t threads_started() const { return threads_started_.load(std::memory_order_relaxed); }
 
-  // Sets how many should be active, from size() to max_size(), and unparks or starts those that are
-  // missing. Where a thread cannot be created, carries on with fewer.
-  void Resize(int target);
+  // Starts parked threads, or has them exit, until there are enough for `active` and a few more.
+  // Returns the most that the crew can have: max_size(), or fewer if the kernel refuses one.
+  int Recruit(int active);
+  // Unparks threads, or has them park, until `target` are active, as far as there are threads.
+  void Activate(int target);
 
   // Parks the calling worker if it is surplus. Returns false if its thread is to exit.
   bool Rest(Worker& worker);
 
-  // Each worker exits when it next finds nothing to do. Join returns whether all did in time.
+  // Each worker exits after the task that it is running. Join returns whether all did in time.
   void Stop();
   bool Join(SteadyTime deadline);
 
  private:
   struct Seat;
 
+  int headcount() const { return active() + static_cast<int>(parked_.size()); }
   Seat* FindEmptySeat();
-  bool StartThread();
+  int StartThread(Seat& seat);
   void Work(Seat& seat);
+  static bool AwaitOrders(Seat& seat, std::unique_lock<std::mutex>& lock);
 
   Group& group_;
   const SchedulerOptions& options_;
-  const int size_;
+  std::atomic<int> size_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::atomic<size_t> worker_count_{0};
   std::atomic<int> active_{0};
@@ -70,8 +79,23 @@ class Crew {
   std::condition_variable thread_exited_;
   std::vector<std::unique_ptr<Seat>> seats_;  // One for each worker.
   std::vector<Seat*> parked_;                 // The warmest is last.
-  int threads_ = 0;
-  SteadyTime next_start_;  // After a failure, when to try again.
+  int wanted_ = 0;                            // Active and parked.
+  int threads_ = 0;                           // With those that are on their way out.
+  SteadyTime next_start_;                     // After a failure, when to try again.
 };
+
+// While it lives, the calling thread is fit to run a group's fibers.
+class WorkerThread {
+ public:
+  WorkerThread(const Group& group, const SchedulerOptions& options);
+  ~WorkerThread();
+
+ private:
+  const SchedulerOptions& options_;
+  const OverflowTrap trap_;
+};
+
+// The kernel keeps the first 15 bytes.
+void NameThisThread(std::string name);
 
 }  // namespace flare::internal

@@ -6,14 +6,19 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <cmath>
+#include <utility>
 
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/monitor/thread_probe.h"
+#include "flare/fiber/internal/monitor/time_slice.h"
 #include "flare/fiber/internal/sched/group.h"
 
 namespace flare::internal {
 namespace {
+
+constexpr std::chrono::milliseconds kQuotaPeriod{2000};
 
 // Workers that compute or are preempted set the watchdog off, to no purpose. This holds such looks
 // to a fixed share of one core, however many workers there are.
@@ -26,14 +31,13 @@ class FalseAlarmBudget {
     if (!false_alarm) return;
     const SteadyTime now = ReadSteadyClock();
     paid_until_ = std::max(paid_until_, now - kCredit) + spent * kWallPerCpu;
-    paid_until_ = std::min(paid_until_, now + kMaxDebt);
+    paid_until_ = std::min(paid_until_, now + Watchdog::kReviewPeriod);
     std::this_thread::sleep_until(paid_until_);
   }
 
  private:
   static constexpr int kWallPerCpu = 33;  // 3% of a core.
   static constexpr std::chrono::milliseconds kCredit{100};
-  static constexpr std::chrono::milliseconds kMaxDebt{20};
 
   const pid_t thread_ = gettid();
   Duration cpu_{};
@@ -44,15 +48,17 @@ class FalseAlarmBudget {
 
 Monitor::Monitor(std::span<const std::unique_ptr<Group>> groups, double usable_cpus,
                  const SchedulerOptions& options)
-    : epoll_(epoll_create1(EPOLL_CLOEXEC)), stop_(eventfd(0, EFD_CLOEXEC)) {
-  int workers = 0;
-  for (const auto& group : groups) workers += group->crew().size();
-  const double cpus_per_worker = std::min(usable_cpus / workers, 1.0);
+    : groups_(groups),
+      options_(options),
+      planned_cpus_(usable_cpus),
+      usable_cpus_(usable_cpus),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      stop_(eventfd(0, EFD_CLOEXEC)) {
   for (const auto& group : groups) {
-    supervisors_.push_back(
-        std::make_unique<Supervisor>(*group, cpus_per_worker * group->crew().size(), options));
+    supervisors_.push_back(std::make_unique<Supervisor>(*group, options));
     Watch(group->watchdog().fd(), supervisors_.back().get());
   }
+  ShareOutCpus();
   Watch(stop_.get(), nullptr);
   thread_ = std::thread([this] { Run(); });
 }
@@ -61,6 +67,7 @@ void Monitor::Stop() {
   if (!thread_.joinable()) return;
   eventfd_write(stop_.get(), 1);
   thread_.join();
+  for (const auto& supervisor : supervisors_) supervisor->Stop();
 }
 
 uint64_t Monitor::take_overs() const {
@@ -76,11 +83,12 @@ void Monitor::Watch(int fd, Supervisor* supervisor) {
 }
 
 void Monitor::Run() {
-  pthread_setname_np(pthread_self(), "flare-monitor");
+  NameThisThread("flare-monitor");
+  ShortenTimeSlices(0);
   FalseAlarmBudget budget;
-  while (true) {
+  for (SteadyTime quota_due_at = TimeAfter(kQuotaPeriod);;) {
     epoll_event events[16];
-    const int count = epoll_wait(epoll_.get(), events, std::size(events), -1);
+    const int count = epoll_wait(epoll_.get(), events, std::size(events), kQuotaPeriod.count());
     bool needed = false;
     for (int i = 0; i < count; ++i) {
       auto* supervisor = static_cast<Supervisor*>(events[i].data.ptr);
@@ -88,7 +96,34 @@ void Monitor::Run() {
       needed |= supervisor->Look();
       looks_.Add();
     }
+    if (ReadSteadyClock() >= quota_due_at) {
+      FollowQuota();
+      quota_due_at = TimeAfter(kQuotaPeriod);
+    }
     budget.Settle(/*false_alarm=*/!needed);
+  }
+}
+
+void Monitor::FollowQuota() {
+  if (!options_.read_usable_cpus) return;
+  const double cpus = options_.read_usable_cpus();
+  if (usable_cpus_.exchange(cpus) == cpus) return;
+  FLARE_LOG_INFO("The process can now use {:g} CPUs.", cpus);
+  ShareOutCpus();
+  for (const auto& group : groups_) group->watchdog().Bark();
+}
+
+// The groups stay as they were planned, so each has a worker at least, and can grow only so far.
+void Monitor::ShareOutCpus() {
+  int planned = 0;
+  for (const auto& group : groups_) planned += group->plan().workers;
+  for (const auto& group : groups_) {
+    int workers = group->plan().workers;
+    const double cpus = usable_cpus() * workers / planned;
+    if (options_.workers_follow_cpus && usable_cpus() != planned_cpus_) {
+      workers = std::min(static_cast<int>(std::ceil(cpus)), std::max(workers, kDefaultGroupSize));
+    }
+    supervisors_[group->index()]->Plan(cpus, workers);
   }
 }
 

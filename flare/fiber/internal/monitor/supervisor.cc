@@ -1,174 +1,207 @@
 #include "flare/fiber/internal/monitor/supervisor.h"
 
 #include <algorithm>
-#include <chrono>
+#include <cmath>
+#include <functional>
+#include <utility>
 
-#include "flare/fiber/internal/monitor/thread_probe.h"
+#include "flare/fiber/internal/monitor/time_slice.h"
 #include "flare/fiber/internal/sched/group.h"
 
 namespace flare::internal {
 namespace {
 
-using std::chrono::milliseconds;
+using State = StintWatch::State;
 
-constexpr milliseconds kCalmReviewPeriod{16};  // While nothing has blocked lately.
-constexpr milliseconds kLongComputation{2};
-// Among short blocks, many stints pass Watchdog::kStuckAfter and end before a thread could help.
-constexpr milliseconds kLongBlockAmongShort{1};
-constexpr int kProbesPerLook = 12;  // About 10 us each.
-constexpr int kSamplesPerReview = 3;
+constexpr int kReadsPerLook = 8;  // Of /proc, at about 10 us each.
+
+bool ComputesLong(const StintWatch& thread) {
+  return thread.state() == State::kComputing && thread.cpu_time() >= Watchdog::kReviewPeriod;
+}
+
+// The value that only a tenth of them come `before`.
+template <class T, class Order>
+T FirstDecile(std::vector<T>& values, Order before, T if_none) {
+  if (values.empty()) return if_none;
+  const auto decile = values.begin() + std::ssize(values) / 10;
+  std::ranges::nth_element(values, decile, before);
+  return *decile;
+}
 
 }  // namespace
 
-Supervisor::Supervisor(Group& group, double cpus, const SchedulerOptions& options)
+Supervisor::Supervisor(Group& group, const SchedulerOptions& options)
     : group_(group),
       options_(options),
-      policy_(group.crew().size(), group.crew().max_size(), cpus),
-      convoys_(group),
+      cpus_(group.crew().size()),
+      steward_(group, options),
       watches_(group.crew().max_size()) {}
+
+void Supervisor::Plan(double cpus, int workers) {
+  group_.crew().SetSize(workers);
+  cpus_ = std::min(static_cast<int>(std::ceil(cpus)), group_.crew().size());
+}
 
 bool Supervisor::Look() {
   now_ = ReadSteadyClock();
-  Crew& crew = group_.crew();
-  const uint64_t take_overs_before = take_overs();
-  probes_left_ = crew.can_grow() ? kProbesPerLook : 0;
+  review_ = now_ >= reviewed_at_ + Watchdog::kReviewPeriod;
+  if (review_) reviewed_at_ = now_;
+  const auto before = std::pair(take_overs(), group_.crew().active());
 
-  SparePolicy::Observation seen;
-  SteadyTime look_at = kNever;
-  for (const auto& worker : crew.workers()) look_at = std::min(look_at, Examine(*worker, &seen));
-  seen.idle = group_.idle().size();
-  seen.backlog = group_.oldest_task() != kNever;
-  seen.habit = group_.sleeps().TakeVerdict();
-  if (crew.can_grow() && now_ >= reviewed_at_ + ReviewPeriod()) Review(&seen);
-
-  const int threads = policy_.Decide(now_, seen);
-  group_.rationing().SetScarce(std::max(threads, crew.active()) > policy_.plenty());
-  crew.Resize(threads);
-  FlushAbandonedOutput();
-  group_.CallForHelp(now_);
+  Survey survey = TakeSurvey();
+  ApplyPolicy(survey);
+  KeepMoving(survey);
   // A helper from another group may miss the call, or be too far away to answer it yet.
-  if (seen.backlog && seen.idle == 0 && group_.FindHelper(Duration::max())) {
-    look_at = std::min(look_at, now_ + Watchdog::kTimeout);
+  if (group_.idle().size() == 0 && group_.oldest_task() != kNever &&
+      group_.FindHelper(Duration::max())) {
+    survey.look_at = std::min(survey.look_at, now_ + Watchdog::kTimeout);
   }
-  group_.watchdog().Rearm(now_, look_at, NextReview());
-  return take_overs() != take_overs_before || policy_.alert(now_);
+  group_.watchdog().Rearm(now_, survey.look_at, NextReview(survey));
+  return take_overs() > before.first || group_.crew().active() > before.second;
 }
 
-SteadyTime Supervisor::Examine(Worker& worker, SparePolicy::Observation* seen) {
+Supervisor::Survey Supervisor::TakeSurvey() {
+  Survey survey;
+  const auto workers = group_.crew().workers();
+  const size_t first = first_probed_;
+  for (size_t i = 0; i < workers.size(); ++i) {
+    Worker& worker = *workers[(first + i) % workers.size()];
+    survey.stints_begun += worker.counters().stints.Get();
+    Examine(worker, &survey);
+  }
+  if (review_) CollectSamples(&survey);
+  return survey;
+}
+
+void Supervisor::Examine(Worker& worker, Survey* survey) {
   const Worker::Stint stint = worker.stint();
   Watch& watch = watches_[worker.index()];
   if (watch.stint != stint) {
-    watch = {};
-    watch.stint = stint;
+    const pid_t thread = worker.thread_id();
+    if (watch.long_slices && thread != 0) ShortenTimeSlices(thread);
+    watch = {.stint = stint, .thread = StintWatch(stint.since())};
   }
-  if (!stint) return kNever;
+  if (!stint) return;
+
   const Duration age = now_ - stint.since();
   const bool announced = worker.announced_block(stint);
-  if (age < Watchdog::kStuckAfter && !announced) return stint.since() + Watchdog::kTimeout;
-
-  if (!worker.taken_over(stint) && worker.TakeOver(stint, now_)) take_overs_.Add();
+  const bool stuck = age >= Watchdog::kStuckAfter || announced;
+  survey->stuck |= stuck;
+  if (stuck && !worker.taken_over(stint) && worker.TakeOver(stint, now_)) take_overs_.Add();
 
   const Duration threshold = options_.stall_report_threshold;
   if (threshold > Duration{} && age >= threshold && !watch.reported) {
     watch.reported = stalls_.Report(worker, stint, now_);
   }
-  if (announced) {
-    ++seen->blocked;
-    return kNever;
-  }
-  if (!group_.crew().can_grow()) return kNever;
-  if (policy_.extra() > 0) {
-    watch.probe_at = std::max(watch.probe_at, stint.since() + kLongBlockAmongShort);
-  }
-  if (now_ >= watch.probe_at && probes_left_ > 0) Probe(worker, &watch);
-  seen->blocked += watch.blocked;
-  seen->computing += !watch.blocked && watch.cpu - watch.first_cpu >= kLongComputation;
-  return watch.blocked ? kNever : std::max(watch.probe_at, now_ + Watchdog::kTimeout);
+  if (!stuck) survey->look_at = std::min(survey->look_at, stint.since() + Watchdog::kTimeout);
+  if (!group_.crew().can_grow()) return;
+
+  survey->slow |= !stint.fast();
+  if (stuck && !announced) Probe(worker, &watch, survey);
+  Count(worker, watch, survey);
 }
 
-// Finds out whether the worker sleeps. Its CPU clock settles most cases; it cannot tell sleep from
-// preemption, so there it is only the fallback for /proc.
-void Supervisor::Probe(Worker& worker, Watch* watch) {
-  const Duration cpu = CpuTimeOf(worker.thread_id());
-  const bool first = watch->probed_at == SteadyTime{};
-  const bool stood_still = !first && cpu == watch->cpu;
-  if (!first && cpu - watch->cpu > (now_ - watch->probed_at) / 2) {
-    watch->blocked = false;
-  } else if (!(watch->blocked && stood_still)) {
-    --probes_left_;
-    watch->blocked =
-        IsAsleep(worker.thread_id()).value_or(stood_still) && worker.stint() == watch->stint;
-    if (watch->blocked) WaitsForMutex(worker);
+void Supervisor::Probe(Worker& worker, Watch* watch, Survey* survey) {
+  const pid_t thread = worker.thread_id();
+  if (now_ >= watch->thread.due_at() && survey->reads < kReadsPerLook && thread != 0) {
+    first_probed_ = worker.index() + 1;
+    survey->reads += watch->thread.Probe(thread, now_);
   }
-  if (first) watch->first_cpu = cpu;
-  watch->cpu = cpu;
-  watch->probed_at = now_;
-  // The longer a computation has lasted, the less likely it is to block in the next moment.
-  const Duration pause = watch->blocked ? kCalmReviewPeriod : 2 * (now_ - watch->stint.since());
-  watch->probe_at = now_ + std::min<Duration>(pause, kCalmReviewPeriod);
-}
-
-void Supervisor::Review(SparePolicy::Observation* seen) {
-  reviewed_at_ = now_;
-  if (seen->backlog || policy_.extra() > 0) seen->short_block = CatchShortBlock();
-  if (seen->short_block || policy_.extra() > 0 || (seen->backlog && policy_.alert(now_))) {
-    std::vector<pid_t> threads;
-    for (const auto& worker : group_.crew().workers()) {
-      const pid_t thread = worker->thread_id();
-      if (thread != 0 && !watches_[worker->index()].blocked) threads.push_back(thread);
-    }
-    std::sort(threads.begin(), threads.end());
-    seen->load = meter_.Read(threads, now_, ReviewPeriod());
+  if (watch->thread.state() == State::kRunnable) {
+    const SteadyTime due_at = std::max(watch->thread.due_at(), now_ + Watchdog::kTimeout);
+    survey->look_at = std::min(survey->look_at, due_at);
+  } else if (ComputesLong(watch->thread) && !watch->long_slices && thread != 0) {
+    RestoreTimeSlices(thread);
+    watch->long_slices = true;
   }
-  convoys_.Review();
-  group_.rationing().Review();
 }
 
-bool Supervisor::CatchShortBlock() {
-  const auto workers = group_.crew().workers();
-  int samples = 0;
-  for (size_t i = 0; i < workers.size() && samples < kSamplesPerReview; ++i) {
-    const Worker& worker = *workers[next_sample_++ % workers.size()];
-    const Worker::Stint stint = worker.stint();
-    const Watch& watch = watches_[worker.index()];
-    if (!stint || (watch.blocked && now_ - stint.since() > kLongBlockAmongShort)) continue;
-    ++samples;
-    if (IsAsleep(worker.thread_id()).value_or(false) && worker.stint() == stint &&
-        !WaitsForMutex(worker)) {
-      return true;
-    }
+void Supervisor::Count(const Worker& worker, const Watch& watch, Survey* survey) {
+  TaskProfile* const owner = worker.owner();
+  const uint32_t step = worker.step();
+  const SteadyTime began = worker.began();
+  const bool counted = worker.counted_by_lane();
+  const State state = worker.announced_block(watch.stint) ? State::kAsleep : watch.thread.state();
+  if (worker.stint() != watch.stint) return;
+
+  Holders& holders = survey->holders[owner];
+  ++holders.stints;
+  ThreadPolicy::Usage& usage = survey->census[owner];
+  if (state == State::kRunnable) {
+    ++usage.brief;
+    return;
   }
-  return false;
+  holders.uncounted += !counted;
+  if (state == State::kAsleep) {
+    ++usage.asleep;
+    holders.steps_of_sleepers.push_back(step);
+    holders.starts_of_sleepers.push_back(began);
+  } else {
+    ++usage.computing;
+    usage.computing_long += ComputesLong(watch.thread);
+  }
 }
 
-bool Supervisor::WaitsForMutex(const Worker& worker) {
-  if (group_.crew().active() == group_.crew().size()) return false;  // No harm is done yet.
-  if (!MutexAwaitedBy(worker.thread_id())) return false;
-  convoys_.Suspect();
-  return true;
+void Supervisor::CollectSamples(Survey* survey) {
+  for (const auto& [owner, held, asleep] :
+       group_.sleep_meter().Collect(survey->slow ? kReadsPerLook / 2 : 0)) {
+    if (asleep >= Watchdog::kReviewPeriod) continue;  // It has been seen.
+    survey->census[owner].sampled += held;
+    survey->census[owner].sampled_asleep += asleep;
+  }
 }
 
-// With every worker in user code and none to add, replies would wait for a handler to return.
-void Supervisor::FlushAbandonedOutput() {
-  if (group_.idle().size() > 0) return;
-  while (group_.corked().oldest() <= now_ - Watchdog::kStuckAfter) {
+// Threads are made first, and put to work last. So if the kernel has no more, the limits allow for
+// that before any method can take those that are left.
+void Supervisor::ApplyPolicy(Survey& survey) {
+  Crew& crew = group_.crew();
+  policy_.Observe(now_, std::move(survey.census));
+  ThreadPolicy::Capacity capacity = Capacity();
+  capacity.max_threads = crew.Recruit(policy_.Threads(capacity));
+  capacity.min_threads = std::min(capacity.min_threads, capacity.max_threads);
+
+  std::vector<SlowLane::Limit> limits;
+  for (const auto& [owner, limit] : policy_.Limits(capacity)) {
+    Holders& holders = survey.holders[owner];
+    limits.push_back(
+        {.owner = owner,
+         .threads = limit.threads - holders.uncounted,
+         .threads_for_leaders = limit.threads_for_leaders - holders.uncounted,
+         .crowd_step = FirstDecile(holders.steps_of_sleepers, std::greater(), UINT32_MAX),
+         .crowd_began = FirstDecile(holders.starts_of_sleepers, std::less(), SteadyTime()),
+         .near = 2 * holders.stints >= limit.threads});
+  }
+  group_.slow_lane().SetLimits(limits);
+  crew.Activate(policy_.Threads(capacity));
+}
+
+ThreadPolicy::Capacity Supervisor::Capacity() const {
+  const Crew& crew = group_.crew();
+  return {.cpus = cpus_, .min_threads = crew.size(), .max_threads = crew.max_size()};
+}
+
+// What must not wait for a handler to return, even if no thread can take its place.
+void Supervisor::KeepMoving(const Survey& survey) {
+  if (review_) group_.fast_lane().Append(group_.slow_lane().Sweep(now_));
+  const bool idle = group_.idle().size() > 0;
+  while (!idle && group_.corked().oldest() <= now_ - Watchdog::kStuckAfter) {
     if (Task* flush = group_.corked().Pop()) flush->Run();
   }
+  if (std::exchange(stints_begun_, survey.stints_begun) != survey.stints_begun || idle ||
+      !survey.stuck) {
+    moved_at_ = now_;
+  }
+  steward_.SetOnDuty(now_ - moved_at_ >= Watchdog::kReviewPeriod);
+  group_.CallForHelp(now_);
+  group_.OfferKeptBack();
 }
 
-Duration Supervisor::ReviewPeriod() const {
-  return policy_.near_goal(now_) ? kCalmReviewPeriod : Watchdog::kReviewPeriod;
-}
-
-SteadyTime Supervisor::NextReview() const {
-  const Crew& crew = group_.crew();
-  const bool all_idle = group_.idle().size() == crew.active();
-  if (all_idle && crew.active() == crew.size() && !group_.rationing().in_force()) return kNever;
-  const bool urgent =
-      policy_.alert(now_) && !all_idle &&
-      (group_.oldest_task() != kNever || group_.rationing().in_force() || policy_.extra() > 0);
-  if (!urgent) return now_ + kCalmReviewPeriod;
-  return std::max(reviewed_at_ + ReviewPeriod(), now_ + Watchdog::kTimeout);
+// A worker that starts a slow task also asks for one.
+SteadyTime Supervisor::NextReview(const Survey& survey) const {
+  if (survey.stuck || group_.slow_lane().keeps_back() || !group_.slow_lane().empty()) {
+    return reviewed_at_ + Watchdog::kReviewPeriod;
+  }
+  return policy_.remembers() ? now_ + ThreadPolicy::kMemory : kNever;
 }
 
 }  // namespace flare::internal

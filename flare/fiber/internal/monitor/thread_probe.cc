@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <linux/futex.h>
-#include <sys/syscall.h>
 
 #include <cstdlib>
 #include <ctime>
@@ -57,18 +55,6 @@ std::optional<Duration> RunDelayOf(pid_t thread) {
   ProcFile schedstat(thread, "schedstat");  // "cpu_ns delay_ns slices"; zeros if not kept.
   if (schedstat.NextNumber() == 0) return std::nullopt;
   return std::chrono::nanoseconds(schedstat.NextNumber());
-}
-
-std::optional<uintptr_t> MutexAwaitedBy(pid_t thread) {
-  // Reading "syscall" waits until the thread is off the run queue; "wchan" says that it is.
-  if (ProcFile(thread, "wchan").text().find("futex") == std::string_view::npos) return std::nullopt;
-  ProcFile call(thread, "syscall");  // "number address operation value ..."
-  if (call.NextNumber() != SYS_futex) return std::nullopt;
-  const uintptr_t address = call.NextNumber();
-  constexpr uint32_t kLockedWithWaiters = 2;  // glibc's value.
-  const bool is_mutex = static_cast<uint32_t>(call.NextNumber()) == FUTEX_WAIT_PRIVATE &&
-                        static_cast<uint32_t>(call.NextNumber()) == kLockedWithWaiters;
-  return is_mutex ? std::optional(address) : std::nullopt;
 }
 
 std::optional<KernelEntry> KernelEntryOf(pid_t thread) {

@@ -23,9 +23,6 @@ std::optional<bool> IsAsleep(pid_t thread);
 // Time spent waiting for a CPU so far. A wait is added only when it has ended.
 std::optional<Duration> RunDelayOf(pid_t thread);
 
-// The address of the std::mutex or pthread mutex that the thread sleeps on, if it does.
-std::optional<uintptr_t> MutexAwaitedBy(pid_t thread);
-
 // Where a sleeping thread left user mode. May wait a moment for the thread to leave its CPU.
 struct KernelEntry {
   bool system_call;  // If so, `pc` is just past it. If not, a page fault is the likely cause.

@@ -16,12 +16,14 @@ void Watchdog::Feed(SteadyTime now, bool slow_task) {
   SteadyTime deadline = now + (slow_task ? kSlowTimeout : kTimeout);
   for (const auto& worker : group_.crew().workers()) {
     const Worker::Stint stint = worker->stint();
-    if (!stint || worker->taken_over(stint)) continue;
+    if (!stint) continue;
     needs_review |= now - stint.since() >= kStuckAfter;
     // A slow task's worker shared its work before it began.
-    if (stint.fast()) deadline = std::min(deadline, stint.since() + kTimeout + kStuckAfter);
+    if (stint.fast() && !worker->taken_over(stint)) {
+      deadline = std::min(deadline, stint.since() + kTimeout + kStuckAfter);
+    }
   }
-  if (needs_review && review_at_ == kNever) review_at_ = now + kReviewPeriod;
+  if (needs_review) review_at_ = std::min(review_at_, now + kReviewPeriod);
   Set(std::min(deadline, review_at_));
 }
 
@@ -37,10 +39,7 @@ void Watchdog::Disarm() {
   if (deadline_ == kNever) return;
   // A worker that wakes leaves the idle set and then reads feed_at_, so one of us sees the other.
   const SteadyTime feed_at = feed_at_.exchange({});
-  const int active = group_.crew().active();
-  if (group_.idle().size() == active && !group_.rationing().in_force()) {
-    // It takes a review to retire spares, or to call them.
-    if (active == group_.crew().size() && !group_.sleeps().has_verdict()) review_at_ = kNever;
+  if (group_.idle().size() == group_.crew().active()) {
     Set(review_at_);
   } else {
     feed_at_ = feed_at;

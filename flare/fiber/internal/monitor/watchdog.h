@@ -30,7 +30,7 @@ class Watchdog {
   // leaves time to start a thread within the millisecond.
   static constexpr std::chrono::microseconds kSlowTimeout{650};
   // How often the monitor looks at a group that runs slow tasks.
-  static constexpr std::chrono::milliseconds kReviewPeriod{4};
+  static constexpr std::chrono::milliseconds kReviewPeriod{10};
 
   explicit Watchdog(Group& group) : group_(group) {}
 

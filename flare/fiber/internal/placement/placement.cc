@@ -12,10 +12,6 @@
 namespace flare::internal {
 namespace {
 
-// The most workers in a group when the options do not say. A larger group evens out load better;
-// a smaller one has fewer workers contending for its queue and its epoll set.
-constexpr int kDefaultGroupSize = 16;
-
 int DivideRoundingUp(int dividend, int divisor) { return (dividend - 1) / divisor + 1; }
 
 // The first of the fewest groups of at most `group_size` that share `workers` evenly.

@@ -10,6 +10,10 @@
 
 namespace flare::internal {
 
+// The most workers in a group when the options do not say. A larger group evens out load better;
+// a smaller one has fewer workers contending for its queue and its epoll set.
+inline constexpr int kDefaultGroupSize = 16;
+
 struct PlacementOptions {
   // The number of workers. 0: one for each usable CPU.
   int concurrency_hint = 0;

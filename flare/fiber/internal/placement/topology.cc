@@ -2,6 +2,7 @@
 
 #include <hwloc.h>
 
+#include <algorithm>
 #include <memory>
 #include <set>
 #include <utility>
@@ -79,6 +80,11 @@ int Topology::CountCpus() const {
   size_t count = 0;
   for (const Node& node : nodes) count += node.cpus.size();
   return static_cast<int>(count);
+}
+
+double ReadUsableCpus() {
+  const auto cpus = static_cast<double>(GetAllowedCpus().size());
+  return std::min(cpus, ReadCpuQuota().value_or(cpus));
 }
 
 }  // namespace flare::internal

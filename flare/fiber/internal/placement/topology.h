@@ -34,4 +34,7 @@ struct Topology {
   int CountCpus() const;
 };
 
+// The CPUs in the calling thread's affinity mask, capped by the cgroup quota, as they are now.
+double ReadUsableCpus();
+
 }  // namespace flare::internal

@@ -8,6 +8,7 @@
 #include "flare/base/internal/forked.h"
 #include "flare/base/internal/thread_local.h"
 #include "flare/fiber/internal/context/migration.h"
+#include "flare/fiber/internal/context/tied_wait.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/fiber/internal/sched/timer.h"
@@ -41,6 +42,11 @@ void BecomePlainThread() {
   Worker::Forget();
 }
 
+const Task* CurrentTask() {
+  const Worker* worker = Worker::Current();
+  return worker ? worker->fiber() : nullptr;
+}
+
 Group& CurrentGroup() {
   const Worker* worker = Worker::Current();
   return worker ? worker->group() : GroupOfPlainThread();
@@ -56,7 +62,7 @@ void Post(Task* task, Group& group) {
   if (worker && &worker->group() == &group) return worker->Post(task);
   if (InForkedChild()) return;  // It is the parent's to run.
   const SteadyTime now = ReadSteadyClock();
-  group.LaneFor(*task).Push(task, now);
+  group.Enqueue(task, now);
   group.CallForHelp(now);
 }
 
@@ -72,6 +78,11 @@ void WindDown() {
 void Yield() {
   const Worker* worker = Worker::Current();
   if (!worker || !worker->fiber()) {
+    sched_yield();
+    return;
+  }
+  if (worker->tied()) [[unlikely]] {
+    const TiedWait tied;
     sched_yield();
     return;
   }

@@ -33,6 +33,9 @@ struct FiberContext {
 // Null on a plain thread, and in an inline task.
 FiberContext* CurrentFiber();
 
+// The calling fiber, as a task. Null likewise.
+const Task* CurrentTask();
+
 // In a forked child: from now on the caller's waits block its thread. A fiber keeps its context.
 void BecomePlainThread();
 

@@ -20,7 +20,6 @@ Group::Group(int index, const GroupPlan& plan, int max_spares, const SchedulerOp
       timers_(poller_, plan.workers),
       fibers_(*this, options.stack_bytes),
       watchdog_(*this),
-      rationing_(*this),
       crew_(*this, plan.workers, max_spares, options) {}
 
 void Group::AddNeighbour(Group* other) {
@@ -32,6 +31,15 @@ void Group::CallForHelp(SteadyTime now) {
   const SteadyTime oldest = oldest_task();
   if (oldest == kNever) return;
   if (Group* helper = FindHelper(now - oldest)) helper->idle_.WakeOne();
+}
+
+void Group::OfferKeptBack() {
+  if (!slow_lane_.keeps_back()) return;
+  for (const auto* neighbours : {&same_node_, &other_nodes_}) {
+    for (Group* other : *neighbours) {
+      if (slow_lane_.KeepsWorkFor(other->slow_lane_) && other->idle_.WakeOne()) return;
+    }
+  }
 }
 
 Group* Group::FindHelper(Duration waited) {
@@ -52,19 +60,21 @@ Task* Group::Steal(Worker& thief, SteadyTime now) {
     if (Task* task = thief.ready().Pop()) return task;
   }
   for (Group* other : same_node_) {
-    if (Task* task = other->Surrender(now, now)) return task;
+    if (Task* task = other->Surrender(now, *this, now)) return task;
   }
   for (Group* other : other_nodes_) {
-    if (Task* task = other->Surrender(now - kCrossNodeWait, now)) return task;
+    if (Task* task = other->Surrender(now - kCrossNodeWait, *this, now)) return task;
   }
   return nullptr;
 }
 
-Task* Group::Surrender(SteadyTime queued_before, SteadyTime now) {
-  TaskQueue& lane = fast_lane_.oldest() < slow_lane_.oldest() ? fast_lane_ : slow_lane_;
-  if (lane.oldest() > queued_before) return nullptr;
-  Task* task = lane.Pop();
+Task* Group::Surrender(SteadyTime queued_before, const Group& thief, SteadyTime now) {
+  const SteadyTime oldest_fast = fast_lane_.oldest();
+  Task* task = slow_lane_.Surrender(std::min(queued_before, oldest_fast), thief.slow_lane_);
+  if (!task && oldest_fast <= queued_before) task = fast_lane_.Pop();
+  if (!task) return nullptr;
   CallForHelp(now);  // The thief may have been the one wake-up under way.
+  OfferKeptBack();
   return task;
 }
 

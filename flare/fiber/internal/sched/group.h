@@ -6,13 +6,13 @@
 #include "flare/base/internal/spin_lock.h"
 #include "flare/fiber/internal/context/fiber_pool.h"
 #include "flare/fiber/internal/monitor/crew.h"
-#include "flare/fiber/internal/monitor/rationing.h"
-#include "flare/fiber/internal/monitor/sleep_tally.h"
+#include "flare/fiber/internal/monitor/sleep_meter.h"
 #include "flare/fiber/internal/monitor/watchdog.h"
 #include "flare/fiber/internal/placement/placement.h"
 #include "flare/fiber/internal/sched/idle_set.h"
 #include "flare/fiber/internal/sched/poller.h"
 #include "flare/fiber/internal/sched/scheduler_options.h"
+#include "flare/fiber/internal/sched/slow_lane.h"
 #include "flare/fiber/internal/sched/task_queue.h"
 #include "flare/fiber/internal/sched/timer_queue.h"
 
@@ -31,8 +31,10 @@ class Group {
   // The lanes hold the work that any worker may take. Tasks that have proved fast, which include
   // socket events, have a lane of their own, so that they pass a backlog of slow ones.
   TaskQueue& fast_lane() { return fast_lane_; }
-  TaskQueue& slow_lane() { return slow_lane_; }
-  TaskQueue& LaneFor(const Task& task) { return task.fast() ? fast_lane_ : slow_lane_; }
+  SlowLane& slow_lane() { return slow_lane_; }
+  void Enqueue(Task* task, SteadyTime now) {
+    task->fast() ? fast_lane_.Push(task, now) : slow_lane_.Push(task, now);
+  }
   // Flush tasks that their workers left behind, which are due at 200 us of age.
   TaskQueue& corked() { return corked_; }
 
@@ -41,6 +43,9 @@ class Group {
 
   // If there is shared work, wakes the nearest idle worker that may take it.
   void CallForHelp(SteadyTime now);
+
+  // Wakes an idle worker of another group that has room for a method which is kept back here.
+  void OfferKeptBack();
 
   // The nearest group with an idle worker that may take a task of that age. May be this one.
   Group* FindHelper(Duration waited);
@@ -56,8 +61,7 @@ class Group {
   TimerQueue& timers() { return timers_; }
   FiberPool& fibers() { return fibers_; }
   Watchdog& watchdog() { return watchdog_; }
-  SleepTally& sleeps() { return sleeps_; }
-  Rationing& rationing() { return rationing_; }
+  SleepMeter& sleep_meter() { return sleep_meter_; }
   Crew& crew() { return crew_; }
 
   // True at most once in `period`, whoever asks.
@@ -70,7 +74,7 @@ class Group {
   void ReturnPollTurn() { poll_turn_at_.store({}, std::memory_order_relaxed); }
 
  private:
-  Task* Surrender(SteadyTime queued_before, SteadyTime now);
+  Task* Surrender(SteadyTime queued_before, const Group& thief, SteadyTime now);
 
   const int index_;
   const GroupPlan plan_;
@@ -81,13 +85,12 @@ class Group {
   IdleSet idle_;
   std::atomic<SteadyTime> poll_turn_at_{};
   alignas(kCacheLineBytes) TaskQueue fast_lane_;
-  TaskQueue slow_lane_;
   TaskQueue corked_;
+  SlowLane slow_lane_;
   alignas(kCacheLineBytes) TimerQueue timers_;
   alignas(kCacheLineBytes) FiberPool fibers_;
   alignas(kCacheLineBytes) Watchdog watchdog_;
-  SleepTally sleeps_;
-  alignas(kCacheLineBytes) Rationing rationing_;
+  SleepMeter sleep_meter_;
   alignas(kCacheLineBytes) Crew crew_;
 };
 

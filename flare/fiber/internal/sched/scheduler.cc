@@ -28,8 +28,8 @@
 namespace flare::internal {
 namespace {
 
-constexpr int kSparesPerWorker = 16;
-constexpr int kMinDefaultSpares = 256;
+constexpr int kSparesPerWorker = 32;
+constexpr int kMinDefaultSpares = 512;
 // From the start of the end: when workers no longer run what is ready, and when they are given up.
 constexpr std::chrono::seconds kRestTimeout{2};
 constexpr std::chrono::seconds kJoinTimeout{5};
@@ -78,8 +78,7 @@ struct Scheduler::Parts {
   Monitor monitor;
 };
 
-Scheduler::Scheduler(const Placement& placement, SchedulerOptions options)
-    : usable_cpus_(placement.usable_cpus) {
+Scheduler::Scheduler(const Placement& placement, SchedulerOptions options) {
   FLARE_CHECK(!InForkedChild(), "{}", WhyNoRuntime());
   const RuntimePhase phase = GetRuntimePhase();
   FLARE_CHECK(phase == RuntimePhase::kNotBegun || phase == RuntimePhase::kEnded,
@@ -92,14 +91,14 @@ Scheduler::Scheduler(const Placement& placement, SchedulerOptions options)
   instance = this;
   SetRuntimePhase(RuntimePhase::kRunning);
   for (const auto& group : parts_->groups) {
-    group->crew().Resize(group->crew().size());
+    group->crew().Recruit(group->crew().size());
+    group->crew().Activate(group->crew().size());
     FLARE_CHECK(group->crew().active() > 0, "cannot start any thread for scheduling group {}",
                 group->index());
   }
 }
 
-Scheduler::Scheduler(double usable_cpus, std::shared_ptr<Parts> left_behind)
-    : usable_cpus_(usable_cpus), parts_(std::move(left_behind)) {}
+Scheduler::Scheduler(std::shared_ptr<Parts> left_behind) : parts_(std::move(left_behind)) {}
 
 Scheduler::~Scheduler() {
   if (InForkedChild()) {
@@ -134,7 +133,7 @@ Scheduler::~Scheduler() {
 
 // Those threads may still ask for the scheduler, so a stand-in takes its place.
 void Scheduler::LeaveThreadsBehind() {
-  const std::shared_ptr<Scheduler> stand_in(new Scheduler(usable_cpus_, parts_));
+  const std::shared_ptr<Scheduler> stand_in(new Scheduler(parts_));
   instance = stand_in.get();
   Abandon(stand_in);
 }
@@ -173,6 +172,8 @@ Scheduler& Scheduler::Get() {
   FLARE_CHECK(scheduler != nullptr, "{}", WhyNoRuntime());
   return *scheduler;
 }
+
+double Scheduler::usable_cpus() const { return parts_->monitor.usable_cpus(); }
 
 size_t Scheduler::group_count() const { return parts_->groups.size(); }
 

@@ -38,7 +38,7 @@ class Scheduler {
   // The one that exists. Fails a check, with advice, if none does.
   static Scheduler& Get();
 
-  double usable_cpus() const { return usable_cpus_; }
+  double usable_cpus() const;
   size_t group_count() const;
   Group& group(size_t index) const;
 
@@ -47,13 +47,12 @@ class Scheduler {
  private:
   struct Parts;
 
-  Scheduler(double usable_cpus, std::shared_ptr<Parts> left_behind);
+  explicit Scheduler(std::shared_ptr<Parts> left_behind);
 
   static void AfterForkInChild();
   bool AwaitRest(SteadyTime deadline) const;
   void LeaveThreadsBehind();
 
-  const double usable_cpus_;
   std::shared_ptr<Parts> parts_;
 };
 

@@ -16,10 +16,18 @@ class TaskProfile {
   // `name` appears in logs, and must outlive the profile.
   explicit constexpr TaskProfile(const char* name = "fiber") : name_(name) {}
 
-  // The process's one profile of that name.
-  static TaskProfile* Named(std::string_view name);
+  // The process's one profile of that name and kind.
+  static TaskProfile* Named(std::string_view name, bool essential = false);
 
   const char* name() const { return name_; }
+
+  // Whether it is the framework's own work, which goes on even when handlers hold every thread.
+  bool essential() const { return essential_.load(std::memory_order_relaxed); }
+  void MakeEssential() { essential_.store(true, std::memory_order_relaxed); }
+
+  // A small number that no other profile has; 0 until AssignNumber, which returns it.
+  uint32_t number() const { return number_.load(std::memory_order_relaxed); }
+  uint32_t AssignNumber();
 
   // Whether this work has proved that it gives its thread back within microseconds.
   bool fast() const { return score_.load(std::memory_order_relaxed) < kSlowScore; }
@@ -43,6 +51,8 @@ class TaskProfile {
 
   const char* name_;
   std::atomic<int> score_{kSlowScore};
+  std::atomic<uint32_t> number_{0};
+  std::atomic<bool> essential_{false};
 };
 
 // Anything that waits in a run queue: a call, a fiber that can go on, a socket that is ready,
@@ -69,24 +79,51 @@ class Task {
 
   Kind kind() const { return kind_; }
   TaskProfile* profile() const { return profile_; }
-  bool fast() const { return !profile_ || profile_->fast(); }
+  // What the thread that it holds is charged to: its own profile, or that of the handler from which
+  // it descends. Null for an inline task.
+  TaskProfile* owner() const { return owner_; }
+  // How far on its call is: the waits that lie behind it, and the starts of fibers or timers.
+  uint32_t step() const { return step_; }
+  // When it first ran; kNever until then.
+  SteadyTime began() const { return began_; }
+  SteadyTime queued_at() const { return queued_at_; }
+
+  bool essential() const { return !owner_ || owner_->essential(); }
+  // Whether it passes a backlog of slow tasks.
+  bool fast() const { return !profile_ || profile_->fast() || owner_->essential(); }
 
   Task(const Task&) = delete;
   Task& operator=(const Task&) = delete;
 
  protected:
   Task() = default;
-  explicit Task(TaskProfile* profile, Kind kind = Kind::kStart) : profile_(profile), kind_(kind) {}
+  explicit Task(TaskProfile* profile, Kind kind = Kind::kStart)
+      : profile_(profile), owner_(profile), kind_(kind) {}
   ~Task() = default;
 
-  void set_profile(TaskProfile* profile) { profile_ = profile; }
+  void set_profile(TaskProfile* profile) { profile_ = owner_ = profile; }
+  void DescendFrom(const Task& parent) {
+    owner_ = parent.owner_;
+    step_ = parent.step_ + 1;
+  }
+  // For the fiber that runs `task`.
+  void StandFor(const Task& task, SteadyTime now) {
+    profile_ = task.profile_;
+    owner_ = task.owner_;
+    step_ = task.step_;
+    began_ = now;
+  }
+  void Advance() { ++step_; }
 
  private:
-  friend class TaskQueue;
+  friend class TaskList;
 
   Task* next_ = nullptr;
   SteadyTime queued_at_;
+  SteadyTime began_ = kNever;
   TaskProfile* profile_ = nullptr;
+  TaskProfile* owner_ = nullptr;
+  uint32_t step_ = 0;
   Kind kind_ = Kind::kInline;
 };
 

@@ -20,6 +20,59 @@
 
 namespace flare::internal {
 
+// Tasks in a row, without the lock. Pass it on with CutAll: a copy would share its tasks.
+class TaskList {
+ public:
+  TaskList() = default;
+  TaskList(Task* task, SteadyTime queued_at) : head_(task), tail_(task), size_(1) {
+    task->queued_at_ = queued_at;
+  }
+
+  bool empty() const { return size_ == 0; }
+  size_t size() const { return size_; }
+  // When the first was queued, or kNever.
+  SteadyTime oldest() const { return empty() ? kNever : head_->queued_at_; }
+
+  void Append(TaskList other) {
+    if (other.empty()) return;
+    (empty() ? head_ : tail_->next_) = other.head_;
+    tail_ = other.tail_;
+    size_ += other.size_;
+  }
+  void Prepend(TaskList other) {
+    other.Append(*this);
+    *this = other;
+  }
+
+  // Null if there is none.
+  Task* Pop() {
+    if (empty()) return nullptr;
+    Task* task = std::exchange(head_, head_->next_);
+    // A long list has fallen out of the cache, and each task has to be fetched to find the next.
+    if (--size_ >= kColdSize) Prefetch(head_->next_, kTaskBytes);
+    return task;
+  }
+
+  TaskList CutAll() { return std::exchange(*this, {}); }
+  // The first `count`, which must be there.
+  TaskList Cut(size_t count) {
+    if (count == 0) return {};
+    TaskList cut(head_, head_->queued_at_);
+    for (; cut.size_ < count; ++cut.size_) cut.tail_ = cut.tail_->next_;
+    head_ = cut.tail_->next_;
+    size_ -= count;
+    return cut;
+  }
+
+ private:
+  static constexpr size_t kColdSize = 64;
+  static constexpr size_t kTaskBytes = 448;  // About that of a call.
+
+  Task* head_ = nullptr;
+  Task* tail_ = nullptr;
+  size_t size_ = 0;
+};
+
 class TaskQueue {
  public:
   // These two take no lock, and may be out of date. A caller that is about to sleep fences first.
@@ -28,43 +81,48 @@ class TaskQueue {
 
   size_t size() {
     const SpinGuard guard(lock_);
-    return tasks_.size;
+    return tasks_.size();
   }
 
-  static SteadyTime QueuedAt(const Task& task) { return task.queued_at_; }
-
-  void Push(Task* task, SteadyTime now) {
-    task->queued_at_ = now;
-    Append({task, task, 1});
-  }
+  void Push(Task* task, SteadyTime now) { Append({task, now}); }
 
   Task* Pop() {
     if (empty()) return nullptr;
     const SpinGuard guard(lock_);
-    Task* task = CutLocked(1).head;
-    // A long queue has fallen out of the cache, and each task has to be fetched to find the next.
-    if (tasks_.size >= kColdSize) Prefetch(tasks_.head->next_, kTaskBytes);
+    Task* task = tasks_.Pop();
+    PublishLocked();
     return task;
   }
 
-  // These three return whether they moved anything.
+  // These return whether they moved anything.
+  bool Append(TaskList tasks) {
+    if (tasks.empty()) return false;
+    const SpinGuard guard(lock_);
+    if (tasks_.empty()) oldest_.store(tasks.oldest(), std::memory_order_relaxed);
+    tasks_.Append(tasks);
+    return true;
+  }
+
   bool MoveAllTo(TaskQueue& other) { return other.Append(CutAll()); }
 
   // For tasks that may have come from `other`: they go to its front, unless older ones wait there.
   bool GiveBackTo(TaskQueue& other) {
-    const Chain all = CutAll();
-    if (all.size == 0 || all.head->queued_at_ > other.oldest()) return other.Append(all);
-    other.Prepend(all);
+    const TaskList all = CutAll();
+    if (all.empty() || all.oldest() > other.oldest()) return other.Append(all);
+    const SpinGuard guard(other.lock_);
+    other.tasks_.Prepend(all);
+    other.PublishLocked();
     return true;
   }
 
   // Moves the older half, rounded up.
   bool MoveSomeTo(TaskQueue& other) {
     if (empty()) return false;
-    Chain some;
+    TaskList some;
     {
       const SpinGuard guard(lock_);
-      some = CutLocked(std::min((tasks_.size + 1) / 2, kMaxStolen));
+      some = tasks_.Cut(std::min((tasks_.size() + 1) / 2, kMaxStolen));
+      PublishLocked();
     }
     return other.Append(some);
   }
@@ -72,55 +130,16 @@ class TaskQueue {
  private:
   static constexpr size_t kMaxStolen = 32;  // Bounds the walk under the lock.
 
-  static constexpr size_t kColdSize = 64;
-  static constexpr size_t kTaskBytes = 448;  // About that of a call.
-
-  struct Chain {
-    Task* head = nullptr;
-    Task* tail = nullptr;
-    size_t size = 0;
-  };
-
-  bool Append(Chain chain) {
-    if (chain.size == 0) return false;
-    const SpinGuard guard(lock_);
-    if (tasks_.size == 0) {
-      tasks_.head = chain.head;
-      oldest_.store(chain.head->queued_at_, std::memory_order_relaxed);
-    } else {
-      tasks_.tail->next_ = chain.head;
-    }
-    tasks_.tail = chain.tail;
-    tasks_.size += chain.size;
-    return true;
-  }
-
-  void Prepend(Chain chain) {
-    const SpinGuard guard(lock_);
-    if (tasks_.size == 0) tasks_.tail = chain.tail;
-    chain.tail->next_ = std::exchange(tasks_.head, chain.head);
-    tasks_.size += chain.size;
-    oldest_.store(chain.head->queued_at_, std::memory_order_relaxed);
-  }
-
-  Chain CutAll() {
+  TaskList CutAll() {
     const SpinGuard guard(lock_);
     oldest_.store(kNever, std::memory_order_relaxed);
-    return std::exchange(tasks_, {});
+    return tasks_.CutAll();
   }
 
-  Chain CutLocked(size_t count) {
-    if (tasks_.size == 0) return {};
-    Chain cut{tasks_.head, tasks_.head, count};
-    for (size_t i = 1; i < count; ++i) cut.tail = cut.tail->next_;
-    tasks_.size -= count;
-    tasks_.head = tasks_.size ? cut.tail->next_ : nullptr;
-    oldest_.store(tasks_.head ? tasks_.head->queued_at_ : kNever, std::memory_order_relaxed);
-    return cut;
-  }
+  void PublishLocked() { oldest_.store(tasks_.oldest(), std::memory_order_relaxed); }
 
   SpinLock lock_;
-  Chain tasks_;
+  TaskList tasks_;
   std::atomic<SteadyTime> oldest_{kNever};
 };
 

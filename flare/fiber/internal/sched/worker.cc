@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <optional>
 #include <thread>
 
 #include "flare/base/internal/thread_local.h"
@@ -43,13 +42,24 @@ FLARE_INTERNAL_OPAQUE Worker* Worker::Current() {
 
 void Worker::Forget() { current_worker = nullptr; }
 
-void Worker::Run() {
+void Worker::TakeThread() {
   current_worker = this;
   thread_id_ = gettid();
   exceptions_ = ExceptionState::OfThisThread();
+  ties_ = &TiesOfThisThread();
   spare_fibers_.reserve(kMaxSpareFibers);
   now_ = ReadSteadyClock();
+}
 
+void Worker::LeaveThread() {
+  for (FiberState* fiber : spare_fibers_) fiber->pool()->Give(fiber);
+  spare_fibers_.clear();
+  thread_id_ = 0;
+  current_worker = nullptr;
+}
+
+void Worker::Run() {
+  TakeThread();
   Crew& crew = group_.crew();
   while (!crew.stopping() && (!crew.has_surplus() || Rest())) {
     if (Task* task = FindWork()) {
@@ -58,11 +68,29 @@ void Worker::Run() {
       WaitForEvents();
     }
   }
-
   if (crew.stopping()) group_.idle().WakeOne();
-  for (FiberState* fiber : std::exchange(spare_fibers_, {})) fiber->pool()->Give(fiber);
-  thread_id_ = 0;
-  current_worker = nullptr;
+  LeaveThread();
+}
+
+bool Worker::RunEssentials() {
+  TakeThread();
+  Poll(/*wait=*/false);
+  group_.fast_lane().MoveAllTo(ready_);
+  const size_t count = ready_.size();
+  for (size_t i = 0; i < count; ++i) {
+    Task* task = ready_.Pop();
+    if (!task) break;  // A slow one has shared the rest.
+    if (task->essential()) {
+      Execute(task);
+    } else if (!Discard(task)) {
+      group_.slow_lane().Push(task, task->queued_at());
+    }
+  }
+  Flush(corked_);
+  Share(now_);
+  Flush(group_.corked());
+  LeaveThread();
+  return count > 0;
 }
 
 Task* Worker::FindWork() {
@@ -70,17 +98,25 @@ Task* Worker::FindWork() {
   if (Overdue(corked_)) Flush(corked_);
   if (Overdue(group_.corked())) Flush(group_.corked());
   if (now_ >= slow_turn_at_) {
-    if (Task* task = group_.slow_lane().Pop()) return task;
+    if (Task* task = PopSlow()) return task;
   }
   do {
     if (ready_.empty()) group_.fast_lane().MoveSomeTo(ready_);
     if (Task* task = ready_.Pop()) return task;
-    if (Task* task = group_.slow_lane().Pop()) return task;
+    if (Task* task = PopSlow()) return task;
   } while (Flush(corked_) || Flush(group_.corked()));  // The batch is over.
 
   Task* stolen = group_.Steal(*this, now_);
   if (stolen) counters_.steals.Add();
   return stolen;
+}
+
+Task* Worker::PopSlow() {
+  if (group_.slow_lane().empty()) return nullptr;
+  SlowLane::Account* account = nullptr;
+  Task* task = group_.slow_lane().Pop(now_, &account);
+  account_.store(account, std::memory_order_release);
+  return task;
 }
 
 // What a worker that never runs out of tasks must still do now and then.
@@ -146,17 +182,22 @@ void Worker::Execute(Task* task) {
     now_ = ReadSteadyClock();
     return;
   }
-  Rationing& rationing = group_.rationing();
-  // A suspended fiber is never kept back: it may hold what the others wait for.
-  if (task->kind() == Task::Kind::kStart &&
-      ((task->Expired(now_) && task->GiveUp()) ||
-       (rationing.in_force() && !rationing.Admit(task, *this)))) {
-    now_ = ReadSteadyClock();
-    return;
+  SlowLane& lane = group_.slow_lane();
+  SlowLane::Account* const account = account_.load(std::memory_order_relaxed);
+  if (!Discard(task)) {
+    !account&& lane.Restricts(*task) ? lane.Push(task, task->queued_at()) : RunOnFiber(task);
   }
-  TaskProfile* const profile = task->profile();
-  RunOnFiber(task);
-  if (rationing.in_force()) rationing.PassOn(profile, *this);
+  if (account) {
+    account_.store(nullptr, std::memory_order_release);
+    lane.Release(account);
+  }
+}
+
+// Returns whether the task was no longer wanted, and is gone.
+inline bool Worker::Discard(Task* task) {
+  if (task->kind() != Task::Kind::kStart || !task->Expired(now_) || !task->GiveUp()) return false;
+  now_ = ReadSteadyClock();
+  return true;
 }
 
 void Worker::PrepareForSlowTask() {
@@ -170,6 +211,17 @@ void Worker::PrepareForSlowTask() {
   }
 }
 
+inline void Worker::FinishSlowTask(Duration held, TaskProfile* owner) {
+  if (sample_) [[unlikely]] {
+    group_.sleep_meter().End(*sample_, owner);
+    sample_.reset();
+    now_ = ReadSteadyClock();
+  }
+  // Fast work gets as much time as slow work has just had, if there is that much.
+  last_slow_stint_ = held;
+  slow_turn_at_ = now_ + std::min<Duration>(held, kMaxFastTurn);
+}
+
 void Worker::RunOnFiber(Task* task) {
   TaskProfile* const profile = task->profile();
   const bool fast = profile->fast();
@@ -179,12 +231,11 @@ void Worker::RunOnFiber(Task* task) {
   if (task->kind() == Task::Kind::kResume) {
     fiber = static_cast<FiberState*>(task);
   } else if ((fiber = TakeFiber())) {
-    fiber->Assign(task);
+    fiber->Assign(task, now_);
   } else {
     FLARE_LOG_ERROR_EVERY_SECOND("Out of memory or mappings for fiber stacks.");
-    Claim(nullptr);
     if (task->GiveUp()) return;
-    if ((fiber = group_.fibers().TakeFromReserve())) fiber->Assign(task);
+    if ((fiber = group_.fibers().TakeFromReserve())) fiber->Assign(task, now_);
   }
   if (!fiber) {
     group_.slow_lane().Push(task, now_);
@@ -193,42 +244,41 @@ void Worker::RunOnFiber(Task* task) {
     slow_turn_at_ = now_ + kFastHeadStart;
     return;
   }
-  std::optional<int64_t> sleeps_before;  // Only for the few tasks that are sampled.
   if (group_.watchdog().hungry(now_)) {
     group_.watchdog().Feed(now_, !fast);
-    if (!fast && group_.crew().can_grow()) sleeps_before = SleepTally::SleepsOfThisThread();
+    if (!fast && group_.sleep_meter().wanted()) sample_ = group_.sleep_meter().Begin();
     now_ = ReadSteadyClock();
   }
   const SteadyTime began = now_;
   counters_.stints.Add();
-  counters_.queue_wait_ns.Add(std::max(began - TaskQueue::QueuedAt(*task), Duration{}).count());
+  counters_.queue_wait_ns.Add(std::max(began - task->queued_at(), Duration{}).count());
 
   lazy_ = fast;
   fiber_ = fiber;
-  Claim(profile);
+  *ties_ = {};  // A lock that an earlier task never unlocked is not this one's.
+  profile_.store(profile, std::memory_order_release);
+  owner_.store(fiber->owner(), std::memory_order_release);
+  began_.store(fiber->began(), std::memory_order_release);
+  step_.store(fiber->step(), std::memory_order_release);
   stint_.store(Stint(began, fast), std::memory_order_release);
   const FiberState::Handoff handoff = fiber->Enter(&group_, exceptions_);
   stint_.store({}, std::memory_order_release);
-  Claim(nullptr);
   fiber_ = nullptr;
   lazy_ = true;
 
   now_ = ReadSteadyClock();
   profile->Record(now_ - began);
   fiber->NoteRun(now_ - began);
-  if (!fast) {
-    // Fast work gets as much time as slow work has just had, if there is that much.
-    last_slow_stint_ = now_ - began;
-    slow_turn_at_ = now_ + std::min<Duration>(last_slow_stint_, kMaxFastTurn);
-    if (sleeps_before) group_.sleeps().Record(SleepTally::SleepsOfThisThread() != *sleeps_before);
-  }
+  if (!fast) FinishSlowTask(now_ - began, fiber->owner());
+  // The method's limit allowed for this thread, and only the monitor can give its place back.
+  if (group_.slow_lane().Restricts(*fiber) && !counted_by_lane()) group_.watchdog().Bark();
   handoff.function ? handoff.function(fiber, handoff.argument) : Recycle(fiber);
 }
 
 void Worker::Post(Task* task) {
   if (!lazy_) {
     const SteadyTime now = ReadSteadyClock();
-    group_.LaneFor(*task).Push(task, now);
+    group_.Enqueue(task, now);
     return group_.CallForHelp(now);
   }
   if (task->fast()) {
@@ -258,13 +308,13 @@ void Worker::ShareIfTakenOver() {
 }
 
 bool Worker::BeginBlock() {
-  if (!fiber_ || announced_block(stint())) return false;
-  announced_ = stint();
+  if (!fiber_) return false;
+  const bool first = announced_.exchange(stint()) != stint();
   lazy_ = false;
   Flush(corked_);
   TakeOver(stint(), ReadSteadyClock());
   if (group_.idle().size() == 0) group_.watchdog().Bark();
-  return true;
+  return first;
 }
 
 bool Worker::TakeOver(Stint stint, SteadyTime now) {

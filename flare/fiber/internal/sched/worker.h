@@ -12,11 +12,15 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "flare/base/internal/per_thread.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/fiber/internal/context/fiber_state.h"
+#include "flare/fiber/internal/context/thread_ties.h"
+#include "flare/fiber/internal/monitor/sleep_meter.h"
+#include "flare/fiber/internal/sched/slow_lane.h"
 #include "flare/fiber/internal/sched/task_queue.h"
 
 namespace flare::internal {
@@ -57,6 +61,9 @@ class alignas(kCacheLineBytes) Worker {
 
   // Returns when the crew stops, or has no more need of this thread.
   void Run();
+  // For a Steward, in place of Run: polls once, runs the essential tasks that are ready, and leaves
+  // the others to the workers. Returns whether there were any.
+  bool RunEssentials();
   // See current.h.
   void Post(Task* task);
   bool PostAfterBatch(Task* task);
@@ -64,10 +71,12 @@ class alignas(kCacheLineBytes) Worker {
     lazy_ = true;
     taken_over_.store({}, std::memory_order_relaxed);
   }
-  // Hands over now, as the current task is about to block. Returns false if it has said so already.
+  // Hands over now, as the current fiber is about to block. Returns false if it has said so
+  // already.
   bool BeginBlock();
   void EndBlock() { announced_ = Stint(); }
-  void Claim(TaskProfile* profile) { profile_.store(profile, std::memory_order_release); }
+  // Whether the current fiber must keep this thread while it waits.
+  bool tied() const { return ties_->any(); }
   FiberState* fiber() const { return fiber_; }
   SteadyTime now() const { return now_; }
 
@@ -80,8 +89,12 @@ class alignas(kCacheLineBytes) Worker {
   bool announced_block(Stint stint) const { return announced_.load() == stint; }
 
   Stint stint() const { return stint_.load(std::memory_order_acquire); }
-  // What it is running, or null.
+  // These describe the task of a stint, if stint() is the same before and after.
   TaskProfile* profile() const { return profile_.load(std::memory_order_acquire); }
+  TaskProfile* owner() const { return owner_.load(std::memory_order_acquire); }
+  uint32_t step() const { return step_.load(std::memory_order_acquire); }
+  SteadyTime began() const { return began_.load(std::memory_order_acquire); }
+  bool counted_by_lane() const { return account_.load(std::memory_order_acquire) != nullptr; }
   // Zero while it has no thread.
   pid_t thread_id() const { return thread_id_.load(); }
   TaskQueue& ready() { return ready_; }
@@ -90,7 +103,11 @@ class alignas(kCacheLineBytes) Worker {
   int index() const { return index_; }
 
  private:
+  void TakeThread();
+  void LeaveThread();
+
   Task* FindWork();
+  Task* PopSlow();
   void DoChores();
   bool Overdue(const TaskQueue& corked) const;
   bool Flush(TaskQueue& corked);
@@ -99,7 +116,9 @@ class alignas(kCacheLineBytes) Worker {
   bool Rest();
 
   void Execute(Task* task);
+  bool Discard(Task* task);
   void PrepareForSlowTask();
+  void FinishSlowTask(Duration held, TaskProfile* owner);
   void RunOnFiber(Task* task);
   bool Share(SteadyTime now);
   void ShareIfTakenOver();
@@ -115,10 +134,12 @@ class alignas(kCacheLineBytes) Worker {
   SteadyTime slow_turn_at_;  // When the slow lane comes before fast work.
   SteadyTime woke_at_;
   Duration last_slow_stint_{};
+  std::optional<SleepMeter::Start> sample_;  // If this stint is one.
   bool lazy_ = true;     // Whether it expects to look at its queues again within microseconds.
   bool sparse_ = false;  // Whether it wakes too seldom to keep the watchdog fed.
   FiberState* fiber_ = nullptr;
-  ExceptionState* exceptions_ = nullptr;
+  ExceptionState* exceptions_ = nullptr;  // These two are the thread's.
+  ThreadTies* ties_ = nullptr;
   std::vector<FiberState*> spare_fibers_;
 
   TaskQueue ready_;
@@ -127,6 +148,10 @@ class alignas(kCacheLineBytes) Worker {
   std::atomic<Stint> taken_over_{};
   std::atomic<Stint> announced_{};
   std::atomic<TaskProfile*> profile_{nullptr};
+  std::atomic<TaskProfile*> owner_{nullptr};
+  std::atomic<uint32_t> step_{0};
+  std::atomic<SteadyTime> began_{};
+  std::atomic<SlowLane::Account*> account_{nullptr};  // If the task came through the slow lane.
   std::atomic<pid_t> thread_id_{0};
   Counters counters_;
 };

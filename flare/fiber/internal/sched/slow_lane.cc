@@ -1,0 +1,226 @@
+#include "flare/fiber/internal/sched/slow_lane.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+#include <utility>
+
+namespace flare::internal {
+namespace {
+
+// Turns are measured in time, or a method of short tasks would get less of it than one of long.
+constexpr std::chrono::microseconds kTurn{200};
+constexpr int kSweptAtOnce = 1024;  // Of one method: about 0.1 ms.
+
+// Takes out the task that began first, if any began before `first`.
+TaskList CutEldest(TaskList* tasks, SteadyTime first) {
+  TaskList before;
+  TaskList eldest;
+  TaskList after;
+  while (Task* task = tasks->Pop()) {
+    if (task->began() < first) {
+      first = task->began();
+      before.Append(std::exchange(eldest, {task, task->queued_at()}));
+      before.Append(after.CutAll());
+    } else {
+      after.Append({task, task->queued_at()});
+    }
+  }
+  tasks->Append(before);
+  tasks->Append(after);
+  return eldest;
+}
+
+}  // namespace
+
+struct SlowLane::Account {
+  // The queue that a thief takes from, which may be empty.
+  TaskList& Oldest() {
+    TaskList& younger = swept.empty() ? unswept : swept;
+    return leaders.oldest() < younger.oldest() ? leaders : younger;
+  }
+
+  // The queue whose first task may have a thread, or null.
+  TaskList* Admitted() {
+    TaskList& queue = held < limit.threads ? Oldest() : leaders;
+    return !queue.empty() && held < limit.threads_for_leaders ? &queue : nullptr;
+  }
+
+  bool empty() const { return leaders.empty() && swept.empty() && unswept.empty(); }
+
+  Limit limit;
+  uint64_t bit = 0;
+  int held = 0;
+  bool listed = false;  // In waiting_.
+  bool moved = true;    // Since the last sweep.
+  TaskList leaders;
+  TaskList swept;  // These two are one queue, parted where the next sweep begins.
+  TaskList unswept;
+};
+
+SlowLane::SlowLane() = default;
+SlowLane::~SlowLane() = default;
+
+void SlowLane::Push(Task* task, SteadyTime queued_at) {
+  const SpinGuard guard(lock_);
+  Account& account = AccountOf(task->owner());
+  const bool leads = task->step() > account.limit.crowd_step;
+  (leads ? account.leaders : account.unswept).Append({task, queued_at});
+  // Behind a task that is admitted, one more changes nothing.
+  if (account.listed && account.held < account.limit.threads && !empty()) return;
+  Enlist(account);
+  Publish();
+}
+
+Task* SlowLane::Pop(SteadyTime now, Account** account) {
+  const SpinGuard guard(lock_);
+  if (now >= turn_ends_at_) {
+    std::rotate(waiting_.begin(), waiting_.begin() + 1, waiting_.end());
+    turn_ends_at_ = kNever;
+  }
+  for (auto next = waiting_.begin(); next != waiting_.end(); ++next) {
+    TaskList* queue = (*next)->Admitted();
+    if (!queue) continue;
+    *account = *next;
+    ++(*account)->held;
+    if (next != waiting_.begin()) {  // Those before it are kept back, and lose their turns.
+      std::rotate(waiting_.begin(), next, waiting_.end());
+      turn_ends_at_ = kNever;
+    }
+    turn_ends_at_ = std::min(turn_ends_at_, now + kTurn);
+    return Take(0, *queue);
+  }
+  return nullptr;
+}
+
+void SlowLane::Release(Account* account) {
+  const SpinGuard guard(lock_);
+  if (account->held-- >= account->limit.threads) Publish();
+}
+
+Task* SlowLane::Surrender(SteadyTime queued_before, const SlowLane& thief) {
+  if (oldest() > queued_before && !KeepsWorkFor(thief)) return nullptr;
+  const uint64_t unwanted = thief.restricted_.load(std::memory_order_relaxed);
+  const SpinGuard guard(lock_);
+  for (size_t i = 0; i < waiting_.size(); ++i) {
+    TaskList& queue = waiting_[i]->Oldest();
+    if (!(waiting_[i]->bit & unwanted) && queue.oldest() <= queued_before) return Take(i, queue);
+  }
+  return nullptr;
+}
+
+void SlowLane::SetLimits(std::span<const Limit> limits) {
+  const SpinGuard guard(lock_);
+  for (const Limit& limit : limits) {
+    // The crowd has caught up with its leaders. A sweep will find those that still lead.
+    Account& account = AccountOf(limit.owner);
+    if (limit.crowd_step > account.limit.crowd_step)
+      account.unswept.Prepend(account.leaders.CutAll());
+  }
+  for (Account* account : limited_) account->limit = {};
+  limited_.clear();
+  uint64_t restricted = 0;
+  for (const Limit& limit : limits) {
+    Account& account = *limited_.emplace_back(&AccountOf(limit.owner));
+    account.limit = limit;
+    if (limit.near) restricted |= account.bit;
+  }
+  if (restricted != restricted_.load(std::memory_order_relaxed)) {
+    restricted_.store(restricted, std::memory_order_relaxed);
+  }
+  Publish();
+}
+
+TaskList SlowLane::Sweep(SteadyTime now) {
+  std::vector<Account*> still;
+  {
+    const SpinGuard guard(lock_);
+    for (Account* account : waiting_) {
+      if (!std::exchange(account->moved, false)) still.push_back(account);
+    }
+  }
+  TaskList expired;
+  for (Account* account : still) SweepAccount(*account, now, &expired);
+  return expired;
+}
+
+// Tasks are asked without the lock. Should the queue move meanwhile, a newer task may pass them.
+void SlowLane::SweepAccount(Account& account, SteadyTime now, TaskList* expired) {
+  lock_.lock();
+  TaskList unswept = account.unswept.CutAll();
+  const Limit limit = account.limit;
+  // A guess may use only half of the leaders' room.
+  const bool guess = account.held >= limit.threads &&
+                     account.held < std::midpoint(limit.threads_for_leaders, limit.threads);
+  Publish();
+  lock_.unlock();
+
+  TaskList leaders;
+  TaskList swept;
+  for (int i = 0; i < kSweptAtOnce && !unswept.empty(); ++i) {
+    Task* task = unswept.Pop();
+    TaskList& place = task->Expired(now)                ? *expired
+                      : task->step() > limit.crowd_step ? leaders
+                                                        : swept;
+    place.Append({task, task->queued_at()});
+  }
+  if (guess && leaders.empty()) leaders = CutEldest(&swept, limit.crowd_began);
+
+  const SpinGuard guard(lock_);
+  account.leaders.Append(leaders);
+  account.swept.Append(swept);
+  account.unswept.Prepend(unswept.empty() ? account.swept.CutAll() : unswept);
+  if (!account.empty()) {
+    Enlist(account);
+  } else if (std::exchange(account.listed, false)) {
+    std::erase(waiting_, &account);
+    turn_ends_at_ = kNever;
+  }
+  Publish();
+}
+
+SlowLane::Account& SlowLane::AccountOf(TaskProfile* owner) {
+  const uint32_t number = owner->number();
+  if (number < accounts_.size() && accounts_[number]) [[likely]]
+    return *accounts_[number];
+  accounts_.resize(std::max<size_t>(accounts_.size(), owner->AssignNumber() + 1));
+  std::unique_ptr<Account>& account = accounts_[owner->number()];
+  if (!account) account = std::make_unique<Account>();
+  account->bit = BitOf(*owner);
+  return *account;
+}
+
+void SlowLane::Enlist(Account& account) {
+  if (!std::exchange(account.listed, true)) waiting_.push_back(&account);
+}
+
+Task* SlowLane::Take(size_t position, TaskList& queue) {
+  Account& account = *waiting_[position];
+  Task* task = queue.Pop();
+  account.moved = true;
+  if (account.empty()) {
+    account.listed = false;
+    waiting_.erase(waiting_.begin() + static_cast<ptrdiff_t>(position));
+    if (position == 0) turn_ends_at_ = kNever;
+  }
+  Publish();
+  return task;
+}
+
+void SlowLane::Publish() {
+  SteadyTime oldest = kNever;
+  uint64_t kept_back = 0;
+  for (Account* account : waiting_) {
+    if (const TaskList* queue = account->Admitted()) {
+      oldest = queue->oldest();
+      break;
+    }
+  }
+  for (const Account* account : limited_) {
+    if (account->listed && account->held >= account->limit.threads) kept_back |= account->bit;
+  }
+  oldest_.store(oldest, std::memory_order_relaxed);
+  kept_back_.store(kept_back, std::memory_order_relaxed);
+}
+
+}  // namespace flare::internal

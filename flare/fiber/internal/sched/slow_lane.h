@@ -1,0 +1,107 @@
+// Where a group's slow tasks wait: a queue for each method, and a limit on the threads that each
+// may hold. Here a *method* is whatever a task is charged to, its Task::owner.
+//
+// Methods take turns, so a backlog of one delays no other. A method that holds as many threads as
+// it may has no turn. Its tasks stay queued in their order, with no thread, and without a stack if
+// they have not begun. Nothing has to pass a place on: the worker that leaves one looks for work
+// next, and finds the method's turn restored.
+//
+// A task that is kept back may be what the method's threads are waiting for: it holds their pool's
+// last connection, or is the child that a lock's holder joins. Such a task has passed the place
+// where they sleep, so it is at a later Task::step. These *leaders* have a queue of their own, and
+// a higher limit. Calls may take different paths, so when a queue stands still, the fiber in it
+// that began first is made a leader too, if it began before the sleepers.
+//
+// All of it is under one lock. What is read without it is published before the lock is released.
+#pragma once
+
+#include <atomic>
+#include <climits>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "flare/base/internal/spin_lock.h"
+#include "flare/fiber/internal/sched/task_queue.h"
+
+namespace flare::internal {
+
+// Thread-safe.
+class SlowLane {
+ public:
+  // One method's part of the lane.
+  struct Account;
+
+  struct Limit {
+    TaskProfile* owner = nullptr;
+    int threads = INT_MAX;  // That it may hold through the lane.
+    int threads_for_leaders = INT_MAX;
+    // Nine in ten of its sleepers are at no later step, and began no sooner. Leaders that only fall
+    // asleep too soon move these marks.
+    uint32_t crowd_step = UINT32_MAX;
+    SteadyTime crowd_began{};
+    bool near = false;  // Whether its fast tasks must come through the lane too.
+  };
+
+  SlowLane();
+  ~SlowLane();
+
+  // These take no lock, and may be out of date. A caller that is about to sleep fences first.
+
+  // When the task that Pop would give was queued, or kNever.
+  SteadyTime oldest() const { return oldest_.load(std::memory_order_relaxed); }
+  bool empty() const { return oldest() == kNever; }
+  // Whether `task` may run only by way of Pop. Now and then also true of an innocent method.
+  bool Restricts(const Task& task) const {
+    const uint64_t restricted = restricted_.load(std::memory_order_relaxed);
+    return restricted != 0 && (restricted & BitOf(*task.owner()));
+  }
+  bool keeps_back() const { return kept_back_.load(std::memory_order_relaxed) != 0; }
+  // Whether it keeps back a method that `other` does not restrict.
+  bool KeepsWorkFor(const SlowLane& other) const {
+    return kept_back_.load(std::memory_order_relaxed) &
+           ~other.restricted_.load(std::memory_order_relaxed);
+  }
+
+  void Push(Task* task, SteadyTime queued_at);
+
+  // The next task of the method whose turn it is, or null. It counts as a thread of `*account`
+  // until Release.
+  Task* Pop(SteadyTime now, Account** account);
+  void Release(Account* account);
+
+  // For a worker of another group: a task that was queued no later than `queued_before`, kept back
+  // or not, of a method that `thief` does not restrict. Or null.
+  Task* Surrender(SteadyTime queued_before, const SlowLane& thief);
+
+  // The rest is for the monitor.
+
+  // Methods that are not named have no limit.
+  void SetLimits(std::span<const Limit> limits);
+
+  // Takes out the tasks that have expired in queues which have not moved since the last call. Looks
+  // at a bounded number, and goes on from there the next time.
+  TaskList Sweep(SteadyTime now);
+
+ private:
+  static uint64_t BitOf(const TaskProfile& owner) { return uint64_t{1} << owner.number() % 64; }
+
+  Account& AccountOf(TaskProfile* owner);
+  void SweepAccount(Account& account, SteadyTime now, TaskList* expired);
+  void Enlist(Account& account);
+  Task* Take(size_t position, TaskList& queue);
+  void Publish();
+
+  SpinLock lock_;
+  std::vector<std::unique_ptr<Account>> accounts_;  // By TaskProfile::number.
+  std::vector<Account*> waiting_;     // Those with tasks, in the order of their turns.
+  SteadyTime turn_ends_at_ = kNever;  // Of the first of them; kNever until it begins.
+  std::vector<Account*> limited_;
+  std::atomic<SteadyTime> oldest_{kNever};
+  std::atomic<uint64_t> kept_back_{0};  // Sets of methods, by BitOf.
+  // Fast calls read it, so it is apart from what slow ones write.
+  alignas(kCacheLineBytes) std::atomic<uint64_t> restricted_{0};
+};
+
+}  // namespace flare::internal
