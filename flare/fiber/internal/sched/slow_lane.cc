@@ -37,7 +37,7 @@ struct SlowLane::Account {
   // The queue that a thief takes from, which may be empty.
   TaskList& Oldest() {
     TaskList& younger = swept.empty() ? unswept : swept;
-    return leaders.oldest() < younger.oldest() ? leaders : younger;
+    return !leaders.empty() && leaders.oldest() < younger.oldest() ? leaders : younger;
   }
 
   // The queue whose first task may have a thread, or null.
@@ -74,23 +74,31 @@ void SlowLane::Push(Task* task, SteadyTime queued_at) {
 
 Task* SlowLane::Pop(SteadyTime now, Account** account) {
   const SpinGuard guard(lock_);
-  if (now >= turn_ends_at_) {
-    std::rotate(waiting_.begin(), waiting_.begin() + 1, waiting_.end());
-    turn_ends_at_ = kNever;
-  }
-  for (auto next = waiting_.begin(); next != waiting_.end(); ++next) {
-    TaskList* queue = (*next)->Admitted();
+  if (now >= turn_ends_at_) [[unlikely]]
+    PassTurnTo(1);
+  TaskList* queue = waiting_.empty() ? nullptr : waiting_.front()->Admitted();
+  if (!queue && !(queue = SkipKeptBack())) [[unlikely]]
+    return nullptr;
+  *account = waiting_.front();
+  ++(*account)->held;
+  if (turn_ends_at_ == kNever) turn_ends_at_ = now + kTurn;
+  return Take(0, *queue);
+}
+
+// Methods that are kept back lose their turns.
+[[gnu::noinline]] TaskList* SlowLane::SkipKeptBack() {
+  for (size_t i = 1; i < waiting_.size(); ++i) {
+    TaskList* queue = waiting_[i]->Admitted();
     if (!queue) continue;
-    *account = *next;
-    ++(*account)->held;
-    if (next != waiting_.begin()) {  // Those before it are kept back, and lose their turns.
-      std::rotate(waiting_.begin(), next, waiting_.end());
-      turn_ends_at_ = kNever;
-    }
-    turn_ends_at_ = std::min(turn_ends_at_, now + kTurn);
-    return Take(0, *queue);
+    PassTurnTo(i);
+    return queue;
   }
   return nullptr;
+}
+
+[[gnu::noinline]] void SlowLane::PassTurnTo(size_t position) {
+  std::ranges::rotate(waiting_, waiting_.begin() + static_cast<ptrdiff_t>(position));
+  turn_ends_at_ = kNever;
 }
 
 void SlowLane::Release(Account* account) {
@@ -128,7 +136,7 @@ void SlowLane::SetLimits(std::span<const Limit> limits) {
   if (restricted != restricted_.load(std::memory_order_relaxed)) {
     restricted_.store(restricted, std::memory_order_relaxed);
   }
-  Publish();
+  PublishUnderLimits();
 }
 
 TaskList SlowLane::Sweep(SteadyTime now) {
@@ -179,10 +187,12 @@ void SlowLane::SweepAccount(Account& account, SteadyTime now, TaskList* expired)
   Publish();
 }
 
-SlowLane::Account& SlowLane::AccountOf(TaskProfile* owner) {
+inline SlowLane::Account& SlowLane::AccountOf(TaskProfile* owner) {
   const uint32_t number = owner->number();
-  if (number < accounts_.size() && accounts_[number]) [[likely]]
-    return *accounts_[number];
+  return number < accounts_.size() && accounts_[number] ? *accounts_[number] : OpenAccount(owner);
+}
+
+[[gnu::noinline]] SlowLane::Account& SlowLane::OpenAccount(TaskProfile* owner) {
   accounts_.resize(std::max<size_t>(accounts_.size(), owner->AssignNumber() + 1));
   std::unique_ptr<Account>& account = accounts_[owner->number()];
   if (!account) account = std::make_unique<Account>();
@@ -190,11 +200,11 @@ SlowLane::Account& SlowLane::AccountOf(TaskProfile* owner) {
   return *account;
 }
 
-void SlowLane::Enlist(Account& account) {
+inline void SlowLane::Enlist(Account& account) {
   if (!std::exchange(account.listed, true)) waiting_.push_back(&account);
 }
 
-Task* SlowLane::Take(size_t position, TaskList& queue) {
+[[gnu::always_inline]] inline Task* SlowLane::Take(size_t position, TaskList& queue) {
   Account& account = *waiting_[position];
   Task* task = queue.Pop();
   account.moved = true;
@@ -207,7 +217,13 @@ Task* SlowLane::Take(size_t position, TaskList& queue) {
   return task;
 }
 
-void SlowLane::Publish() {
+[[gnu::always_inline]] inline void SlowLane::Publish() {
+  if (!limited_.empty()) return PublishUnderLimits();
+  oldest_.store(waiting_.empty() ? kNever : waiting_.front()->Oldest().oldest(),
+                std::memory_order_relaxed);
+}
+
+void SlowLane::PublishUnderLimits() {
   SteadyTime oldest = kNever;
   uint64_t kept_back = 0;
   for (Account* account : waiting_) {

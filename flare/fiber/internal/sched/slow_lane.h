@@ -88,10 +88,14 @@ class SlowLane {
   static uint64_t BitOf(const TaskProfile& owner) { return uint64_t{1} << owner.number() % 64; }
 
   Account& AccountOf(TaskProfile* owner);
+  Account& OpenAccount(TaskProfile* owner);
+  TaskList* SkipKeptBack();
+  void PassTurnTo(size_t position);
   void SweepAccount(Account& account, SteadyTime now, TaskList* expired);
   void Enlist(Account& account);
   Task* Take(size_t position, TaskList& queue);
   void Publish();
+  void PublishUnderLimits();
 
   SpinLock lock_;
   std::vector<std::unique_ptr<Account>> accounts_;  // By TaskProfile::number.

@@ -108,7 +108,8 @@ class TaskQueue {
   // For tasks that may have come from `other`: they go to its front, unless older ones wait there.
   bool GiveBackTo(TaskQueue& other) {
     const TaskList all = CutAll();
-    if (all.empty() || all.oldest() > other.oldest()) return other.Append(all);
+    if (all.empty()) return false;
+    if (all.oldest() > other.oldest()) return other.Append(all);
     const SpinGuard guard(other.lock_);
     other.tasks_.Prepend(all);
     other.PublishLocked();

@@ -22,6 +22,8 @@ constexpr microseconds kMaxPatience{900};
 constexpr int kBacklogPerPatience = 5;
 constexpr microseconds kFastHeadStart{100};  // Lets a burst's fast calls out before its slow ones.
 constexpr milliseconds kMaxFastTurn{10};
+constexpr microseconds kTimeToWake{20};  // The kernel adds 50 of slack.
+constexpr Duration kLongStint = 100 * kTimeToWake;
 constexpr size_t kMaxSpareFibers = 16;
 
 thread_local Worker* current_worker = nullptr;
@@ -111,7 +113,7 @@ Task* Worker::FindWork() {
   return stolen;
 }
 
-Task* Worker::PopSlow() {
+inline Task* Worker::PopSlow() {
   if (group_.slow_lane().empty()) return nullptr;
   SlowLane::Account* account = nullptr;
   Task* task = group_.slow_lane().Pop(now_, &account);
@@ -270,9 +272,24 @@ void Worker::RunOnFiber(Task* task) {
   profile->Record(now_ - began);
   fiber->NoteRun(now_ - began);
   if (!fast) FinishSlowTask(now_ - began, fiber->owner());
-  // The method's limit allowed for this thread, and only the monitor can give its place back.
-  if (group_.slow_lane().Restricts(*fiber) && !counted_by_lane()) group_.watchdog().Bark();
+  const bool restricted = group_.slow_lane().Restricts(*fiber);
   handoff.function ? handoff.function(fiber, handoff.argument) : Recycle(fiber);
+  if (restricted) [[unlikely]]
+    GiveUpPlace(now_ - began);
+}
+
+// After a stint of a method that is near its limit.
+void Worker::GiveUpPlace(Duration held) {
+  if (!counted_by_lane()) {
+    group_.watchdog().Bark();  // The limit allowed for this thread, and the monitor must undo that.
+  } else if (held >= kLongStint && group_.slow_lane().keeps_back()) {
+    // The stint may have freed what others sleep on. Pools are seldom fair: if the next call took
+    // it before they could wake, and so did each after it, they would never have it.
+    Flush(corked_);
+    Share(now_);
+    std::this_thread::sleep_for(kTimeToWake);
+    now_ = ReadSteadyClock();
+  }
 }
 
 void Worker::Post(Task* task) {

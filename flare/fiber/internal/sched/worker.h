@@ -120,6 +120,7 @@ class alignas(kCacheLineBytes) Worker {
   void PrepareForSlowTask();
   void FinishSlowTask(Duration held, TaskProfile* owner);
   void RunOnFiber(Task* task);
+  void GiveUpPlace(Duration held);
   bool Share(SteadyTime now);
   void ShareIfTakenOver();
 
