@@ -16,7 +16,7 @@ class FieldReader {
       : next_(message.data()), end_(message.data() + message.size()) {}
 
   // Moves to the next field. False at the end, and if the message is malformed.
-  bool Next() {
+  [[gnu::always_inline]] bool Next() {
     if (next_ == end_) return false;
     uint64_t tag = 0;
     number_ = 0;
@@ -35,7 +35,11 @@ class FieldReader {
  private:
   enum WireType { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
 
-  bool ReadVarint(uint64_t* value) {
+  [[gnu::always_inline]] bool ReadVarint(uint64_t* value) {
+    if (next_ != end_ && static_cast<uint8_t>(*next_) < 0x80) [[likely]] {
+      *value = static_cast<uint8_t>(*next_++);
+      return true;
+    }
     for (int shift = 0; next_ != end_ && shift < 64; shift += 7) {
       const auto byte = static_cast<uint8_t>(*next_++);
       *value |= uint64_t{byte & 0x7FU} << shift;
@@ -44,7 +48,7 @@ class FieldReader {
     return false;
   }
 
-  bool ReadValue(uint64_t type) {
+  [[gnu::always_inline]] bool ReadValue(uint64_t type) {
     if (type == kVarint) return ReadVarint(&number_);
     uint64_t size = type == kFixed64 ? 8 : type == kFixed32 ? 4 : 0;
     if (size == 0 && (type != kBytes || !ReadVarint(&size))) return false;
