@@ -152,12 +152,16 @@ void Supervisor::CollectSamples(Survey* survey) {
 }
 
 // Threads are made first, and put to work last. So if the kernel has no more, the limits allow for
-// that before any method can take those that are left.
+// that before any method can take those that are left. One does not wait for that, as making a few
+// threads takes longer than finding the block did.
 void Supervisor::ApplyPolicy(Survey& survey) {
   Crew& crew = group_.crew();
   policy_.Observe(now_, std::move(survey.census));
   ThreadPolicy::Capacity capacity = Capacity();
-  capacity.max_threads = crew.Recruit(policy_.Threads(capacity));
+  const int wanted = policy_.Threads(capacity);
+  if (wanted > crew.active() && !short_of_threads_) crew.Activate(crew.active() + 1);
+  capacity.max_threads = crew.Recruit(wanted);
+  short_of_threads_ = capacity.max_threads < crew.max_size();
   capacity.min_threads = std::min(capacity.min_threads, capacity.max_threads);
 
   std::vector<SlowLane::Limit> limits;

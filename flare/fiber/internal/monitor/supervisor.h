@@ -72,6 +72,7 @@ class Supervisor {
   Group& group_;
   const SchedulerOptions& options_;
   int cpus_;
+  bool short_of_threads_ = false;
   ThreadPolicy policy_;
   Steward steward_;
   StallReporter stalls_;

@@ -97,7 +97,8 @@ Task* SlowLane::Pop(SteadyTime now, Account** account) {
 }
 
 [[gnu::noinline]] void SlowLane::PassTurnTo(size_t position) {
-  std::ranges::rotate(waiting_, waiting_.begin() + static_cast<ptrdiff_t>(position));
+  std::rotate(waiting_.begin(), waiting_.begin() + static_cast<ptrdiff_t>(position),
+              waiting_.end());
   turn_ends_at_ = kNever;
 }
 
