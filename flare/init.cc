@@ -18,7 +18,7 @@
 #include "flare/init/internal/flags.h"
 #include "flare/init/internal/protobuf_logging.h"
 #include "flare/init/internal/quit_signal.h"
-#include "flare/rpc/internal/channel.h"
+#include "flare/rpc/internal/client/channel.h"
 #include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
 

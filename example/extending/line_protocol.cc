@@ -8,11 +8,11 @@
 #include <memory>
 #include <string>
 
-#include "flare/rpc/internal/client_connection.h"
-#include "flare/rpc/internal/server_call.h"
-#include "flare/rpc/internal/server_connection.h"
-#include "flare/rpc/internal/tracing.h"
-#include "flare/rpc/protocol/internal/protocol.h"
+#include "flare/rpc/internal/call/protocol.h"
+#include "flare/rpc/internal/call/tracing.h"
+#include "flare/rpc/internal/client/client_connection.h"
+#include "flare/rpc/internal/server/server_call.h"
+#include "flare/rpc/internal/server/server_connection.h"
 
 namespace example {
 namespace {

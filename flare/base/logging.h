@@ -10,7 +10,7 @@
 // Under flare::Start it never waits for a file or a pipe either, and nor does glog's own LOG().
 #pragma once
 
-#include "flare/base/internal/logging.h"  // IWYU pragma: export
+#include "flare/base/internal/log/logging.h"  // IWYU pragma: export
 
 #define FLARE_LOG_INFO(...) FLARE_INTERNAL_LOG(kInfo, __VA_ARGS__)
 #define FLARE_LOG_WARNING(...) FLARE_INTERNAL_LOG(kWarning, __VA_ARGS__)

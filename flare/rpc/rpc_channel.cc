@@ -5,9 +5,9 @@
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/sched/lifetime.h"
-#include "flare/rpc/internal/channel.h"
-#include "flare/rpc/internal/client_connection.h"
-#include "flare/rpc/internal/http_compression.h"
+#include "flare/rpc/internal/call/http_compression.h"
+#include "flare/rpc/internal/client/channel.h"
+#include "flare/rpc/internal/client/client_connection.h"
 
 namespace flare {
 namespace {

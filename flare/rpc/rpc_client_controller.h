@@ -13,12 +13,12 @@
 #include "flare/base/buffer.h"
 #include "flare/base/chrono.h"
 #include "flare/base/endpoint.h"
+#include "flare/base/internal/hash.h"
 #include "flare/base/status.h"
 #include "flare/fiber/internal/context/call_scope.h"
 #include "flare/http/headers.h"
 #include "flare/rpc/compression_algorithm.h"
-#include "flare/rpc/internal/hash.h"
-#include "flare/rpc/internal/response_metadata.h"
+#include "flare/rpc/internal/call/response_metadata.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "flare/io/internal/tls_session.h"
-#include "flare/rpc/internal/metadata.h"
-#include "flare/rpc/internal/server_call.h"
-#include "flare/rpc/internal/server_connection.h"
+#include "flare/rpc/internal/call/metadata.h"
+#include "flare/rpc/internal/server/server_call.h"
+#include "flare/rpc/internal/server/server_connection.h"
 
 namespace flare {
 

@@ -16,7 +16,7 @@
 #include "flare/http/headers.h"
 #include "flare/io/tls.h"
 #include "flare/rpc/compression_algorithm.h"
-#include "flare/rpc/internal/response_metadata.h"
+#include "flare/rpc/internal/call/response_metadata.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {

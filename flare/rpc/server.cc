@@ -5,7 +5,7 @@
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/rpc/internal/defaults.h"
-#include "flare/rpc/internal/server_core.h"
+#include "flare/rpc/internal/server/server_core.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {

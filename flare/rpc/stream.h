@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "flare/base/status.h"
-#include "flare/rpc/internal/stream.h"
+#include "flare/rpc/internal/call/stream.h"
 
 namespace flare {
 

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "flare/rpc/protocol/internal/flare_frame.h"
+#include "flare/rpc/protocol/internal/flare/frame.h"
 
 namespace flare::internal {
 namespace {

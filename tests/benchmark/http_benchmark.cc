@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "flare/http/internal/parser.h"
-#include "flare/http/internal/writer.h"
+#include "flare/http/internal/h1/parser.h"
+#include "flare/http/internal/h1/writer.h"
 
 namespace flare::internal {
 namespace {

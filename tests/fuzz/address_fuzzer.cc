@@ -3,8 +3,8 @@
 
 #include "flare/base/endpoint.h"
 #include "flare/base/logging.h"
-#include "flare/rpc/internal/uri.h"
 #include "flare/rpc/naming/internal/host_list.h"
+#include "flare/rpc/naming/internal/uri.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace flare::test {

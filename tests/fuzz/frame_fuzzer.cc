@@ -5,9 +5,9 @@
 #include <tuple>
 
 #include "flare/base/logging.h"
-#include "flare/rpc/protocol/internal/baidu_frame.h"
-#include "flare/rpc/protocol/internal/flare_frame.h"
-#include "flare/rpc/protocol/internal/flare_metadata.h"
+#include "flare/rpc/protocol/internal/baidu/frame.h"
+#include "flare/rpc/protocol/internal/flare/frame.h"
+#include "flare/rpc/protocol/internal/flare/metadata.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace flare::test {

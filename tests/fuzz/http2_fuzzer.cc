@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "flare/http/internal/http2_session.h"
+#include "flare/http/internal/h2/session.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "flare/base/logging.h"
-#include "flare/http/internal/parser.h"
+#include "flare/http/internal/h1/parser.h"
 #include "flare/http/request.h"
 #include "tests/fuzz/fuzzer.h"
 

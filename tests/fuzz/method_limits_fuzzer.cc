@@ -2,7 +2,7 @@
 // accepted has a name and a limit.
 
 #include "flare/base/logging.h"
-#include "flare/rpc/internal/method_limits.h"
+#include "flare/rpc/internal/server/method_limits.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace flare::test {

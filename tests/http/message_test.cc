@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "flare/http/internal/h1/writer.h"
 #include "flare/http/internal/router.h"
-#include "flare/http/internal/writer.h"
 #include "flare/http/request.h"
 #include "flare/http/response.h"
 

@@ -1,4 +1,4 @@
-#include "flare/http/internal/parser.h"
+#include "flare/http/internal/h1/parser.h"
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "flare/http/internal/writer.h"
+#include "flare/http/internal/h1/writer.h"
 
 namespace flare::internal {
 namespace {

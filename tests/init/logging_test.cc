@@ -14,7 +14,7 @@
 #include <string>
 #include <vector>
 
-#include "flare/base/internal/log_queue.h"
+#include "flare/base/internal/log/log_queue.h"
 #include "flare/fiber/fiber.h"
 #include "flare/init.h"
 #include "tests/support/raw_peer.h"

@@ -5,8 +5,8 @@
 
 #include <filesystem>
 
-#include "flare/rpc/internal/text_encodings.h"
-#include "flare/rpc/naming/internal/etcd.pb.h"
+#include "flare/rpc/internal/call/text_encodings.h"
+#include "flare/rpc/naming/internal/etcd/etcd.pb.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tests/support/eventually.h"
 

@@ -6,9 +6,9 @@
 #include <set>
 #include <vector>
 
+#include "flare/base/internal/hash.h"
 #include "flare/rpc/balancing/internal/balancers.h"
 #include "flare/rpc/balancing/internal/rotation.h"
-#include "flare/rpc/internal/hash.h"
 
 namespace flare::internal {
 namespace {

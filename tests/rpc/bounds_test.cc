@@ -10,9 +10,9 @@
 
 #include "flare/io/internal/outbox.h"
 #include "flare/rpc/http_handler.h"
-#include "flare/rpc/internal/compression.h"
-#include "flare/rpc/internal/text_encodings.h"
-#include "flare/rpc/protocol/internal/flare_frame.h"
+#include "flare/rpc/internal/call/compression.h"
+#include "flare/rpc/internal/call/text_encodings.h"
+#include "flare/rpc/protocol/internal/flare/frame.h"
 #include "tests/rpc/pressure.h"
 #include "tests/rpc/stream_fixture.h"
 

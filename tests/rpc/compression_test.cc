@@ -1,4 +1,4 @@
-#include "flare/rpc/internal/compression.h"
+#include "flare/rpc/internal/call/compression.h"
 
 #include <random>
 
@@ -6,8 +6,8 @@
 #include "flare/fiber/async.h"
 #include "flare/fiber/future.h"
 #include "flare/rpc/http_handler.h"
-#include "flare/rpc/internal/http_compression.h"
-#include "flare/rpc/protocol/internal/flare_frame.h"
+#include "flare/rpc/internal/call/http_compression.h"
+#include "flare/rpc/protocol/internal/flare/frame.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tests/rpc/fixture.h"
 

@@ -10,7 +10,7 @@
 #include "flare/fiber/async.h"
 #include "flare/fiber/future.h"
 #include "flare/fiber/latch.h"
-#include "flare/rpc/protocol/internal/flare_frame.h"
+#include "flare/rpc/protocol/internal/flare/frame.h"
 #include "tests/rpc/fixture.h"
 
 namespace flare::test {

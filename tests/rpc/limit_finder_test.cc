@@ -1,5 +1,5 @@
 // The automatic limit, in a simulation with seeded chance and no clock.
-#include "flare/rpc/internal/limit_finder.h"
+#include "flare/rpc/internal/server/admission/limit_finder.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "flare/rpc/internal/message_encoding.h"
+#include "flare/rpc/internal/call/message_encoding.h"
 
 #include <google/protobuf/descriptor.pb.h>
 #include <gtest/gtest.h>

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "flare/fiber/this_fiber.h"
-#include "flare/rpc/internal/allowance.h"
-#include "flare/rpc/internal/method_limits.h"
+#include "flare/rpc/internal/server/admission/allowance.h"
+#include "flare/rpc/internal/server/method_limits.h"
 #include "flare/rpc/trace.h"
 #include "tests/rpc/limited.flare.pb.h"
 #include "tests/rpc/pressure.h"

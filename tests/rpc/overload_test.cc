@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "flare/io/internal/input_age.h"
-#include "flare/rpc/internal/quota.h"
-#include "flare/rpc/internal/standing_queue.h"
+#include "flare/rpc/internal/server/admission/quota.h"
+#include "flare/rpc/internal/server/admission/standing_queue.h"
 #include "tests/rpc/limited.flare.pb.h"
 #include "tests/rpc/pressure.h"
 #include "tests/support/gate.h"

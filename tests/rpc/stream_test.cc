@@ -5,7 +5,7 @@
 #include "flare/fiber/async.h"
 #include "flare/fiber/future.h"
 #include "flare/fiber/this_fiber.h"
-#include "flare/rpc/protocol/internal/flare_frame.h"
+#include "flare/rpc/protocol/internal/flare/frame.h"
 #include "tests/rpc/http_peer.h"
 #include "tests/rpc/stream_fixture.h"
 #include "tests/rpc/stream_vectors.h"

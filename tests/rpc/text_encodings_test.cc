@@ -1,4 +1,4 @@
-#include "flare/rpc/internal/text_encodings.h"
+#include "flare/rpc/internal/call/text_encodings.h"
 
 #include <google/protobuf/descriptor.pb.h>
 #include <google/protobuf/type.pb.h>

@@ -8,7 +8,7 @@
 #include "flare/fiber/execution_local.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/future.h"
-#include "flare/rpc/internal/tracing.h"
+#include "flare/rpc/internal/call/tracing.h"
 #include "tests/rpc/stream_fixture.h"
 
 namespace flare::test {

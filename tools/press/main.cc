@@ -10,7 +10,7 @@
 
 #include "flare/base/internal/printable.h"
 #include "flare/init.h"
-#include "flare/rpc/internal/uri.h"
+#include "flare/rpc/naming/internal/uri.h"
 #include "tools/press/echo_workload.h"
 #include "tools/press/file.h"
 #include "tools/press/host.h"

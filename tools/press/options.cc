@@ -9,7 +9,7 @@
 #include <initializer_list>
 
 #include "flare/base/internal/printable.h"
-#include "flare/rpc/internal/compression.h"
+#include "flare/rpc/internal/call/compression.h"
 #include "tools/press/file.h"
 #include "tools/press/search.h"
 #include "tools/press/sweep.h"

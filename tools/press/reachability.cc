@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "flare/base/internal/unique_fd.h"
-#include "flare/rpc/internal/uri.h"
 #include "flare/rpc/naming/internal/resolvers.h"
+#include "flare/rpc/naming/internal/uri.h"
 #include "tools/press/refusal.h"
 
 namespace flare::press {

@@ -12,7 +12,7 @@
 
 #include "echo.pb.h"
 #include "flare/rpc/internal/reflection_client.h"
-#include "flare/rpc/internal/uri.h"
+#include "flare/rpc/naming/internal/uri.h"
 #include "flare/rpc/rpc_channel.h"
 #include "flare/rpc/rpc_options.pb.h"
 #include "tools/press/file.h"

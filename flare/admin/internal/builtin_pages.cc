@@ -5,7 +5,7 @@
 #include "flare/admin/internal/metrics_page.h"
 #include "flare/admin/internal/probes.h"
 #include "flare/admin/internal/status_page.h"
-#include "flare/rpc/internal/server_core.h"
+#include "flare/rpc/internal/server/server_core.h"
 
 namespace flare::internal {
 

@@ -7,9 +7,9 @@
 #include <memory>
 
 #include "flare/rpc/internal/generated.h"
-#include "flare/rpc/internal/server_core.h"
-#include "flare/rpc/protocol/internal/grpc_health.pb.h"
-#include "flare/rpc/protocol/internal/grpc_services.h"
+#include "flare/rpc/internal/server/server_core.h"
+#include "flare/rpc/protocol/internal/grpc/health.pb.h"
+#include "flare/rpc/protocol/internal/grpc/services.h"
 
 namespace flare::internal {
 namespace {

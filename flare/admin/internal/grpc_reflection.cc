@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "flare/rpc/internal/generated.h"
-#include "flare/rpc/internal/server_core.h"
-#include "flare/rpc/protocol/internal/grpc_reflection.pb.h"
-#include "flare/rpc/protocol/internal/grpc_services.h"
+#include "flare/rpc/internal/server/server_core.h"
+#include "flare/rpc/protocol/internal/grpc/reflection.pb.h"
+#include "flare/rpc/protocol/internal/grpc/services.h"
 
 namespace flare::internal {
 namespace {

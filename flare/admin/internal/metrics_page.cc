@@ -9,7 +9,7 @@
 
 #include "flare/base/internal/metric_report.h"
 #include "flare/fiber/internal/sched/scheduler.h"
-#include "flare/rpc/internal/server_core.h"
+#include "flare/rpc/internal/server/server_core.h"
 
 namespace flare::internal {
 namespace {

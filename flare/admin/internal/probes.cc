@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "flare/rpc/internal/server_core.h"
+#include "flare/rpc/internal/server/server_core.h"
 
 namespace flare::internal {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "flare/admin/internal/status_views.h"
 #include "flare/http/internal/syntax.h"
-#include "flare/rpc/internal/http_call.h"
-#include "flare/rpc/internal/server_core.h"
+#include "flare/rpc/internal/server/http_call.h"
+#include "flare/rpc/internal/server/server_core.h"
 
 namespace flare::internal {
 namespace {

@@ -12,10 +12,10 @@
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/fiber/internal/sched/worker.h"
-#include "flare/rpc/internal/call_metrics.h"
-#include "flare/rpc/internal/recent_calls.h"
-#include "flare/rpc/internal/server_connection.h"
-#include "flare/rpc/internal/server_core.h"
+#include "flare/rpc/internal/call/call_metrics.h"
+#include "flare/rpc/internal/server/recent_calls.h"
+#include "flare/rpc/internal/server/server_connection.h"
+#include "flare/rpc/internal/server/server_core.h"
 
 namespace flare::internal {
 namespace {

@@ -20,8 +20,8 @@
 #include <typeinfo>
 #include <utility>
 
-#include "flare/base/internal/child_log.h"
-#include "flare/base/internal/log_queue.h"
+#include "flare/base/internal/log/child_log.h"
+#include "flare/base/internal/log/log_queue.h"
 
 namespace flare::internal {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "flare/rpc/internal/channel.h"
-#include "flare/rpc/internal/client_stream.h"
+#include "flare/rpc/internal/client/channel.h"
+#include "flare/rpc/internal/client/client_stream.h"
 
 namespace flare::internal {
 

@@ -10,8 +10,8 @@
 #include <string_view>
 
 #include "flare/rpc/internal/generated.h"
-#include "flare/rpc/protocol/internal/grpc_reflection.pb.h"
-#include "flare/rpc/protocol/internal/grpc_services.h"
+#include "flare/rpc/protocol/internal/grpc/reflection.pb.h"
+#include "flare/rpc/protocol/internal/grpc/services.h"
 
 namespace flare::internal {
 namespace {

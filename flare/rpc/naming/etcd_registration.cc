@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "flare/base/internal/abandon.h"
+#include "flare/base/internal/backoff.h"
 #include "flare/base/internal/forked.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/sched/lifetime.h"
-#include "flare/rpc/internal/backoff.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
-#include "flare/rpc/naming/internal/etcd_client.h"
+#include "flare/rpc/naming/internal/etcd/client.h"
 
 namespace flare {
 namespace {

@@ -1,7 +1,7 @@
 #include <string>
 
 #include "flare/fiber/internal/sched/current.h"
-#include "flare/rpc/protocol/internal/http2_server_calls.h"
+#include "flare/rpc/protocol/internal/http/h2_server_calls.h"
 #include "interop.flare.pb.h"
 #include "tests/interop/grpc/interop.h"
 

@@ -6,10 +6,10 @@
 
 #include "echo.pb.h"
 #include "example/echo/workload.h"
-#include "flare/http/internal/parser.h"
-#include "flare/http/internal/writer.h"
-#include "flare/rpc/internal/message_encoding.h"
-#include "flare/rpc/protocol/internal/flare_frame.h"
+#include "flare/http/internal/h1/parser.h"
+#include "flare/http/internal/h1/writer.h"
+#include "flare/rpc/internal/call/message_encoding.h"
+#include "flare/rpc/protocol/internal/flare/frame.h"
 #include "tools/bench/programs/loopback.h"
 
 namespace flare::bench {

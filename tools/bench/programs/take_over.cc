@@ -22,7 +22,7 @@
 #include "flare/fiber/latch.h"
 #include "flare/fiber/timer.h"
 #include "flare/init.h"
-#include "flare/rpc/protocol/internal/flare_frame.h"
+#include "flare/rpc/protocol/internal/flare/frame.h"
 #include "flare/rpc/server.h"
 #include "tools/bench/programs/loopback.h"
 

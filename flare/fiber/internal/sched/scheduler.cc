@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "flare/base/internal/abandon.h"
-#include "flare/base/internal/child_log.h"
 #include "flare/base/internal/forked.h"
+#include "flare/base/internal/log/child_log.h"
 #include "flare/base/internal/unique_fd.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/context/stack_allocator.h"

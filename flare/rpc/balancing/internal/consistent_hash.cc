@@ -2,8 +2,8 @@
 // comes or goes moves only its own keys, to or from all the others evenly, and a retry goes where
 // the key would if its server were gone. Unlike a ring it is even without a table to build for each
 // group, at the price of two multiplications for each server.
+#include "flare/base/internal/hash.h"
 #include "flare/rpc/balancing/internal/balancers.h"
-#include "flare/rpc/internal/hash.h"
 
 namespace flare::internal {
 namespace {

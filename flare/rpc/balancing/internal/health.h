@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "flare/base/chrono.h"
-#include "flare/rpc/internal/backoff.h"
+#include "flare/base/internal/backoff.h"
 
 namespace flare::internal {
 

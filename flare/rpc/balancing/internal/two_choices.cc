@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "flare/base/internal/hash.h"
 #include "flare/rpc/balancing/internal/balancers.h"
-#include "flare/rpc/internal/hash.h"
 
 namespace flare::internal {
 namespace {

@@ -13,7 +13,7 @@
 
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/group.h"
-#include "flare/rpc/internal/uri.h"
+#include "flare/rpc/naming/internal/uri.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {

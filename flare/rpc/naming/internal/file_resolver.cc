@@ -13,9 +13,9 @@
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/internal/unique_fd.h"
 #include "flare/fiber/this_fiber.h"
-#include "flare/rpc/internal/uri.h"
 #include "flare/rpc/naming/internal/host_list.h"
 #include "flare/rpc/naming/internal/resolvers.h"
+#include "flare/rpc/naming/internal/uri.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "flare/base/internal/backoff.h"
 #include "flare/base/logging.h"
-#include "flare/rpc/internal/backoff.h"
-#include "flare/rpc/internal/uri.h"
 #include "flare/rpc/naming/internal/resolvers.h"
+#include "flare/rpc/naming/internal/uri.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "flare/base/internal/backoff.h"
 #include "flare/base/internal/function.h"
 #include "flare/base/internal/spin_lock.h"
-#include "flare/rpc/internal/backoff.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
 #include "flare/rpc/naming/name_resolver.h"
 

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "flare/base/buffer.h"
+#include "flare/http/headers.h"
+#include "flare/http/internal/h1/head.h"
+#include "flare/http/response.h"
+
+namespace flare::internal {
+
+// The most that a head may take, and the trailers too. Room for large cookies and tokens.
+inline constexpr size_t kMaxHttpHeadBytes = 64 * 1024;
+
+// Cuts HTTP/1 messages (RFC 9112) from a stream of bytes, however the stream is split. It looks at
+// each byte at most three times, holds only what has arrived, and holds nothing between messages.
+// Whatever two readers could frame differently is refused.
+//
+// A subclass may pick out the fields that it needs while they are parsed.
+class HttpParser : private HttpFieldVisitor {
+ public:
+  enum class Result : uint8_t {
+    kNeedMore,  // Call again when more has arrived.
+    kMessage,   // Take its parts, then call Reset.
+    kError,     // The stream cannot go on. Every later call says the same.
+  };
+
+  HttpParser(HttpMessageKind kind, size_t max_body_bytes)
+      : max_body_bytes_(max_body_bytes), kind_(kind) {}
+  HttpParser(const HttpParser&) = delete;
+  HttpParser& operator=(const HttpParser&) = delete;
+  virtual ~HttpParser() = default;
+
+  // Removes bytes of one message from the front of `input`. A body of known length stays there
+  // until it is complete.
+  Result Parse(NoncontiguousBuffer& input);
+  // The peer has closed, and Parse has seen all input. That completes a response which has no other
+  // end. kNeedMore means that no message had begun.
+  Result Finish();
+  // Drops the message, to be ready for the next.
+  void Reset();
+
+  // Whether the responses to come answer HEAD requests, and so have no body.
+  void set_answers_head(bool answers_head) { answers_head_ = answers_head; }
+
+  // Whether no byte of the next message has been taken.
+  bool idle() const { return state_ == State::kHead && split_head_.empty(); }
+  // The bytes of the current message that it holds.
+  size_t held_bytes() const {
+    return head_bytes_.ByteSize() + split_head_.size() + line_.size() + body_.ByteSize();
+  }
+  // Whether the head is there and acceptable, and the body is awaited.
+  bool awaits_body() const { return state_ != State::kHead && state_ < State::kDone; }
+
+  // These are empty until the head is there.
+  const HttpHead& head() const { return head_; }
+  HttpHeaders CopyHeaders() const;
+  NoncontiguousBuffer& body() { return body_; }
+  const HttpHeaders& trailers() const { return trailers_; }
+
+  // After kError: the status that a server answers with, and the cause.
+  HttpStatus error_status() const { return error_status_; }
+  const std::string& error() const { return line_; }
+
+ protected:
+  // The views last until ForgetHeaders, which comes with Reset, and also when the head turns out to
+  // be incomplete or malformed.
+  virtual void OnHeader(std::string_view /*name*/, std::string_view /*value*/) {}
+  virtual void ForgetHeaders() {}
+  // A chunk is complete, at the end of body(). What is taken from there is free of the size limit.
+  virtual void OnChunk() {}
+
+ private:
+  enum class State : uint8_t {
+    kHead,
+    kSizedBody,
+    kBodyUntilClose,
+    kChunkSize,
+    kChunkData,
+    kChunkEnd,
+    kTrailers,
+    kDone,
+    kFailed,
+  };
+  enum class Coding : uint8_t { kNone, kChunked, kOtherThenChunked, kUnframed };
+
+  void OnField(std::string_view name, std::string_view value) final;
+
+  // Each returns whether it has moved on, to another state or line.
+  bool ReadHead(NoncontiguousBuffer& input);
+  bool ReadSplitHead(NoncontiguousBuffer& input);
+  bool ReadSizedBody(NoncontiguousBuffer& input);
+  bool ReadBodyUntilClose(NoncontiguousBuffer& input);
+  bool ReadChunkSize(NoncontiguousBuffer& input);
+  bool ReadChunkData(NoncontiguousBuffer& input);
+  bool ReadChunkEnd(NoncontiguousBuffer& input);
+  bool ReadTrailer(NoncontiguousBuffer& input);
+
+  void ForgetHead();
+  bool ChooseFraming();
+  bool ReadLine(NoncontiguousBuffer& input, size_t max_bytes);
+  void TakeBody(NoncontiguousBuffer& input, size_t bytes);
+  bool Fail(HttpStatus status, std::string cause);
+  bool FailBodyTooLarge(uint64_t at_least);
+
+  const size_t max_body_bytes_;
+  const HttpMessageKind kind_;
+  State state_ = State::kHead;
+  Coding coding_ = Coding::kNone;
+  bool answers_head_ = false;
+  uint8_t blank_bytes_ = 0;  // Skipped in front of this message.
+  HttpStatus error_status_ = HttpStatus::OK;
+  size_t remaining_ = 0;  // Bytes of the body or chunk; or the room left for trailers.
+
+  HttpHead head_;                   // Points into one of the next two.
+  NoncontiguousBuffer head_bytes_;  // A head that arrived in one piece.
+  std::string split_head_;          // One that did not.
+  std::string line_;                // The part of a chunk's line that has arrived; or the error.
+  NoncontiguousBuffer body_;
+  HttpHeaders trailers_;
+};
+
+}  // namespace flare::internal

@@ -1,0 +1,199 @@
+#include "flare/rpc/internal/call/stream.h"
+
+#include <utility>
+
+#include "flare/base/internal/compact.h"
+#include "flare/base/internal/forked.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/lifetime.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+namespace {
+
+// What a message counts for beyond its bytes, so that empty ones fill an inbox too.
+constexpr size_t kMessageOverheadBytes = 256;
+
+// A writer whose reader keeps up never waits. It lets other work run this often, which is every few
+// hundred microseconds.
+constexpr size_t kBytesBetweenYields = size_t{64} * 1024;
+
+}  // namespace
+
+void Stream::Connect(StreamCodec* codec, Encoding encoding, SteadyTime deadline) {
+  codec_ = codec;
+  encoding_ = encoding;
+  deadline_ = deadline;
+}
+
+void Stream::Deliver(NoncontiguousBuffer message) {
+  WaitList::Guard guard(waiters_);
+  if (input_ended_ || discarding_) return;
+  const size_t size = message.ByteSize();
+  MoveCompactly(message, size, &inbox_);
+  sizes_.push_back(size);
+  charged_bytes_ += size + kMessageOverheadBytes;
+  guard.WakeAll();
+}
+
+void Stream::EndInput() {
+  WaitList::Guard guard(waiters_);
+  input_ended_ = true;
+  guard.WakeAll();
+}
+
+void Stream::End(Status status) {
+  WaitList::Guard guard(waiters_);
+  if (std::exchange(ended_, true)) return;
+  input_ended_ = true;
+  status_ = std::move(status);
+  guard.WakeAll();
+}
+
+void Stream::EndIfIncomplete(Status status) {
+  if (const WaitList::Guard guard(waiters_); input_ended_) return;
+  End(std::move(status));
+}
+
+void Stream::Abort(Status why) {
+  bool was_running = false;
+  {
+    WaitList::Guard guard(waiters_);
+    was_running = !std::exchange(ended_, true);
+    aborted_ |= was_running;
+    // A call that has ended well still fails if its last messages are lost.
+    if (was_running || (status_.ok() && !sizes_.empty())) status_ = std::move(why);
+    input_ended_ = true;
+    inbox_.Clear();
+    sizes_.clear();
+    charged_bytes_ = 0;
+    guard.WakeAll();
+  }
+  if (was_running) OnAborted();
+}
+
+void Stream::OnRoom() {
+  WaitList::Guard guard(waiters_);
+  ++room_events_;
+  guard.WakeAll();
+}
+
+Status Stream::status() {
+  if (InForkedChild()) return Status(rpc::STATUS_INVALID_CHANNEL, WhyNoRuntime());
+  const WaitList::Guard guard(waiters_);
+  return status_;
+}
+
+bool Stream::ended() {
+  if (InForkedChild()) return true;
+  const WaitList::Guard guard(waiters_);
+  return ended_;
+}
+
+bool Stream::aborted() {
+  const WaitList::Guard guard(waiters_);
+  return aborted_;
+}
+
+void Stream::TimeOut() {
+  if (!ended()) Abort(Status(rpc::STATUS_TIMEOUT, "the stream's deadline has passed"));
+}
+
+bool Stream::Read(google::protobuf::Message* message) {
+  NoncontiguousBuffer bytes;
+  if (InForkedChild() || !Take(&bytes)) return false;
+  codec_->OnConsumed(bytes.ByteSize());
+  Status parsed = codec_->Unwrap(&bytes);
+  if (parsed.ok()) parsed = DecodeMessage(bytes, encoding_, message);
+  if (parsed.ok()) return true;
+  Reject(Status(side_ == Side::kServer ? rpc::STATUS_PARSE_REQUEST : rpc::STATUS_PARSE_RESPONSE,
+                "cannot parse a message of the stream: " + parsed.message()));
+  return false;
+}
+
+void Stream::Reject(const Status& why) {
+  Abort(why);
+  const WaitList::Guard guard(waiters_);
+  if (status_.ok()) status_ = why;
+}
+
+bool Stream::Take(NoncontiguousBuffer* message) {
+  while (true) {
+    WaitList::Entry entry;
+    const bool late = IsLate();
+    {
+      WaitList::Guard guard(waiters_);
+      if (!sizes_.empty() && (ended_ || !late)) {
+        *message = inbox_.Cut(sizes_.front());
+        charged_bytes_ -= sizes_.front() + kMessageOverheadBytes;
+        sizes_.pop_front();
+        return true;
+      }
+      if (sizes_.empty() && (input_ended_ || discarding_)) return false;
+      if (!late) guard.PushBack(entry);
+    }
+    if (late || !waiters_.Wait(entry, deadline_)) TimeOut();
+  }
+}
+
+void Stream::CloseReader() {
+  if (InForkedChild()) return;
+  size_t dropped = 0;
+  {
+    const WaitList::Guard guard(waiters_);
+    discarding_ = true;
+    dropped = inbox_.ByteSize();
+    inbox_.Clear();
+    sizes_.clear();
+    if (charged_bytes_.exchange(0) == 0) return;
+  }
+  codec_->OnConsumed(dropped);
+}
+
+bool Stream::Write(const google::protobuf::Message* message, bool last, bool compressible) {
+  if (output_ended_ || InForkedChild()) return false;
+  output_ended_ = last;
+  if (message && !AwaitRoom()) return false;
+  return last ? SendLast(message) : Send(message, /*last=*/false, compressible);
+}
+
+bool Stream::Send(const google::protobuf::Message* message, bool last, bool compressible) {
+  Payload payload;
+  if (const Status encoded = message ? payload.Encode(*message, encoding_) : Status();
+      !encoded.ok()) {
+    Abort(Status(
+        side_ == Side::kServer ? rpc::STATUS_SERIALIZE_RESPONSE : rpc::STATUS_SERIALIZE_REQUEST,
+        "cannot serialise a message of the stream: " + encoded.message()));
+  }
+  if (ended()) return false;
+  payload.set_compressible(compressible);
+  codec_->Send(message ? &payload : nullptr, last);
+  bytes_since_yield_ += payload.size() + kMessageOverheadBytes;
+  return true;
+}
+
+bool Stream::AwaitRoom() {
+  if (bytes_since_yield_ >= kBytesBetweenYields) {
+    bytes_since_yield_ = 0;
+    Yield();
+  }
+  if (IsLate()) TimeOut();
+  while (true) {
+    uint64_t seen = 0;
+    {
+      const WaitList::Guard guard(waiters_);
+      if (ended_) return false;
+      seen = room_events_;
+    }
+    if (codec_->HasRoom()) return true;
+    WaitList::Entry entry;
+    {
+      WaitList::Guard guard(waiters_);
+      if (ended_ || room_events_ != seen) continue;
+      guard.PushBack(entry);
+    }
+    if (!waiters_.Wait(entry, deadline_)) TimeOut();
+  }
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,131 @@
+// One side of a streaming call, whatever its protocol: a bounded inbox, and a writer that waits for
+// room. ServerStream and ClientStream say what its end means; a StreamCodec does the framing.
+//
+// All state is under the lock of one wait list, and whoever changes it wakes all that wait. Only
+// the codec's room is outside: a writer asks for that between two looks at a counter which OnRoom
+// raises, so room that comes after the question either changes the counter or finds it listed.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+
+#include "flare/base/buffer.h"
+#include "flare/base/chrono.h"
+#include "flare/base/status.h"
+#include "flare/fiber/internal/context/wait_list.h"
+#include "flare/rpc/internal/call/message_encoding.h"
+#include "flare/rpc/internal/call/response_metadata.h"
+
+namespace flare::internal {
+
+// A protocol's part in one stream. The reader's and the writer's fibers call it, maybe at the same
+// time. None of it waits.
+class StreamCodec {
+ public:
+  virtual ~StreamCodec() = default;
+
+  // Sends `message`, unless it is null, and ends this direction if it is the `last`. A server ends
+  // its direction with StreamingCall::WriteEnd instead.
+  virtual void Send(const Payload* message, bool last) = 0;
+
+  // Whether to send more now. After a false, the protocol must call Stream::OnRoom.
+  virtual bool HasRoom() = 0;
+
+  // The reader has taken or dropped messages of so many bytes, and the peer may send that much
+  // more.
+  virtual void OnConsumed(size_t bytes) = 0;
+
+  // On a client, from any thread: tells the server that the call is given up.
+  virtual void Cancel() {}
+
+  // On the reader's fiber, where it may take its time: turns what was delivered into the message.
+  virtual Status Unwrap(NoncontiguousBuffer* /*message*/) { return {}; }
+
+  // On a client, once the call has ended. Null if there is none.
+  virtual std::unique_ptr<ResponseMetadata> TakeResponseMetadata() { return nullptr; }
+};
+
+class Stream {
+ public:
+  // What an inbox holds before it is full(), beside the one message that fills it.
+  static constexpr size_t kInboxBytes = size_t{1} << 20;
+
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  // For the protocol. Any thread may call these, and none waits.
+
+  // Never refuses: the protocol holds its peer back while full().
+  void Deliver(NoncontiguousBuffer message);
+  bool full() const { return charged_bytes_.load() >= kInboxBytes; }
+  size_t unread_bytes() const { return charged_bytes_.load(); }
+  // The peer's direction is complete, and this side's goes on.
+  void EndInput();
+  // The call is over. What has been delivered can still be read. The first end is the one reported.
+  void End(Status status);
+  // The same, but only if the peer's direction is not complete.
+  void EndIfIncomplete(Status status);
+  // Fails the call now, and drops what has not been read.
+  void Abort(Status why);
+  void OnRoom();
+
+  // For StreamReader and StreamWriter.
+
+  virtual bool Read(google::protobuf::Message* message);
+  virtual void CloseReader();
+  bool Write(const google::protobuf::Message* message, bool last, bool compressible = true);
+  virtual void DropWriter() {}
+  Status status();
+
+ protected:
+  enum class Side : uint8_t { kServer, kClient };
+
+  explicit Stream(Side side) : side_(side) {}
+  ~Stream() = default;
+
+  // Before the first Read or Write, unless it has ended.
+  void Connect(StreamCodec* codec, Encoding encoding, SteadyTime deadline);
+
+  // Ends this side's direction, with `message` if that is not null. Returns whether that was sent.
+  virtual bool SendLast(const google::protobuf::Message* message) = 0;
+  // Abort has ended the call.
+  virtual void OnAborted() {}
+
+  bool Send(const google::protobuf::Message* message, bool last, bool compressible = true);
+  // Aborts for a fault in what was read, even if the call had ended well.
+  void Reject(const Status& why);
+  bool ended();
+  // Whether it was Abort that ended it, so that the peer may still be sending.
+  bool aborted();
+
+ private:
+  bool Take(NoncontiguousBuffer* message);
+  bool AwaitRoom();
+  bool IsLate() const { return deadline_ != kNever && ReadSteadyClock() >= deadline_; }
+  void TimeOut();
+
+  const Side side_;
+  Encoding encoding_ = Encoding::kBinary;
+  SteadyTime deadline_ = kNever;
+  StreamCodec* codec_ = nullptr;
+
+  WaitList waiters_;
+  NoncontiguousBuffer inbox_;  // The messages, end to end.
+  std::deque<size_t> sizes_;
+  std::atomic<size_t> charged_bytes_{0};
+  uint64_t room_events_ = 0;
+  bool input_ended_ = false;
+  bool discarding_ = false;
+  bool ended_ = false;
+  bool aborted_ = false;
+  Status status_;
+
+  // The writer's.
+  bool output_ended_ = false;
+  size_t bytes_since_yield_ = 0;
+};
+
+}  // namespace flare::internal

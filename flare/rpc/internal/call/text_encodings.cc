@@ -1,0 +1,181 @@
+#include "flare/rpc/internal/call/text_encodings.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/message.h>
+#include <google/protobuf/stubs/common.h>
+#include <google/protobuf/text_format.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <cerrno>
+#include <vector>
+
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+#include <utf8_validity.h>
+#endif
+
+namespace flare::internal {
+namespace {
+
+namespace pb = google::protobuf;
+
+// Protobuf's errors quote the offending value, which may be as long as the input.
+constexpr size_t kMaxErrorBytes = 400;
+
+Status Invalid(std::string message) {
+  if (message.size() > kMaxErrorBytes) {
+    size_t end = kMaxErrorBytes;
+    while (end != 0 && (message[end] & 0xC0) == 0x80) --end;  // Keep characters whole.
+    message.resize(end);
+    message += "...";
+  }
+  return Status(EINVAL, std::move(message));
+}
+
+// Keeps the first complaint of the text parser, which would otherwise log it.
+class FirstError final : public pb::io::ErrorCollector {
+ public:
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  void RecordError(int line, int column, absl::string_view what) override {
+#else
+  void AddError(int line, int column, const std::string& what) override {
+#endif
+    if (!text_.empty()) return;
+    if (line >= 0) text_ = fmt::format("line {}, column {}: ", line + 1, column + 1);
+    text_.append(what.data(), what.size());
+  }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+};
+
+bool IsUtf8(const std::string& text) {
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  return utf8_range::IsStructurallyValid(text);
+#else
+  return pb::internal::IsStructurallyValidUTF8(text);
+#endif
+}
+
+// Protobuf logs such a field whenever it serialises the message, and its JSON drops the bad bytes.
+Status CheckStrings(const pb::Message& message) {
+  const pb::Reflection& reflection = *message.GetReflection();
+  std::vector<const pb::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  std::string scratch;
+  for (const pb::FieldDescriptor* field : fields) {
+    const bool repeated = field->is_repeated();
+    const int count = repeated ? reflection.FieldSize(message, field) : 1;
+    for (int i = 0; i != count; ++i) {
+      if (field->cpp_type() == pb::FieldDescriptor::CPPTYPE_MESSAGE) {
+        Status status = CheckStrings(repeated ? reflection.GetRepeatedMessage(message, field, i)
+                                              : reflection.GetMessage(message, field));
+        if (!status.ok()) return status;
+      } else if (field->type() != pb::FieldDescriptor::TYPE_STRING) {
+        break;
+      } else if (!IsUtf8(repeated
+                             ? reflection.GetRepeatedStringReference(message, field, i, &scratch)
+                             : reflection.GetStringReference(message, field, &scratch))) {
+        return Invalid(std::string(field->full_name()) + " is a string, but does not hold UTF-8");
+      }
+    }
+  }
+  return Status();
+}
+
+// Counts the brackets outside strings and comments. JSON's are a subset of the text format's.
+// A line's end breaks a string of the text format off, but protobuf reads a JSON string on over it.
+bool NestsTooDeeply(std::string_view text, bool is_json) {
+  int depth = 0;
+  char closer = 0;  // What ends the string or comment that the scan is in.
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (closer != 0) {
+      if (c == '\\' && closer != '\n') ++i;
+      if (c == closer || (c == '\n' && !is_json)) closer = 0;
+    } else if (c == '"' || c == '\'') {
+      closer = c;
+    } else if (c == '#') {
+      closer = '\n';
+    } else if (c == '{' || c == '[' || c == '<') {
+      if (++depth > kMaxTextNesting) return true;
+    } else if ((c == '}' || c == ']' || c == '>') && depth != 0) {
+      --depth;
+    }
+  }
+  return false;
+}
+
+// Removes a byte order mark, and refuses what no parser should see.
+Status Prepare(std::string_view* text, bool is_json) {
+  if (text->starts_with("\xEF\xBB\xBF")) text->remove_prefix(3);
+  if (text->starts_with("\xFF\xFE") || text->starts_with("\xFE\xFF") ||
+      text->substr(0, 4).find('\0') != std::string_view::npos) {
+    return Invalid("the text looks like UTF-16 or binary data; it must be UTF-8");
+  }
+  if (NestsTooDeeply(*text, is_json)) {
+    return Invalid(fmt::format("the message nests deeper than {} levels", kMaxTextNesting));
+  }
+  return Status();
+}
+
+// Protobuf 3.21 leaves an empty path in front of some errors, and in one calls the field a type.
+std::string Reword(std::string error) {
+  constexpr std::string_view kObjectForScalar =
+      "invalid value Starting an object on a scalar field for type ";
+  if (error.starts_with(": ")) error.erase(0, 2);
+  if (const size_t at = error.find(kObjectForScalar); at != std::string::npos) {
+    error.replace(at, kObjectForScalar.size(), "an object is no valid value for the field ");
+  }
+  return error;
+}
+
+Status ParseJsonWith(bool ignore_unknown, std::string_view json, pb::Message* message) {
+  if (Status status = Prepare(&json, /*is_json=*/true); !status.ok()) return status;
+  if (json.empty()) return Invalid("the JSON is empty; a message without fields is {}");
+  message->Clear();
+  pb::util::JsonParseOptions options;
+  options.ignore_unknown_fields = ignore_unknown;
+  const auto status = pb::util::JsonStringToMessage({json.data(), json.size()}, message, options);
+  return status.ok() ? Status() : Invalid(Reword(std::string(status.message())));
+}
+
+}  // namespace
+
+Status ParseJson(std::string_view json, pb::Message* message) {
+  return ParseJsonWith(/*ignore_unknown=*/false, json, message);
+}
+
+Status ParseJsonIgnoringUnknown(std::string_view json, pb::Message* message) {
+  return ParseJsonWith(/*ignore_unknown=*/true, json, message);
+}
+
+Status ParseText(std::string_view text, pb::Message* message) {
+  if (Status status = Prepare(&text, /*is_json=*/false); !status.ok()) return status;
+  FirstError error;
+  pb::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  // It reads on after a broken string, and may then see brackets where Prepare saw none.
+  parser.SetRecursionLimit(kMaxTextNesting);
+  if (!parser.ParseFromString(std::string(text), message)) return Invalid(error.text());
+  return CheckStrings(*message);
+}
+
+Status PrintJson(const pb::Message& message, std::string* json) {
+  json->clear();
+  if (!message.IsInitialized()) {
+    return Invalid("required fields are missing: " + message.InitializationErrorString());
+  }
+  if (Status status = CheckStrings(message); !status.ok()) return status;
+  const auto status = pb::util::MessageToJsonString(message, json);
+  return status.ok() ? Status() : Invalid(std::string(status.message()));
+}
+
+Status PrintText(const pb::Message& message, std::string* text) {
+  if (Status status = CheckStrings(message); !status.ok()) return status;
+  return pb::TextFormat::PrintToString(message, text) ? Status() : Invalid("cannot print as text");
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string_view>
+
+#include "flare/http/request.h"
+#include "flare/http/response.h"
+#include "flare/rpc/internal/server/server_call.h"
+
+namespace flare::internal {
+
+// A plain HTTP request, whichever version of HTTP brought it. Until it runs, its body is in
+// request(), where it is counted like that of any other call.
+class HttpCall : public ServerCall {
+ public:
+  using ServerCall::ServerCall;
+
+  HttpRequest& http_request() { return http_request_; }
+  HttpResponse& http_response() { return http_response_; }
+
+ protected:
+  // Sends a response whose status is a final one. See WriteReply.
+  virtual void WriteResponse(const HttpResponse& response) = 0;
+
+ private:
+  void WriteReply(const Payload& unused) final;
+  size_t HeadBytes() final { return http_request_.uri().size() + BytesOf(http_request_.headers()); }
+  int CountedCode() const final {
+    const auto code = static_cast<int>(http_response_.status());
+    return status().ok() && code >= 400 ? code : status().code();
+  }
+
+  HttpRequest http_request_;
+  HttpResponse http_response_;
+};
+
+// Makes `response` an error with one line of plain text.
+void SetHttpError(HttpStatus status, std::string_view cause, HttpResponse* response);
+
+// The HTTP status for a call that failed with `code`.
+HttpStatus HttpStatusOfFailure(int code);
+
+}  // namespace flare::internal

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "flare/base/status.h"
+#include "flare/http/internal/router.h"
+#include "flare/rpc/http_filter.h"
+#include "flare/rpc/http_handler.h"
+#include "flare/rpc/internal/server/method.h"
+
+namespace flare::internal {
+
+// A server's plain HTTP handlers and filters, which must outlive it. It does not change once the
+// server has started.
+class HttpRoutes {
+ public:
+  HttpRoutes();
+  HttpRoutes(const HttpRoutes&) = delete;
+  HttpRoutes& operator=(const HttpRoutes&) = delete;
+  ~HttpRoutes();
+
+  // Fail unless the path starts with '/', and its other handlers accept other methods.
+  Status AddHandler(std::string_view path, HttpHandler* handler);
+  Status AddPrefixHandler(std::string_view prefix, HttpHandler* handler);
+  Status AddFilter(HttpFilter* filter);
+  // For a page that is served even under overload. Does nothing if the path has a handler.
+  void AddBuiltinHandler(std::string_view path, HttpHandler* handler);
+
+  bool empty() const { return router_.empty() && filters_.empty(); }
+
+  // The method for an HttpCall to `path`: it runs the filters and the handler, or answers 404 or
+  // 405. Each route is a method of its own, so that a slow one does not give the others its name.
+  const Method* Find(std::string_view path) const;
+  // All that Find may return.
+  const std::vector<Method*>& All() { return all_; }
+
+ private:
+  class Route;
+
+  Status Add(std::string_view path, HttpHandler* handler, std::unique_ptr<Route>& route);
+  const Route& FindRoute(std::string_view path) const;
+
+  HttpRouter<std::unique_ptr<Route>> router_;
+  const std::unique_ptr<Route> not_found_;
+  std::vector<Method*> all_;
+  std::vector<HttpFilter*> filters_;
+};
+
+}  // namespace flare::internal

@@ -1,0 +1,107 @@
+#include "flare/rpc/internal/server/method_limits.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "flare/rpc/internal/server/method.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+namespace {
+
+// Removes the text up to the first `separator`, and that too. Returns it, without outer spaces.
+std::string_view TakeUntil(char separator, std::string_view& text) {
+  std::string_view taken = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(taken.size() + 1, text.size()));
+  taken.remove_prefix(std::min(taken.find_first_not_of(' '), taken.size()));
+  return taken.substr(0, taken.find_last_not_of(' ') + 1);
+}
+
+std::optional<uint32_t> ParseNumber(std::string_view text) {
+  uint32_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+Status Mistake(std::string_view text, std::string_view expected) {
+  return Status(rpc::STATUS_INVALID_ARGUMENT, fmt::format("\"{}\" must be {}", text, expected));
+}
+
+Status ParseSetting(std::string_view setting, Server::MethodLimits* limits) {
+  std::string_view value = setting;
+  const std::string_view key = TakeUntil('=', value);
+  if (key == "automatic_limit") {
+    if (value != "on" && value != "off") return Mistake(setting, "set to on or off");
+    limits->automatic_limit = value == "on";
+    return {};
+  }
+  const std::optional<uint32_t> number = ParseNumber(value);
+  if (key == "max_ongoing_requests") {
+    limits->max_ongoing_requests = number;
+  } else if (key == "max_queueing_delay_ms") {
+    limits->max_queueing_delay = std::chrono::milliseconds(number.value_or(0));
+  } else {
+    return Mistake(key, "max_ongoing_requests, max_queueing_delay_ms or automatic_limit");
+  }
+  return number ? Status() : Mistake(setting, "set to a number from 0 to 4294967295");
+}
+
+// A route is known by its path alone.
+bool HasName(const Method& method, std::string_view name) {
+  return name.starts_with('/') ? method.name() == fmt::format("HTTP {}", name)
+                               : method.name() == name;
+}
+
+void Apply(const Server::MethodLimits& given, Method& method) {
+  MethodLimits limits = method.limits();
+  limits.max_ongoing_requests = given.max_ongoing_requests.value_or(limits.max_ongoing_requests);
+  if (const auto delay = given.max_queueing_delay) {
+    limits.max_queueing_delay = *delay > Duration() ? *delay : Duration::max();
+  }
+  limits.automatic = given.automatic_limit.value_or(limits.automatic);
+  method.set_limits(limits);
+}
+
+}  // namespace
+
+Expected<LimitsByMethod> ParseMethodLimits(std::string_view text) {
+  LimitsByMethod parsed;
+  while (!text.empty()) {
+    const std::string_view entry = TakeUntil(';', text);
+    const size_t colon = entry.rfind(':');  // A path may have one too.
+    if (colon == std::string_view::npos || colon == 0 || colon + 1 == entry.size()) {
+      return Mistake(entry, "like pkg.Service.Method:max_ongoing_requests=100");
+    }
+    Server::MethodLimits& limits = parsed[std::string(entry.substr(0, colon))];
+    for (std::string_view settings = entry.substr(colon + 1); !settings.empty();) {
+      if (Status status = ParseSetting(TakeUntil(',', settings), &limits); !status.ok()) {
+        return status;
+      }
+    }
+  }
+  return parsed;
+}
+
+Status ApplyMethodLimits(const LimitsByMethod& limits, std::span<Method* const> methods) {
+  for (const auto& [name, given] : limits) {
+    bool found = false;
+    for (Method* method : methods) {  // A path and a prefix may share a name.
+      if (method->limits().exempt || !HasName(*method, name)) continue;
+      Apply(given, *method);
+      found = true;
+    }
+    if (!found) {
+      return Mistake(name,
+                     "a method that was added to the server, like pkg.Service.Method, or "
+                     "the path of one of its HTTP handlers");
+    }
+  }
+  return {};
+}
+
+}  // namespace flare::internal

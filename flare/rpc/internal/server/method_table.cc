@@ -1,0 +1,166 @@
+#include "flare/rpc/internal/server/method_table.h"
+
+#include <fmt/core.h>
+#include <google/protobuf/descriptor.h>
+#include <google/protobuf/message.h>
+#include <google/protobuf/service.h>
+
+#include "flare/fiber/internal/context/waiter.h"
+#include "flare/rpc/internal/call/interception.h"
+#include "flare/rpc/internal/server/server_call.h"
+#include "flare/rpc/rpc_options.pb.h"
+#include "flare/rpc/service.h"
+
+namespace flare::internal {
+namespace {
+
+using google::protobuf::Message;
+using google::protobuf::MethodDescriptor;
+
+constexpr size_t kMaxQuotedBytes = 200;
+
+using Interceptors = std::vector<std::shared_ptr<ServerInterceptor>>;
+
+// What all methods of services have in common: the interceptors run around them.
+class ProtobufMethod : public Method {
+ public:
+  ProtobufMethod(const MethodDescriptor* method, const Interceptors& interceptors)
+      : Method(method->full_name(), method->client_streaming() || method->server_streaming()),
+        method_(method),
+        interceptors_(interceptors) {}
+
+  const MethodDescriptor* descriptor() const final { return method_; }
+
+  void Invoke(ServerCall& call) const final {
+    if (streams() && !call.AsStreaming()) [[unlikely]] {
+      return call.Fail(
+          Status(rpc::STATUS_MALFORMED_DATA,
+                 fmt::format("{} is a streaming method, and this is a unary call", name())));
+    }
+    interceptors_.empty() ? Serve(call) : Intercept(call);
+  }
+
+ private:
+  virtual void Serve(ServerCall& call) const = 0;
+
+  void Intercept(ServerCall& call) const {
+    ServerInterception interception(interceptors_, *method_, call.controller());
+    try {
+      if (Status refusal = interception.Start(); !refusal.ok()) call.Fail(std::move(refusal));
+      if (call.status().ok()) Serve(call);
+    } catch (...) {
+      call.FailWithException();
+    }
+    call.Reply();
+  }
+
+  const MethodDescriptor* const method_;
+  const Interceptors& interceptors_;
+};
+
+// A method of a cc_generic_services class. It may run `done` later, on any thread.
+class GenericMethod final : public ProtobufMethod {
+ public:
+  GenericMethod(google::protobuf::Service* service, const MethodDescriptor* method,
+                const Interceptors& interceptors)
+      : ProtobufMethod(method, interceptors), service_(service) {}
+
+ private:
+  void Serve(ServerCall& call) const override {
+    if (streams()) {
+      return call.Fail(
+          Status(rpc::STATUS_NOT_SUPPORTED, "a cc_generic_services class cannot stream"));
+    }
+    const MethodDescriptor* const method = descriptor();
+    const std::unique_ptr<Message> request(service_->GetRequestPrototype(method).New());
+    const std::unique_ptr<Message> response(service_->GetResponsePrototype(method).New());
+    if (!call.Begin(request.get(), response.get())) return;
+    Done done(call);
+    service_->CallMethod(method, &call.controller(), request.get(), response.get(), &done);
+    done.waiter.Wait();
+  }
+
+  struct Done final : google::protobuf::Closure {
+    explicit Done(ServerCall& served) : call(served) {}
+    void Run() override {
+      call.Reply();
+      waiter.Wake();
+    }
+
+    ServerCall& call;
+    Waiter waiter;
+  };
+
+  google::protobuf::Service* const service_;
+};
+
+MethodLimits LimitsOf(const MethodDescriptor& method) {
+  MethodLimits limits;
+  if (const int calls = method.options().GetExtension(max_ongoing_requests); calls > 0) {
+    limits.max_ongoing_requests = calls;
+  }
+  if (const int delay = method.options().GetExtension(max_queueing_delay_ms); delay > 0) {
+    limits.max_queueing_delay = std::chrono::milliseconds(delay);
+  }
+  return limits;
+}
+
+}  // namespace
+
+// A method of a class that our plugin generated.
+class SyncMethod final : public ProtobufMethod {
+ public:
+  SyncMethod(Service* service, const MethodDescriptor* method, const Interceptors& interceptors)
+      : ProtobufMethod(method, interceptors), service_(service), index_(method->index()) {}
+
+ private:
+  void Serve(ServerCall& call) const override { service_->CallMethod(index_, call); }
+
+  Service* const service_;
+  const int index_;
+};
+
+template <class Adapter, class AnyService>
+Status MethodTable::AddMethods(AnyService* service) {
+  const google::protobuf::ServiceDescriptor* descriptor = service->GetDescriptor();
+  for (int i = 0; i < descriptor->method_count(); ++i) {
+    const MethodDescriptor* described = descriptor->method(i);
+    auto method = std::make_unique<Adapter>(service, described, interceptors_);
+    method->set_limits(LimitsOf(*described));
+    const std::string_view name = method->name();
+    if (!methods_.try_emplace(name, std::move(method)).second) {
+      return Status(rpc::STATUS_FAILED, fmt::format("{} was added twice", name));
+    }
+    const size_t kept = descriptor->name().size() + 1 + described->name().size();
+    const auto [entry, unique] =
+        without_package_.try_emplace(name.substr(name.size() - kept), Find(name));
+    if (!unique) entry->second = nullptr;
+  }
+  services_.push_back(descriptor);
+  return {};
+}
+
+Status MethodTable::Add(Service* service) { return AddMethods<SyncMethod>(service); }
+
+Status MethodTable::Add(google::protobuf::Service* service) {
+  return AddMethods<GenericMethod>(service);
+}
+
+void MethodTable::AddBuiltin(Service* service) {
+  const google::protobuf::ServiceDescriptor* descriptor = service->GetDescriptor();
+  for (const auto* added : services_) {
+    if (added->full_name() == descriptor->full_name()) return;
+  }
+  if (!Add(service).ok()) return;
+  for (int i = 0; i < descriptor->method_count(); ++i) {
+    Method& method = *methods_.at(descriptor->method(i)->full_name());
+    method.set_limits({.exempt = !method.streams()});
+  }
+}
+
+Status MethodTable::NotFound(std::string_view name) {
+  return Status(rpc::STATUS_METHOD_NOT_FOUND,
+                fmt::format("this server has no method {}", name.substr(0, kMaxQuotedBytes)));
+}
+
+}  // namespace flare::internal

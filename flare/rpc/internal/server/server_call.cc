@@ -1,0 +1,329 @@
+#include "flare/rpc/internal/server/server_call.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <exception>
+
+#include "flare/base/internal/thread_cache.h"
+#include "flare/base/logging.h"
+#include "flare/fiber/fiber.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/rpc/internal/call/call_metrics.h"
+#include "flare/rpc/internal/call/tracing.h"
+#include "flare/rpc/internal/server/recent_calls.h"
+#include "flare/rpc/internal/server/server_connection.h"
+#include "flare/rpc/internal/server/server_core.h"
+#include "flare/rpc/internal/server/streaming_call.h"
+
+namespace flare::internal {
+namespace {
+
+constexpr size_t kPooledCallBytes = 512;
+constexpr size_t kFieldFramingBytes = 4;                // A colon, a space and a line's end.
+constexpr std::string_view kUnknownMethod = "unknown";  // A peer's own words are never a label.
+// A handler that returns this soon after its deadline has been waiting for it.
+constexpr std::chrono::milliseconds kTimeToGiveUp{100};
+constexpr std::chrono::seconds kLongPoll{5};
+using CallCache = ThreadCache<kPooledCallBytes, 1024>;
+
+Status StatusOf(ServerCall::Cancellation why) {
+  return why == ServerCall::Cancellation::kServerStopping
+             ? Status(rpc::STATUS_OUT_OF_SERVICE, "the server is stopping (shutdown_timeout)")
+             : Status(rpc::STATUS_CANCELLED, "the caller has cancelled or gone");
+}
+
+Status LateReply(const Status& status) {
+  return Status(rpc::STATUS_TIMEOUT, fmt::format("the reply came after the deadline{}{}",
+                                                 status.ok() ? "" : ": ", status.message()));
+}
+
+}  // namespace
+
+void* ServerCall::operator new(size_t bytes) {
+  return bytes <= kPooledCallBytes ? CallCache::Allocate() : ::operator new(bytes);
+}
+
+void ServerCall::operator delete(void* memory, size_t bytes) {
+  bytes <= kPooledCallBytes ? CallCache::Free(memory) : ::operator delete(memory);
+}
+
+ServerCall::ServerCall(ServerConnection& connection) : Task(nullptr), connection_(connection) {
+  controller_.call_ = this;
+  controller_.received_ = connection.received_at();
+}
+
+ServerCall::~ServerCall() {
+  if (CallScope* scope = scope_.load(std::memory_order_acquire)) scope->Unref();
+}
+
+void ServerCall::SetMethod(std::string_view full_name) {
+  const Method* method = connection_.server().methods().Find(full_name);
+  method ? SetMethod(method) : Fail(MethodTable::NotFound(full_name));
+}
+
+void ServerCall::SetTimeout(uint64_t milliseconds) {
+  if (milliseconds == 0 || milliseconds > UINT32_MAX) return;
+  controller_.deadline_ = controller_.received_ + std::chrono::milliseconds(milliseconds);
+}
+
+size_t ServerCall::HeadBytes() { return metadata().empty() ? 0 : BytesOf(metadata()); }
+
+size_t ServerCall::BytesOf(const HttpHeaders& headers) {
+  size_t bytes = 0;
+  for (const auto& [name, value] : headers)
+    bytes += name.size() + value.size() + kFieldFramingBytes;
+  return bytes;
+}
+
+Status ServerCall::Enter() {
+  request_bytes_ = HeadBytes() + request_.ByteSize() + request_attachment().ByteSize();
+  Status refusal =
+      connection_.server().admission().Enter(*method_, connection_.group_index(), request_bytes_,
+                                             {controller_.received_, controller_.deadline_});
+  entered_ = refusal.ok();
+  return refusal;
+}
+
+bool ServerCall::ChargeExpansion(size_t before, size_t after) {
+  if (after <= before) return true;
+  Status refusal = connection_.server().admission().Grow(
+      *method_, connection_.group_index(), request_bytes_, request_bytes_ + (after - before));
+  if (!refusal.ok()) {
+    Refuse(std::move(refusal));
+    return false;
+  }
+  connection_.calls().Grow(this, after - before);
+  return true;
+}
+
+void ServerCall::Leave() {
+  if (!std::exchange(entered_, false)) return;
+  connection_.server().admission().Leave(*method_, connection_.group_index(), request_bytes_);
+}
+
+void ServerCall::Refuse(Status why) {
+  never_started_ = why.code() == rpc::STATUS_OVERLOADED || why.code() == rpc::STATUS_OUT_OF_SERVICE;
+  Fail(std::move(why));
+}
+
+bool ServerCall::Expired(SteadyTime now) {
+  if (!status().ok()) return true;
+  // Before the deadline is looked at, as calls that die in a queue show that it stands.
+  Status why = held_back_ ? Status()
+                          : connection_.server().admission().JudgeWait(
+                                *method_, connection_.group_index(),
+                                {controller_.received_, controller_.deadline_}, now);
+  if (cancelled()) [[unlikely]] {
+    why = StatusOf(cancellation_);
+  } else if (now >= controller_.deadline_) [[unlikely]] {
+    why = Status(rpc::STATUS_TIMEOUT, "the deadline passed while the call waited to start");
+  }
+  if (why.ok()) [[likely]]
+    return false;
+  Refuse(std::move(why));
+  return true;
+}
+
+void ServerCall::Run() {
+  if (connection_.HoldBack(this)) return;
+  started_ = TaskStartTime();
+  connection_.server().admission().NoteStart(*method_, connection_.group_index(),
+                                             started_ - controller_.received_);
+  FiberContext* const fiber = CurrentFiber();
+  fiber_.store(fiber, std::memory_order_relaxed);
+  fiber->call = this;
+  {
+    const ServerTrace trace(*this, metadata());
+    try {
+      method_->Invoke(*this);
+    } catch (...) {
+      FailWithException();
+    }
+  }
+  response_ = nullptr;  // It was the method's.
+  if (!replied()) End();
+  if (on_cancel_.load(std::memory_order_relaxed)) RunCancelCallback();
+  fiber->call = nullptr;
+  Finish();
+}
+
+bool ServerCall::GiveUp() {
+  if (status().ok()) {
+    Refuse(Overloaded(fmt::format("there is no stack or thread left for {}", method_->name())));
+  }
+  Finish();
+  return true;
+}
+
+void ServerCall::Cancel(Cancellation why) {
+  Cancellation none = Cancellation::kNone;
+  if (!cancellation_.compare_exchange_strong(none, why)) return;
+  if (const StreamingCall* streaming = AsStreaming()) streaming->stream()->Abort(StatusOf(why));
+  Discourage();
+}
+
+// This sets the flag and then looks for a scope and a callback; whoever adds one does the reverse.
+void ServerCall::Discourage() {
+  discouraged_ = true;
+  if (CallScope* scope = scope_.load()) scope->Cancel();
+  if (google::protobuf::Closure* callback = on_cancel_.exchange(nullptr)) {
+    shared_ = true;  // It may use the controller after the handler has returned.
+    // The reference makes Server::Join wait for it.
+    Fiber([this, callback, held = RefPtr<ServerConnection>(&connection_)] {
+      callback->Run();
+      Release();
+    }).detach();
+  }
+}
+
+void ServerCall::NotifyOnCancel(google::protobuf::Closure* callback) {
+  on_cancel_ = callback;
+  if (discouraged()) RunCancelCallback();
+}
+
+CallScope& ServerCall::scope() {
+  CallScope* scope = scope_.load(std::memory_order_acquire);
+  if (scope) return *scope;
+  auto made = MakeRef<CallScope>(controller_.deadline_);
+  if (!scope_.compare_exchange_strong(scope, made.get())) return *scope;
+  if (discouraged()) made->Cancel();
+  if (replied()) made->Release();
+  return *made.Release();
+}
+
+void ServerCall::RunCancelCallback() {
+  if (google::protobuf::Closure* callback = on_cancel_.exchange(nullptr)) callback->Run();
+}
+
+void ServerCall::FailWithException() {
+  std::string what = "something that is not a std::exception";
+  try {
+    throw;
+  } catch (const std::exception& exception) {
+    what = exception.what();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): described above.
+  }
+  Fail(Status(rpc::STATUS_FAILED, fmt::format("{} threw: {}", method_->name(), what)));
+  FLARE_LOG_ERROR_EVERY_SECOND("{}", status().message());
+}
+
+bool ServerCall::Begin(google::protobuf::Message* request,
+                       const google::protobuf::Message* response) {
+  Status parsed;
+  if (compression_.request.algorithm != kUncompressed) {
+    const size_t before = request_.ByteSize() + request_attachment().ByteSize();
+    parsed = DecompressRequest();
+    if (parsed.ok() &&
+        !ChargeExpansion(before, request_.ByteSize() + request_attachment().ByteSize())) {
+      return false;
+    }
+  }
+  if (parsed.ok()) parsed = DecodeMessage(request_, encoding_, request);
+  request_.Clear();
+  response_ = response;
+  if (parsed.ok()) return true;
+  Fail(Status(rpc::STATUS_PARSE_REQUEST, "cannot parse the request: " + parsed.message()));
+  return false;
+}
+
+Status ServerCall::DecompressRequest() {
+  Status status =
+      Decompress(compression_.request, connection_.server().options().maximum_packet_size,
+                 &request_, &request_attachment());
+  compression_.request_too_large = status.code() == EMSGSIZE;
+  return status;
+}
+
+void ServerCall::End() {
+  WindDown();
+  Reply();
+}
+
+void ServerCall::ReplyEarly() {
+  SendReply();
+  connection_.Flush();
+}
+
+// In this order, or a caller that keeps exactly to a limit could find its last call still counted.
+void ServerCall::Reply() {
+  Leave();
+  SendReply();
+}
+
+void ServerCall::SendReply() {
+  if (replied()) return;
+  // Before the client has its reply, and may leave.
+  replied_.store(true, std::memory_order_relaxed);
+  CallScope* scope = scope_.load(std::memory_order_acquire);
+  if (scope && !controller_.IsCanceled()) scope->Release();
+  const bool handler_failed = !status().ok();
+  if (cancelled() && !never_started_) Fail(StatusOf(cancellation_));
+  Payload payload;
+  if (status().ok() && response_) {
+    if (const Status encoded = payload.Encode(*response_, encoding_); !encoded.ok()) {
+      Fail(Status(rpc::STATUS_SERIALIZE_RESPONSE,
+                  "cannot serialise the response: " + encoded.message()));
+    } else if (controller_.compression_ != kUncompressed) {
+      compression_.reply = ChooseCompression();
+      payload.Compress(compression_.reply);
+    }
+  }
+  Count(handler_failed);
+  WriteReply(payload);
+}
+
+void ServerCall::Count(bool handler_failed) {
+  const SteadyTime now = ReadSteadyClock();
+  const SteadyTime started = std::min(started_, now);
+  const Duration queue_wait = started - controller_.received_;
+  replied_late_ = now >= controller_.deadline_;
+  const int code = replied_late_ ? rpc::STATUS_TIMEOUT : CountedCode();
+  if (started_ != kNever) NoteLoad(now, handler_failed);
+  CallMetrics& metrics =
+      method_ ? method_->metrics() : CallMetrics::Of(CallMetrics::Side::kServer, kUnknownMethod);
+  started_ == kNever ? metrics.Record(code, queue_wait)
+                     : metrics.Record(code, queue_wait, now - started);
+  if (code == 0 && now - controller_.received_ < kSlowCall) [[likely]]
+    return;
+  NoteRecentCall({.ended = now,
+                  .method = method_ ? method_->name() : kUnknownMethod,
+                  .peer = connection_.peer(),
+                  .queue_wait = queue_wait,
+                  .handler = now - started,
+                  .code = code,
+                  .text = ReportedStatus().message()});
+}
+
+// A wait that the caller chose is no sign of load: one for the caller to read its replies, or to
+// hang up; and a stream or a long poll that lasts until its deadline. A handler that fails at a
+// short deadline is taken to have given up on a queue.
+void ServerCall::NoteLoad(SteadyTime now, bool handler_failed) {
+  using Ending = MethodLoad::Ending;
+  const Duration latency = now - controller_.received_;
+  Ending ending = replied_late_ ? Ending::kLate : Ending::kInTime;
+  if (held_back_ || replied_late_ || discouraged()) [[unlikely]] {
+    const bool overran = now - controller_.deadline_ > kTimeToGiveUp;
+    const bool gave_up = replied_late_ && handler_failed && latency < kLongPoll;
+    if (held_back_ || method_->streams() || !(overran || gave_up)) ending = Ending::kIgnored;
+  }
+  method_->load().NoteEnd(connection_.group_index(), latency, ending);
+}
+
+Status ServerCall::ReportedStatus() const {
+  const bool late = replied() ? replied_late_ : ReadSteadyClock() >= controller_.deadline_;
+  return late && status().code() != rpc::STATUS_TIMEOUT ? LateReply(status()) : status();
+}
+
+void ServerCall::Finish() {
+  Reply();
+  connection_.EndCall(this);
+}
+
+// Of two owners, the first clears the flag and the second deletes.
+void ServerCall::Release() {
+  if (!shared_.load() || !shared_.exchange(false)) delete this;
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,169 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "flare/base/buffer.h"
+#include "flare/base/status.h"
+#include "flare/fiber/internal/context/call_scope.h"
+#include "flare/fiber/internal/sched/task.h"
+#include "flare/rpc/internal/call/compression.h"
+#include "flare/rpc/internal/call/message_encoding.h"
+#include "flare/rpc/internal/server/method.h"
+#include "flare/rpc/rpc_server_controller.h"
+
+namespace flare::internal {
+
+struct FiberContext;
+class ServerConnection;
+class StreamingCall;
+
+// One call on the server, from its last byte in to its reply. A codec derives from it, fills it in
+// and hands it to ServerConnection::Dispatch. From there on it is the same for every protocol: it
+// is admitted, waits in a run queue, runs on a fiber, replies exactly once, and deletes itself. Its
+// destructor must not touch the connection.
+class ServerCall : public Task, public CallScopeSource {
+ public:
+  enum class Cancellation : uint8_t { kNone, kServerStopping, kCallerGone };
+
+  explicit ServerCall(ServerConnection& connection);
+  virtual ~ServerCall();
+
+  // Calls are pooled.
+  static void* operator new(size_t bytes);
+  static void operator delete(void* memory, size_t bytes);
+
+  // For the codec, before Dispatch. It sets a method, or fails the call.
+
+  void SetMethod(const Method* method) {
+    method_ = method;
+    set_profile(method->profile());
+  }
+  // Looks the protobuf method up, and fails the call if there is none.
+  void SetMethod(std::string_view full_name);
+  void SetTimeout(uint64_t milliseconds);  // 0: none.
+  NoncontiguousBuffer& request() { return request_; }
+  NoncontiguousBuffer& request_attachment() { return controller_.request_attachment_; }
+  HttpHeaders& metadata() { return controller_.metadata_; }
+  void set_encoding(Encoding encoding) { encoding_ = encoding; }
+  CallCompression& compression() { return compression_; }
+
+  // For the method.
+
+  // Parses the request, and notes where the response will be. Fails the call if it returns false.
+  bool Begin(google::protobuf::Message* request, const google::protobuf::Message* response);
+  // `response` may be null, and must last until the reply.
+  void set_response(const google::protobuf::Message* response) { response_ = response; }
+  // The request has been decompressed, and `before` bytes of it have become `after`. Refuses the
+  // call, and returns false, if the server has no room for them.
+  bool ChargeExpansion(size_t before, size_t after);
+  // In a catch block.
+  void FailWithException();
+  // The user's code has returned: replies, if that has not been done.
+  void End();
+  // Replies, if that has not been done, while the user's code goes on.
+  void ReplyEarly();
+  void Reply();
+
+  // The one way to cancel. A call that has not started never will. One that has sees IsCanceled,
+  // has its NotifyOnCancel callback run on a new fiber, and fails, whatever its handler returns.
+  // The first reason stays. Never waits. Any thread may call it while the call cannot end, as in
+  // OpenCalls::ForEach.
+  void Cancel(Cancellation why);
+  bool cancelled() const { return cancellation_.load() != Cancellation::kNone; }
+  // The half of Cancel that only tells the handler, and cancels the calls that it has made.
+  void Discourage();
+  bool discouraged() const { return discouraged_.load(); }
+  void NotifyOnCancel(google::protobuf::Closure* callback);
+  // Made on first use. Any thread may ask while the call lasts.
+  CallScope& scope() final;
+  bool replied() const { return replied_.load(std::memory_order_relaxed); }
+
+  // How it is reported: as status(), unless its reply was late, or will be.
+  Status ReportedStatus() const;
+
+  virtual StreamingCall* AsStreaming() { return nullptr; }
+
+  bool RunsOn(const FiberContext* fiber) const {
+    return fiber_.load(std::memory_order_relaxed) == fiber;
+  }
+
+  void Fail(Status status) { controller_.status_ = std::move(status); }
+  const Status& status() const { return controller_.status_; }
+  Encoding encoding() const { return encoding_; }
+  const ResponseMetadata* response_metadata() const { return controller_.response_metadata_.get(); }
+  const Method* method() const { return method_; }
+  RpcServerController& controller() { return controller_; }
+  ServerConnection& connection() const { return connection_; }
+
+ protected:
+  // Whether the server refused it for overload or for stopping. The reply should say so, as the
+  // caller may then try it elsewhere. No handler can make this true.
+  bool never_started() const { return never_started_; }
+  bool has_run() const { return !RunsOn(nullptr); }
+  // What a message that is sent now should be compressed with.
+  CompressionAlgorithm ChooseCompression() const {
+    return compression_.Choose(controller_.compression_);
+  }
+  bool has_response() const { return response_ != nullptr; }
+
+  // Sends status() and, if that is ok, `response`, which is compressed as compression().reply says,
+  // and the controller's attachment. Called once, on the call's fiber, or on the strand for a call
+  // that never starts. Other calls of the connection may be replying at the same time.
+  virtual void WriteReply(const Payload& response) = 0;
+
+  // What it holds of the request, beside the message and the attachment.
+  virtual size_t HeadBytes();
+  static size_t BytesOf(const HttpHeaders& headers);
+
+  // What its peer calls it, if the codec looks calls up with OpenCalls::ForEachWithId.
+  virtual uint64_t id_on_wire() const { return 0; }
+
+  // The code under which metrics count it.
+  virtual int CountedCode() const { return status().code(); }
+
+ private:
+  friend class OpenCalls;
+  friend class ServerConnection;
+
+  void Run() override;
+  bool Expired(SteadyTime now) override;
+  bool GiveUp() override;
+  Status Enter();
+  void Leave();
+  void Refuse(Status why);
+  Status DecompressRequest();
+  void RunCancelCallback();
+  void SendReply();
+  void Count(bool handler_failed);
+  void NoteLoad(SteadyTime now, bool handler_failed);
+  void Finish();
+  void Release();
+
+  ServerConnection& connection_;
+  const Method* method_ = nullptr;
+  const google::protobuf::Message* response_ = nullptr;
+  SteadyTime started_ = kNever;
+  size_t request_bytes_ = 0;     // As charged to the server and the connection.
+  ServerCall* older_ = nullptr;  // These two are OpenCalls'.
+  ServerCall* newer_ = nullptr;
+  std::atomic<const FiberContext*> fiber_{nullptr};
+  std::atomic<google::protobuf::Closure*> on_cancel_{nullptr};  // Whoever takes it out runs it.
+  std::atomic<CallScope*> scope_{nullptr};                      // Holds a reference.
+  std::atomic<bool> discouraged_{false};
+  std::atomic<Cancellation> cancellation_{Cancellation::kNone};
+  bool entered_ = false;    // It counts against Admission's limits.
+  bool held_back_ = false;  // It has waited for its own peer, which says nothing about the server.
+  bool never_started_ = false;
+  bool replied_late_ = false;
+  bool indexed_ = false;             // OpenCalls'.
+  std::atomic<bool> shared_{false};  // A callback's fiber owns it too.
+  Encoding encoding_ = Encoding::kBinary;
+  CallCompression compression_;
+  std::atomic<bool> replied_{false};
+  NoncontiguousBuffer request_;
+  RpcServerController controller_;
+};
+
+}  // namespace flare::internal

@@ -1,0 +1,208 @@
+#include "flare/rpc/internal/server/server_core.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "flare/base/logging.h"
+#include "flare/fiber/fiber.h"
+#include "flare/fiber/internal/sched/scheduler.h"
+#include "flare/io/internal/tls_session.h"
+#include "flare/rpc/internal/defaults.h"
+#include "flare/rpc/internal/server/method_limits.h"
+#include "flare/rpc/internal/server/server_connection.h"
+
+namespace flare::internal {
+namespace {
+
+// Over the limit, so many connections are kept for a moment, to answer a probe or to say why they
+// are refused. Any more are closed unread.
+constexpr size_t kMaxSurplusConnections = 64;
+constexpr size_t kMaxAdminConnections = 256;
+constexpr size_t kMaxAdminRequestBytes = size_t{1} << 20;
+// What ALPN may agree on. A client that names none of these is told apart by its first bytes.
+constexpr char kAlpnProtocols[] = "\x02h2\x08http/1.1";
+
+}  // namespace
+
+void ServerCore::NoteSetUp(Status status) {
+  if (set_up_.ok()) set_up_ = std::move(status);
+}
+
+void ServerCore::AddProtocol(std::string_view name) {
+  const auto protocol = FindProtocol(name);
+  protocol ? protocols_.push_back(*protocol) : NoteSetUp(protocol.error());
+}
+
+bool ServerCore::Speaks(std::string_view protocol) const {
+  return std::any_of(protocols_.begin(), protocols_.end(),
+                     [&](const Protocol* spoken) { return spoken->name == protocol; });
+}
+
+void ServerCore::AddBuiltinPage(std::string_view path, std::unique_ptr<HttpHandler> handler) {
+  http_routes_.AddBuiltinHandler(path, handler.get());
+  Own(std::move(handler));
+}
+
+Endpoint ServerCore::Bind(const Endpoint& address) {
+  auto listener = Listener::Bind(address);
+  if (!listener) {
+    NoteSetUp(listener.error());
+    return {};
+  }
+  return listeners_.emplace_back(std::move(*listener))->address();
+}
+
+Endpoint ServerCore::BindWithTls(const Endpoint& address, const TlsServerOptions& options) {
+  auto context = TlsContext::ForServer(options, kAlpnProtocols);
+  if (!context) {
+    NoteSetUp(context.error());
+    return {};
+  }
+  const size_t before = listeners_.size();
+  Endpoint bound = Bind(address);
+  if (listeners_.size() != before) tls_[listeners_.back().get()] = std::move(*context);
+  return bound;
+}
+
+std::vector<Method*> ServerCore::AllMethods() {
+  std::vector<Method*> all = methods_.All();
+  all.insert(all.end(), http_routes_.All().begin(), http_routes_.All().end());
+  return all;
+}
+
+Status ServerCore::Start() {
+  if (stop_called_ || !connections_in_group_.empty()) {
+    return Status(rpc::STATUS_FAILED, "a server starts only once");
+  }
+  NoteSetUp(SetMethodLimits());
+  return Open();
+}
+
+Status ServerCore::SetMethodLimits() {
+  const std::vector<Method*> methods = AllMethods();
+  if (const Status status = ApplyMethodLimits(options_.method_limits, methods); !status.ok()) {
+    return Status(status.code(), "in Server::Options::method_limits, " + status.message());
+  }
+  const auto flag = ParseMethodLimits(Defaults().method_limits);
+  const Status status = flag ? ApplyMethodLimits(*flag, methods) : flag.error();
+  if (status.ok()) return {};
+  return Status(status.code(), "in --flare_server_method_limits, " + status.message());
+}
+
+Status ServerCore::Open() {
+  if (!set_up_.ok()) return set_up_;
+  if (listeners_.empty()) return Status(rpc::STATUS_FAILED, "ListenOn was not called");
+  if (protocols_.empty()) protocols_ = AllProtocols();
+  if (!http_routes_.empty() && !Speaks("http")) AddProtocol("http");
+  connections_in_group_.resize(Scheduler::Get().group_count());
+  admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());
+  if (!options_.no_builtin_pages && Defaults().add_builtin_pages) {
+    Defaults().add_builtin_pages(*this, *this);
+  }
+  for (Method* method : AllMethods()) admission_->Prepare(*method);
+  if (Status status = StartAdminPort(); !status.ok()) return status;
+  for (const auto& listener : listeners_) {
+    Status status = listener->Start(
+        [this, tls = tls_[listener.get()]](StreamSocket socket, const Endpoint& peer) {
+          Accept(std::move(socket), peer, tls);
+        });
+    if (!status.ok()) return status;
+    FLARE_LOG_INFO("{} listens on {}{}",
+                   options_.service_name.empty() ? "The server" : options_.service_name,
+                   listener->address(), tls_[listener.get()] ? ", with TLS" : "");
+  }
+  started_ = true;
+  return {};
+}
+
+Status ServerCore::StartAdminPort() {
+  if (options_.admin_address.empty()) return {};
+  const auto address = EndpointFromString(options_.admin_address);
+  if (!address) {
+    return Status(rpc::STATUS_FAILED,
+                  fmt::format("admin_address is \"{}\", and must be like 127.0.0.1:9090",
+                              options_.admin_address));
+  }
+  Server::Options options;
+  options.service_name = "The admin port";
+  options.no_builtin_pages = true;
+  options.maximum_packet_size = kMaxAdminRequestBytes;
+  options.max_concurrent_connections = kMaxAdminConnections;
+  admin_ = std::make_shared<ServerCore>(std::move(options));
+  admin_->AddProtocol("http");
+  if (Defaults().add_builtin_pages) Defaults().add_builtin_pages(*this, *admin_);
+  admin_address_ = admin_->Bind(*address);
+  return admin_->Open();
+}
+
+void ServerCore::Accept(StreamSocket socket, const Endpoint& peer,
+                        const std::shared_ptr<TlsContext>& tls) {
+  if (!options_.conn_filter) return Adopt(std::move(socket), peer, tls);
+  ++holds_;
+  Fiber([self = shared_from_this(), socket = std::move(socket), peer, tls]() mutable {
+    if (self->options_.conn_filter(peer)) self->Adopt(std::move(socket), peer, tls);
+    self->Release();
+  }).detach();
+}
+
+// Gives the connection to the group that has the fewest.
+void ServerCore::Adopt(StreamSocket socket, const Endpoint& peer,
+                       const std::shared_ptr<TlsContext>& tls) {
+  RefPtr<ServerConnection> connection;  // Its destructor takes the lock.
+  const std::lock_guard lock(mutex_);
+  const size_t open =
+      std::accumulate(connections_in_group_.begin(), connections_in_group_.end(), size_t{0});
+  const size_t limit = options_.max_concurrent_connections;
+  const bool surplus = limit != 0 && open >= limit;
+  if (surplus) {
+    FLARE_LOG_WARNING_EVERY_SECOND(
+        "Refusing the connection from {}: there are {} (max_concurrent_connections)", peer, limit);
+    if (open - limit >= kMaxSurplusConnections) return;
+  }
+  const auto fewest = std::min_element(connections_in_group_.begin(), connections_in_group_.end());
+  const size_t group = fewest - connections_in_group_.begin();
+  ++*fewest;
+  ++accepted_;
+  ++holds_;
+  connection =
+      MakeRef<ServerConnection>(shared_from_this(), std::move(socket), peer, group, surplus);
+  if (tls) connection->UseTls(std::make_unique<TlsSession>(tls));
+  connections_.insert(connection.get());
+  connection->Start(Scheduler::Get().group(group));
+  // The strand's first turn starts its clocks, whether or not the peer ever speaks.
+  admission_->closed() ? connection->GoAway() : connection->Poke();
+}
+
+ServerCore::ConnectionCounts ServerCore::CountConnections() {
+  const std::lock_guard lock(mutex_);
+  return {.open = std::reduce(connections_in_group_.begin(), connections_in_group_.end()),
+          .accepted = accepted_};
+}
+
+void ServerCore::VisitConnections(size_t at_most,
+                                  const std::function<void(ServerConnection&)>& visit) {
+  const std::lock_guard lock(mutex_);
+  std::for_each_n(connections_.begin(), std::min(at_most, connections_.size()),
+                  [&](ServerConnection* connection) { visit(*connection); });
+}
+
+void ServerCore::OnConnectionClosed(size_t group) {
+  const std::lock_guard lock(mutex_);
+  --connections_in_group_[group];
+}
+
+void ServerCore::OnConnectionDestroyed(ServerConnection* connection) {
+  {
+    const std::lock_guard lock(mutex_);
+    connections_.erase(connection);
+  }
+  Release();
+}
+
+void ServerCore::Release() {
+  if (--holds_ == 0) finished_.count_down();
+}
+
+}  // namespace flare::internal

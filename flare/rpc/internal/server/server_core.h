@@ -1,0 +1,115 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "flare/fiber/latch.h"
+#include "flare/io/internal/listener.h"
+#include "flare/rpc/internal/call/protocol.h"
+#include "flare/rpc/internal/server/admission/admission.h"
+#include "flare/rpc/internal/server/http_routes.h"
+#include "flare/rpc/internal/server/method_table.h"
+#include "flare/rpc/server.h"
+
+namespace flare::internal {
+
+class ServerConnection;
+class TlsContext;
+
+// What a Server is made of, and what its connections share. Calls write only their group's
+// part of it. server_shutdown.cc has Stop and Join.
+class ServerCore : public std::enable_shared_from_this<ServerCore> {
+ public:
+  explicit ServerCore(Server::Options options) : options_(std::move(options)) {}
+
+  // Setting up. The first failure is kept for Start.
+  void NoteSetUp(Status status);
+  void AddProtocol(std::string_view name);
+  void Own(std::shared_ptr<void> object) { owned_.push_back(std::move(object)); }
+  void AddBuiltinPage(std::string_view path, std::unique_ptr<HttpHandler> handler);
+  Endpoint Bind(const Endpoint& address);
+  Endpoint BindWithTls(const Endpoint& address, const TlsServerOptions& options);
+
+  Status Start();
+  void Stop();
+  bool Join();
+  // After a Join that succeeded. The last connection may hold this object a moment longer, on a
+  // worker's own stack, which is no place for the destructors of the user's objects.
+  void ReleaseOwned() { owned_.clear(); }
+  // After one that failed: keeps this object for ever.
+  void Abandon();
+
+  void set_ready(bool ready) { ready_ = ready; }
+  bool ready() const { return ready_; }
+  bool stopping() const { return stop_called_; }
+  const Endpoint& admin_address() const { return admin_address_; }
+  // From Start on.
+  Admission& admission() { return *admission_; }
+
+  const Server::Options& options() const { return options_; }
+  MethodTable& methods() { return methods_; }
+  // Of services and routes alike.
+  std::vector<Method*> AllMethods();
+  HttpRoutes& http_routes() { return http_routes_; }
+  std::span<const Protocol* const> protocols() const { return protocols_; }
+  bool Speaks(std::string_view protocol) const;
+
+  struct ConnectionCounts {
+    size_t open;
+    uint64_t accepted;
+  };
+  ConnectionCounts CountConnections();
+  // `visit` must not wait.
+  void VisitConnections(size_t at_most, const std::function<void(ServerConnection&)>& visit);
+
+  // For connections: the first when it closes, the second when its last call has ended too.
+  void OnConnectionClosed(size_t group);
+  void OnConnectionDestroyed(ServerConnection* connection);
+
+ private:
+  void Accept(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
+  void Adopt(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
+  Status SetMethodLimits();
+  Status Open();
+  Status StartAdminPort();
+  void Release();
+
+  void CloseDoors();
+  bool IsCalledByHandler();
+  bool AwaitCalls();
+
+  const Server::Options options_;
+  Status set_up_;
+  std::vector<std::shared_ptr<void>> owned_;
+  MethodTable methods_;
+  HttpRoutes http_routes_;
+  std::vector<const Protocol*> protocols_;
+  std::unordered_map<const Listener*, std::shared_ptr<TlsContext>> tls_;
+  std::unique_ptr<Admission> admission_;
+  std::shared_ptr<ServerCore> admin_;  // Serves the built-in pages on a port of their own.
+  Endpoint admin_address_;
+  std::atomic<bool> ready_{true};
+  std::atomic<bool> started_{false};
+  std::atomic<bool> stop_called_{false};
+
+  alignas(kCacheLineBytes) std::mutex mutex_;
+  SteadyTime cancel_at_ = kNever;  // Set when the doors close.
+  std::vector<std::unique_ptr<Listener>> listeners_;
+  std::unordered_set<ServerConnection*> connections_;  // Also closed ones whose calls go on.
+  std::vector<size_t> connections_in_group_;           // The open ones.
+  uint64_t accepted_ = 0;
+
+  // One for each connection that exists, and one until the doors close.
+  std::atomic<size_t> holds_{1};
+  fiber::Latch doors_closed_{1};
+  fiber::Latch finished_{1};
+  std::atomic<bool> gave_up_{false};
+};
+
+}  // namespace flare::internal

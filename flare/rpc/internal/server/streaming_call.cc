@@ -1,0 +1,73 @@
+#include "flare/rpc/internal/server/streaming_call.h"
+
+#include <fmt/core.h>
+
+#include "flare/rpc/internal/server/server_connection.h"
+
+namespace flare::internal {
+namespace {
+
+// Each may hold a full inbox. Our own client opens one at a time on a flare:// connection.
+constexpr size_t kMaxStreamsPerConnection = 256;
+
+}  // namespace
+
+class StreamingCall::ServerStream final : public Stream {
+ public:
+  explicit ServerStream(StreamingCall& call) : Stream(Side::kServer), call_(call) {}
+
+  using Stream::Connect;
+
+ private:
+  bool SendLast(const google::protobuf::Message* message) override {
+    if (ended()) return false;
+    call_.set_response(message);
+    call_.ReplyEarly();
+    call_.set_response(nullptr);
+    return !message || call_.status().ok();
+  }
+
+  StreamingCall& call_;
+};
+
+StreamingCall::StreamingCall(ServerConnection& connection)
+    : ServerCall(connection), stream_(std::make_shared<ServerStream>(*this)) {}
+
+void StreamingCall::Open(uint64_t id) {
+  static_cast<ServerStream&>(*stream_).Connect(this, encoding(),
+                                               controller().GetTimeout().value_or(kNever));
+  if (!status().ok()) return;
+  StreamSet& streams = connection().streams();
+  if (!method()->streams()) {
+    Fail(Status(rpc::STATUS_MALFORMED_DATA,
+                fmt::format("{} is a unary method, and this call streams", method()->name())));
+  } else if (streams.size() >= kMaxStreamsPerConnection) {
+    Fail(Status(rpc::STATUS_OVERLOADED,
+                fmt::format("a connection carries at most {} streams", kMaxStreamsPerConnection)));
+  } else if (streams.Add(id, stream_)) {
+    id_ = id;
+    listed_ = true;
+  } else {
+    Fail(Status(rpc::STATUS_MALFORMED_DATA, fmt::format("stream {} is open already", id)));
+  }
+}
+
+bool StreamingCall::HasRoom() { return connection().HasRoom(); }
+
+void StreamingCall::OnConsumed(size_t /*bytes*/) {
+  if (!stream_->full()) connection().ResumeReading();
+}
+
+void StreamingCall::WriteReply(const Payload& response) {
+  // A handler that has overlooked a broken stream must not report success.
+  if (status().ok()) Fail(stream_->status());
+  if (status().ok() && !controller().GetResponseAttachment().Empty()) {
+    Fail(Status(rpc::STATUS_NOT_SUPPORTED, "the response has an attachment; streams carry none"));
+  }
+  stream_->Abort(Status(rpc::STATUS_CANCELLED, "the call has been answered"));
+  if (listed_) connection().streams().Remove(id_);
+  connection().ResumeReading();
+  WriteEnd(status().ok() && has_response() ? &response : nullptr);
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "flare/rpc/internal/call/stream.h"
+#include "flare/rpc/internal/server/server_call.h"
+
+namespace flare::internal {
+
+// A call of a method that streams on either side. A codec derives from it, fills it in as any other
+// call, and Opens it before it is dispatched. Every request message, even the only one, then goes
+// to the stream, which the connection's StreamSet has under the same id until the call is answered.
+class StreamingCall : public ServerCall, protected StreamCodec {
+ public:
+  explicit StreamingCall(ServerConnection& connection);
+
+  // Fails the call if its method is unary, or if the connection cannot take this stream.
+  void Open(uint64_t id);
+
+  const std::shared_ptr<Stream>& stream() const { return stream_; }
+  StreamingCall* AsStreaming() final { return this; }
+
+ protected:
+  // Ends the call with status(), after one last message unless that is null. Called once, like
+  // WriteReply.
+  virtual void WriteEnd(const Payload* message) = 0;
+
+  // These defaults suit a protocol whose only flow control is TCP's.
+  bool HasRoom() override;
+  void OnConsumed(size_t bytes) override;
+
+ private:
+  class ServerStream;
+
+  void WriteReply(const Payload& response) final;
+
+  const std::shared_ptr<Stream> stream_;
+  uint64_t id_ = 0;
+  bool listed_ = false;
+};
+
+}  // namespace flare::internal

@@ -1,0 +1,121 @@
+#include <google/protobuf/descriptor.h>
+
+#include <atomic>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "flare/rpc/internal/client/client_connection.h"
+#include "flare/rpc/protocol/internal/flare/codec.h"
+#include "flare/rpc/protocol/internal/flare/frame.h"
+#include "flare/rpc/protocol/internal/flare/metadata.h"
+#include "flare/rpc/protocol/internal/flare/streams.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+namespace {
+
+class FlareClientCodec final : public ClientCodec {
+ public:
+  explicit FlareClientCodec(ClientConnection& connection) : connection_(connection) {}
+
+  Status Send(const ClientCall& call) override {
+    const ClientRequest& request = call.request;
+    if (!request.method) return Status(rpc::STATUS_NOT_SUPPORTED, "flare:// carries no plain HTTP");
+    if (request.attachment->ByteSize() > UINT32_MAX) {
+      return Status(rpc::STATUS_SERIALIZE_REQUEST, "the attachment exceeds 4 GiB");
+    }
+    FlareMeta meta;
+    meta.kind = FlareMeta::Kind::kRequest;
+    meta.id = call.id;
+    meta.method = request.method->full_name();
+    meta.timeout_ms = call.TimeoutMs();
+    std::string metadata;
+    if (!request.metadata->empty())
+      meta.metadata = metadata = WriteFlareMetadata(*request.metadata);
+    const bool first = !announced_.load(std::memory_order_acquire);
+    if (first) meta.extensions = FlareMeta::kOurExtensions;
+    meta.acceptable_compressions = FlareMeta::kAllCompressions;
+    SendFlareFrame(connection_, meta, request.compression, request.body, *request.attachment);
+    if (first) announced_.store(true, std::memory_order_release);
+    return {};
+  }
+
+  Status Decode(NoncontiguousBuffer& input) override {
+    FlareFrameReader frames(input, ClientConnection::kMaxReplyBytes);
+    while (frames.Next()) {
+      const FlareMeta& meta = frames.meta();
+      if (meta.extensions & FlareMeta::kCancel) AllowCancels();
+      if (meta.kind == FlareMeta::Kind::kNeither && (meta.go_away || meta.extensions != 0)) {
+        if (meta.go_away) connection_.Retire();
+        frames.Take(nullptr, nullptr);
+        continue;
+      }
+      if (meta.kind != FlareMeta::Kind::kResponse) {
+        return Status(rpc::STATUS_MALFORMED_DATA, "a frame is not a reply");
+      }
+      ClientCall* call = connection_.Claim(meta.id);
+      if (!call) {
+        ReceiveStreamReply(frames, connection_);  // Which drops a late reply.
+        continue;
+      }
+      if (meta.status != 0) {
+        call->status = Status(meta.status, std::string(meta.description));
+        call->never_ran = meta.never_started;
+      } else if (const auto packing = meta.packing()) {
+        call->packing = *packing;
+      } else {
+        call->status =
+            Status(rpc::STATUS_NOT_SUPPORTED, "the reply has the unknown compression algorithm " +
+                                                  std::to_string(meta.compression));
+      }
+      frames.Take(&call->response, &call->attachment);
+      call->done.Wake();
+    }
+    return frames.error();
+  }
+
+  void SendCancel(uint64_t id) override {
+    {
+      const SpinGuard guard(lock_);
+      if (!may_cancel_) {
+        if (early_cancels_.size() < kMaxEarlyCancels) early_cancels_.push_back(id);
+        return;
+      }
+    }
+    FlareMeta meta;
+    meta.id = id;
+    meta.cancel = true;
+    connection_.Write(FlareHead(meta, 0, 0).bytes());
+  }
+
+  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const ClientCall& call) override {
+    return NewFlareStreamCodec(connection_, call);
+  }
+
+ private:
+  // Cancellations wait for the server to announce that it knows them, which it may never do.
+  static constexpr size_t kMaxEarlyCancels = 1024;
+
+  void AllowCancels() {
+    lock_.lock();
+    may_cancel_ = true;
+    const std::vector<uint64_t> ids = std::exchange(early_cancels_, {});
+    lock_.unlock();
+    for (const uint64_t id : ids) SendCancel(id);
+  }
+
+  ClientConnection& connection_;
+  SpinLock lock_;
+  bool may_cancel_ = false;
+  std::vector<uint64_t> early_cancels_;
+  std::atomic<bool> announced_{false};  // Set once a request with our extensions is queued.
+};
+
+}  // namespace
+
+std::unique_ptr<ClientCodec> NewFlareClientCodec(ClientConnection& connection) {
+  return std::make_unique<FlareClientCodec>(connection);
+}
+
+}  // namespace flare::internal

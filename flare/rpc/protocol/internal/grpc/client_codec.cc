@@ -1,0 +1,354 @@
+#include <fmt/format.h>
+#include <google/protobuf/descriptor.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "flare/base/internal/compact.h"
+#include "flare/base/internal/thread_cache.h"
+#include "flare/rpc/internal/call/response_metadata.h"
+#include "flare/rpc/internal/client/client_connection.h"
+#include "flare/rpc/protocol/internal/grpc/codec.h"
+#include "flare/rpc/protocol/internal/grpc/wire.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+namespace {
+
+// Requests that flow control keeps back. Beyond this, new calls fail at once.
+constexpr size_t kMaxUnsentBytes = size_t{256} << 20;
+
+constexpr HttpHeaders::Field kPlainHead[] = {{":method", "POST"}, {":scheme", "http"}};
+constexpr HttpHeaders::Field kSecureHead[] = {{":method", "POST"}, {":scheme", "https"}};
+constexpr HttpHeaders::Field kCallDefinition[] = {{"te", "trailers"},
+                                                  {"content-type", kGrpcMediaType},
+                                                  {kGrpcAcceptEncoding, kGrpcReadableEncodings}};
+
+// Collects one response, whatever the kind of call.
+class Response : public Http2Stream {
+ public:
+  Response(ClientConnection& connection, Http2Session& session, const ClientCall& call)
+      : connection_(connection),
+        session_(session),
+        call_id_(call.id),
+        deadline_(call.request.deadline) {}
+
+  uint64_t call_id() const { return call_id_; }
+  // Once a record has been given out.
+  CompressionAlgorithm encoding() const { return encoding_; }
+
+ protected:
+  // A failure ends the call.
+  virtual Status OnRecord(NoncontiguousBuffer record) = 0;
+  // Called once.
+  virtual void OnOutcome(Status status, bool never_ran,
+                         std::unique_ptr<ResponseMetadata> metadata) = 0;
+
+  ClientConnection& connection() const { return connection_; }
+
+ private:
+  void OnLeaving(Http2Fields* head) final {
+    if (deadline_ == kNever) return;
+    const Duration left = std::max(deadline_ - ReadSteadyClock(), Duration(1));
+    head->Insert(kGrpcTimeout, FormatGrpcTimeout(left));
+  }
+
+  void OnField(std::string_view name, std::string_view value) final {
+    if (done_ || verdict_.Note(name, value) || name == kGrpcAcceptEncoding) return;
+    if (name != kGrpcEncoding) {
+      if (!metadata_) metadata_ = std::make_unique<ResponseMetadata>();
+      (has_head_ ? metadata_->trailers : metadata_->headers).Append(name, value);
+    } else if (const auto encoding = ParseGrpcEncoding(value); !encoding) {
+      GiveUp(Status(
+          rpc::STATUS_NOT_SUPPORTED,
+          fmt::format("the response's grpc-encoding is not one of {}", kGrpcReadableEncodings)));
+    } else if (!has_head_) {
+      encoding_ = *encoding;
+    }
+  }
+
+  void OnFieldsEnd(bool too_large) final {
+    if (too_large) {
+      GiveUp(Status(rpc::STATUS_RESOURCE_EXHAUSTED,
+                    fmt::format("the response's header fields exceed {} bytes",
+                                Http2Session::kMaxFieldBytes)));
+    }
+    if (verdict_.is_interim()) {
+      metadata_.reset();
+    } else {
+      has_trailers_ = std::exchange(has_head_, true);
+    }
+  }
+
+  void OnData(NoncontiguousBuffer data) final {
+    if (done_) return;
+    if (!verdict_.is_grpc()) return GiveUp(verdict_.ToStatus());
+    AppendCompactly(std::move(data), &body_);
+    while (true) {
+      size_t size = 0;
+      Status fault = MeasureGrpcRecord(body_, ClientConnection::kMaxReplyBytes, &size);
+      if (size != 0) fault = OnRecord(body_.Cut(size));
+      if (!fault.ok()) return GiveUp(std::move(fault));
+      if (size == 0) return;
+    }
+  }
+
+  void OnEnd() final {
+    if (metadata_ && !has_trailers_) std::swap(metadata_->headers, metadata_->trailers);
+    Status status = verdict_.ToStatus();
+    if (status.ok() && !body_.Empty())
+      status = Status(rpc::STATUS_MALFORMED_DATA, "the response ends inside a message");
+    End(std::move(status), verdict_.never_started());
+  }
+
+  void OnClosed(Http2Error error) final {
+    if (!done_) End(StatusOfReset(error), error == Http2Error::kRefusedStream && !has_head_);
+  }
+
+  void GiveUp(Status why) {
+    if (!done_) session_.Reset(*this, Http2Error::kCancel);
+    End(std::move(why), /*never_ran=*/false);
+  }
+
+  void End(Status status, bool never_ran) {
+    if (std::exchange(done_, true)) return;
+    body_.Clear();
+    // That is how a server says that the deadline has passed.
+    if (status.code() == rpc::STATUS_CANCELLED && ReadSteadyClock() >= deadline_) {
+      status = Status(rpc::STATUS_TIMEOUT, "the server gave the call up at its deadline");
+    }
+    OnOutcome(std::move(status), never_ran, std::move(metadata_));
+  }
+
+  ClientConnection& connection_;
+  Http2Session& session_;
+  const uint64_t call_id_;
+  const SteadyTime deadline_;
+  bool has_head_ = false;
+  bool has_trailers_ = false;
+  bool done_ = false;
+  CompressionAlgorithm encoding_ = kUncompressed;
+  GrpcVerdict verdict_;
+  std::unique_ptr<ResponseMetadata> metadata_;
+  NoncontiguousBuffer body_;
+};
+
+class UnaryResponse final : public Response {
+ public:
+  using Response::Response;
+
+  static void* operator new(size_t bytes);
+  static void operator delete(void* memory);
+
+ private:
+  static Status NotOneMessage() {
+    return Status(rpc::STATUS_MALFORMED_DATA, "the server did not send exactly one reply");
+  }
+
+  Status OnRecord(NoncontiguousBuffer record) override {
+    if (!record_.Empty()) return NotOneMessage();
+    record_ = std::move(record);
+    return {};
+  }
+
+  void OnOutcome(Status status, bool never_ran,
+                 std::unique_ptr<ResponseMetadata> metadata) override {
+    ClientCall* call = connection().Claim(call_id());
+    if (!call) return;
+    if (status.ok())
+      status =
+          record_.Empty() ? NotOneMessage() : OpenGrpcRecord(encoding(), &record_, &call->packing);
+    if (status.ok()) call->response = std::move(record_);
+    call->never_ran = never_ran && !status.ok();
+    call->status = std::move(status);
+    call->response_metadata = std::move(metadata);
+    call->done.Wake();
+  }
+
+  NoncontiguousBuffer record_;
+};
+
+using ResponseCache = ThreadCache<sizeof(UnaryResponse), Http2Session::kMaxStreams>;
+void* UnaryResponse::operator new(size_t /*bytes*/) { return ResponseCache::Allocate(); }
+void UnaryResponse::operator delete(void* memory) { ResponseCache::Free(memory); }
+
+// Its stream is given whole records. It holds no reference to that, which holds the connection.
+class StreamingResponse final : public Response {
+ public:
+  StreamingResponse(ClientConnection& connection, Http2Session& session, const ClientCall& call)
+      : Response(connection, session, call), stream_(connection.streams().Find(call.id)) {}
+
+  std::unique_ptr<ResponseMetadata> TakeMetadata() {
+    const SpinGuard guard(lock_);
+    return std::move(final_metadata_);
+  }
+
+ private:
+  Status OnRecord(NoncontiguousBuffer record) override {
+    if (const auto stream = stream_.lock()) stream->Deliver(std::move(record));
+    return {};
+  }
+
+  void OnOutcome(Status status, bool /*never_ran*/,
+                 std::unique_ptr<ResponseMetadata> metadata) override {
+    lock_.lock();
+    final_metadata_ = std::move(metadata);
+    lock_.unlock();
+    if (const auto stream = stream_.lock()) stream->End(std::move(status));
+  }
+
+  bool WantsData() override {
+    const auto stream = stream_.lock();
+    return !stream || !stream->full();
+  }
+
+  void OnRoom() override {
+    if (const auto stream = stream_.lock()) stream->OnRoom();
+  }
+
+  const std::weak_ptr<Stream> stream_;
+  SpinLock lock_;
+  std::unique_ptr<ResponseMetadata> final_metadata_;
+};
+
+class GrpcStreamCodec final : public StreamCodec {
+ public:
+  GrpcStreamCodec(ClientConnection& connection, Http2Session& session, const ClientCall& call,
+                  Http2Fields head)
+      : connection_(connection),
+        session_(session),
+        response_(MakeRef<StreamingResponse>(connection, session, call)),
+        gzip_(call.request.compression != kUncompressed) {
+    Http2Output output;
+    output.head = std::move(head);
+    session_.Send(*response_, std::move(output));
+  }
+
+  void Send(const Payload* message, bool last) override {
+    Http2Output output;
+    output.last = last;
+    if (message) output.data = PackGrpcRecord(*message, gzip_);
+    session_.Send(*response_, std::move(output));
+  }
+
+  bool HasRoom() override { return response_->HasRoom() && connection_.HasRoom(); }
+  void OnConsumed(size_t /*bytes*/) override { session_.ResumeReceiving(*response_); }
+  void Cancel() override { session_.Reset(*response_, Http2Error::kCancel); }
+
+  Status Unwrap(NoncontiguousBuffer* message) override {
+    return UnwrapGrpcRecord(response_->encoding(), ClientConnection::kMaxReplyBytes, message);
+  }
+
+  std::unique_ptr<ResponseMetadata> TakeResponseMetadata() override {
+    return response_->TakeMetadata();
+  }
+
+ private:
+  ClientConnection& connection_;
+  Http2Session& session_;
+  const RefPtr<StreamingResponse> response_;
+  const bool gzip_;
+};
+
+class GrpcClientCodec final : public ClientCodec, private Http2Session {
+ public:
+  explicit GrpcClientCodec(ClientConnection& connection)
+      : Http2Session(connection, Role::kClient), connection_(connection) {}
+
+  Status Send(const ClientCall& call) override {
+    Http2Output output;
+    if (Status fault = WriteHead(call, &output.head); !fault.ok()) return fault;
+    output.data = MakeGrpcRecord(call.request.body, call.request.compression != kUncompressed);
+    output.last = true;
+    Http2Session::Send(*MakeRef<UnaryResponse>(connection_, session(), call), std::move(output));
+    return {};
+  }
+
+  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const ClientCall& call) override {
+    Http2Fields head;
+    if (Status fault = WriteHead(call, &head); !fault.ok()) return fault;
+    return std::unique_ptr<StreamCodec>(
+        new GrpcStreamCodec(connection_, session(), call, std::move(head)));
+  }
+
+  Status Decode(NoncontiguousBuffer& input) override { return Receive(input); }
+
+  void SendCancel(uint64_t id) override {
+    lock_.lock();
+    cancelled_.push_back(id);
+    lock_.unlock();
+    Wake();
+  }
+
+  // Or its stream would count against the server's limit until the handler returns.
+  void OnTimedOut(uint64_t id) override { SendCancel(id); }
+
+  void OnClosed() override { RefuseWaiting(); }
+
+  // One search for all the cancellations of a turn, so that calls need no index.
+  void EndTurn() override {
+    lock_.lock();
+    std::vector<uint64_t> ids = std::exchange(cancelled_, {});
+    lock_.unlock();
+    if (!ids.empty()) {
+      ExecuteQueue();  // Without writing, so that a request which has not left yet never does.
+      std::ranges::sort(ids);
+      for (const RefPtr<Http2Stream>& stream : streams()) {
+        if (std::ranges::binary_search(ids, static_cast<Response&>(*stream).call_id()))
+          Reset(*stream, Http2Error::kCancel);
+      }
+    }
+    Flush();
+    if (finished()) connection_.Retire();
+  }
+
+ private:
+  Http2Session& session() { return *this; }
+  void OnGoAway() override { connection_.Retire(); }
+
+  Status CheckRequest(const ClientRequest& request) const {
+    if (!request.method) return Status(rpc::STATUS_NOT_SUPPORTED, "grpc:// carries no plain HTTP");
+    if (!request.attachment->Empty())
+      return Status(rpc::STATUS_NOT_SUPPORTED, "grpc:// carries no attachment");
+    if (request.compression != kUncompressed &&
+        request.compression != rpc::COMPRESSION_ALGORITHM_GZIP) {
+      return Status(rpc::STATUS_NOT_SUPPORTED,
+                    fmt::format("grpc:// has gzip, and not {}", NameOf(request.compression)));
+    }
+    if (unsent_bytes() <= kMaxUnsentBytes) return {};
+    return Status(rpc::STATUS_OVERLOADED,
+                  fmt::format("{} has left over {} MiB of requests unread",
+                              connection_.peer().ToString(), kMaxUnsentBytes >> 20));
+  }
+
+  Status WriteHead(const ClientCall& call, Http2Fields* head) const {
+    const ClientRequest& request = call.request;
+    if (Status fault = CheckRequest(request); !fault.ok()) return fault;
+    const std::string_view name = request.method->full_name();
+    fmt::memory_buffer path;
+    path.push_back('/');
+    path.append(name.data(), name.data() + name.size());
+    path[1 + name.rfind('.')] = '/';
+    *head = Http2Fields(connection_.tls() ? kSecureHead : kPlainHead);
+    head->Add(":path", {path.data(), path.size()});
+    head->Add(":authority", call.host);
+    head->AddConstant(kCallDefinition);
+    if (request.compression != kUncompressed) head->Add(kGrpcEncoding, "gzip");
+    head->Add(*request.metadata);
+    return {};
+  }
+
+  ClientConnection& connection_;
+  SpinLock lock_;
+  std::vector<uint64_t> cancelled_;
+};
+
+}  // namespace
+
+std::unique_ptr<ClientCodec> NewGrpcClientCodec(ClientConnection& connection) {
+  return std::make_unique<GrpcClientCodec>(connection);
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,282 @@
+#include "flare/rpc/protocol/internal/grpc/wire.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <chrono>
+
+#include "flare/http/internal/syntax.h"
+#include "flare/rpc/protocol/internal/http/codec.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+namespace {
+
+constexpr std::string_view kGrpcStatus = "grpc-status";
+constexpr std::string_view kGrpcMessage = "grpc-message";
+
+// Clients commonly refuse trailers of over 8 KiB, and escaping may triple the text.
+constexpr size_t kMaxStatusTextBytes = 2048;
+
+constexpr size_t kMaxTimeoutDigits = 8;
+constexpr int64_t kMaxTimeoutValue = 99'999'999;
+struct TimeoutUnit {
+  char letter;
+  int64_t nanoseconds;
+};
+constexpr TimeoutUnit kTimeoutUnits[] = {{'n', 1},
+                                         {'u', 1'000},
+                                         {'m', 1'000'000},
+                                         {'S', 1'000'000'000},
+                                         {'M', 60'000'000'000},
+                                         {'H', 3'600'000'000'000}};
+
+// Our code for each of gRPC's.
+constexpr std::array<int, 17> kCodes = {rpc::STATUS_SUCCESS,
+                                        rpc::STATUS_CANCELLED,
+                                        rpc::STATUS_FAILED,
+                                        rpc::STATUS_INVALID_ARGUMENT,
+                                        rpc::STATUS_TIMEOUT,
+                                        rpc::STATUS_NOT_FOUND,
+                                        rpc::STATUS_ALREADY_EXISTS,
+                                        rpc::STATUS_PERMISSION_DENIED,
+                                        rpc::STATUS_RESOURCE_EXHAUSTED,
+                                        rpc::STATUS_FAILED_PRECONDITION,
+                                        rpc::STATUS_ABORTED,
+                                        rpc::STATUS_OUT_OF_RANGE,
+                                        rpc::STATUS_METHOD_NOT_FOUND,
+                                        rpc::STATUS_INTERNAL,
+                                        rpc::STATUS_OUT_OF_SERVICE,
+                                        rpc::STATUS_DATA_LOSS,
+                                        rpc::STATUS_UNAUTHENTICATED};
+
+// The one of kCodes that says most nearly the same.
+int NearestCode(int code) {
+  switch (code) {
+    case rpc::STATUS_SERVICE_NOT_FOUND:
+    case rpc::STATUS_NOT_SUPPORTED:
+      return rpc::STATUS_METHOD_NOT_FOUND;
+    case rpc::STATUS_OVERLOADED:
+      return rpc::STATUS_RESOURCE_EXHAUSTED;
+    case rpc::STATUS_FAIL_TO_CONNECT:
+    case rpc::STATUS_NO_PEER:
+    case rpc::STATUS_IO_ERROR:
+      return rpc::STATUS_OUT_OF_SERVICE;
+    case rpc::STATUS_SERIALIZE_REQUEST:
+    case rpc::STATUS_PARSE_REQUEST:
+    case rpc::STATUS_SERIALIZE_RESPONSE:
+    case rpc::STATUS_PARSE_RESPONSE:
+    case rpc::STATUS_MALFORMED_DATA:
+    case rpc::STATUS_INVALID_CHANNEL:
+      return rpc::STATUS_INTERNAL;
+    default:
+      return std::ranges::find(kCodes, code) != kCodes.end() ? code : rpc::STATUS_FAILED;
+  }
+}
+
+// For a response that came from something other than a gRPC server.
+int CodeOfHttpStatus(int status) {
+  switch (status) {
+    case 400:
+      return rpc::STATUS_INTERNAL;
+    case 401:
+      return rpc::STATUS_UNAUTHENTICATED;
+    case 403:
+      return rpc::STATUS_PERMISSION_DENIED;
+    case 404:
+      return rpc::STATUS_METHOD_NOT_FOUND;
+    case 429:
+    case 502:
+    case 503:
+    case 504:
+      return rpc::STATUS_OUT_OF_SERVICE;
+    default:
+      return rpc::STATUS_FAILED;
+  }
+}
+
+// Cuts between two characters of UTF-8.
+std::string_view Shorten(std::string_view text) {
+  size_t size = std::min(text.size(), kMaxStatusTextBytes);
+  while (size != 0 && size != text.size() && (text[size] & 0xC0) == 0x80) --size;
+  return text.substr(0, size);
+}
+
+// A space at either end is escaped too, as HTTP/2 allows none there.
+std::string PercentEncode(std::string_view text) {
+  std::string encoded;
+  for (size_t i = 0; i != text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    const bool plain =
+        byte == ' ' ? i != 0 && i + 1 != text.size() : byte > ' ' && byte <= '~' && byte != '%';
+    plain ? encoded += text[i] : encoded += fmt::format("%{:02X}", byte);
+  }
+  return encoded;
+}
+
+// What is not a valid escape stays as it is.
+std::string PercentDecode(std::string_view text) {
+  std::string decoded;
+  while (!text.empty()) {
+    uint8_t byte = 0;
+    const bool escaped =
+        text.size() >= 3 && text[0] == '%' &&
+        std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr == text.data() + 3;
+    decoded += escaped ? static_cast<char>(byte) : text[0];
+    text.remove_prefix(escaped ? 3 : 1);
+  }
+  return decoded;
+}
+
+}  // namespace
+
+bool IsGrpcMediaType(std::string_view value) {
+  const std::string_view type = TrimBlanks(TakeUntil(&value, ';'));
+  return type == kGrpcMediaType || type == "application/grpc+proto";
+}
+
+std::optional<CompressionAlgorithm> ParseGrpcEncoding(std::string_view value) {
+  if (value == "identity") return kUncompressed;
+  if (value == "gzip") return rpc::COMPRESSION_ALGORITHM_GZIP;
+  if (value == "deflate") return kZlibCompression;
+  return std::nullopt;
+}
+
+std::string FormatGrpcTimeout(Duration timeout) {
+  const int64_t nanoseconds = std::max<int64_t>(std::chrono::nanoseconds(timeout).count(), 1);
+  const auto count_in = [&](const TimeoutUnit& unit) {
+    return (nanoseconds - 1) / unit.nanoseconds + 1;
+  };
+  // Whole milliseconds repeat from call to call, so header compression sends them as one byte.
+  const TimeoutUnit* unit = &kTimeoutUnits[2];
+  while (count_in(*unit) > kMaxTimeoutValue) ++unit;  // Any duration fits in hours.
+  return fmt::format_int(count_in(*unit)).str() + unit->letter;
+}
+
+std::optional<uint64_t> ParseGrpcTimeoutMs(std::string_view value) {
+  if (value.empty() || value.size() > kMaxTimeoutDigits + 1) return std::nullopt;
+  const auto count = ParseDecimal<uint64_t>(value.substr(0, value.size() - 1));
+  const auto* unit = std::ranges::find(kTimeoutUnits, value.back(), &TimeoutUnit::letter);
+  if (!count || unit == std::end(kTimeoutUnits)) return std::nullopt;
+  constexpr int64_t kMillisecond = 1'000'000;
+  const uint64_t milliseconds =
+      unit->nanoseconds >= kMillisecond
+          ? *count * (unit->nanoseconds / kMillisecond)
+          : (*count * unit->nanoseconds + kMillisecond - 1) / kMillisecond;
+  return std::max<uint64_t>(milliseconds, 1);
+}
+
+NoncontiguousBuffer MakeGrpcRecord(const Payload& message, bool compressed) {
+  constexpr size_t kMaxContiguousBytes = 2048;
+  const size_t size = message.size();
+  const bool contiguous = size <= kMaxContiguousBytes;
+  const size_t front_bytes = kGrpcPrefixBytes + (contiguous ? size : 0);
+  NoncontiguousBuffer record;
+  char* const front = record.Reserve(front_bytes).data();
+  front[0] = compressed && size != 0 ? 1 : 0;
+  for (size_t i = 1; i != kGrpcPrefixBytes; ++i) front[i] = static_cast<char>(size >> (32 - 8 * i));
+  if (contiguous) message.CopyTo(front + kGrpcPrefixBytes);
+  record.Commit(front_bytes);
+  if (!contiguous) message.AppendTo(&record);
+  return record;
+}
+
+NoncontiguousBuffer PackGrpcRecord(const Payload& message, bool gzip) {
+  if (!gzip || !message.compressible()) return MakeGrpcRecord(message, /*compressed=*/false);
+  Payload packed = message;
+  packed.Compress(rpc::COMPRESSION_ALGORITHM_GZIP);
+  return MakeGrpcRecord(packed, /*compressed=*/true);
+}
+
+Status MeasureGrpcRecord(const NoncontiguousBuffer& bytes, size_t max_bytes, size_t* size) {
+  *size = 0;
+  if (bytes.ByteSize() < kGrpcPrefixBytes) return {};
+  std::array<uint8_t, kGrpcPrefixBytes> prefix;
+  FlattenToSlow(bytes, prefix.data(), prefix.size());
+  if (prefix[0] > 1) {
+    return Status(rpc::STATUS_MALFORMED_DATA,
+                  fmt::format("a message's compressed-flag is {}, and must be 0 or 1", prefix[0]));
+  }
+  size_t length = 0;
+  for (size_t i = 1; i != prefix.size(); ++i) length = length << 8 | prefix[i];
+  if (length > max_bytes) {
+    return Status(rpc::STATUS_RESOURCE_EXHAUSTED,
+                  fmt::format("a message of {} bytes exceeds the limit of {}", length, max_bytes));
+  }
+  if (bytes.ByteSize() - kGrpcPrefixBytes >= length) *size = kGrpcPrefixBytes + length;
+  return {};
+}
+
+Status OpenGrpcRecord(CompressionAlgorithm encoding, NoncontiguousBuffer* record,
+                      Packing* packing) {
+  const bool compressed = IsCompressedGrpcRecord(*record);
+  record->Skip(kGrpcPrefixBytes);
+  if (!compressed) return {};
+  packing->algorithm = encoding;
+  if (encoding != kUncompressed) return {};
+  return Status(rpc::STATUS_MALFORMED_DATA,
+                "a message is compressed, and grpc-encoding does not say how");
+}
+
+Status UnwrapGrpcRecord(CompressionAlgorithm encoding, size_t max_bytes,
+                        NoncontiguousBuffer* record) {
+  Packing packing;
+  Status status = OpenGrpcRecord(encoding, record, &packing);
+  if (!status.ok() || packing.algorithm == kUncompressed) return status;
+  return Decompress(packing, max_bytes, record);
+}
+
+void AddGrpcFailure(const Status& failure, bool never_started, Http2Fields* fields) {
+  const int nearest = NearestCode(failure.code());
+  fields->Add(kGrpcStatus, std::to_string(std::ranges::find(kCodes, nearest) - kCodes.begin()));
+  if (!failure.message().empty())
+    fields->Add(kGrpcMessage, PercentEncode(Shorten(failure.message())));
+  if (nearest != failure.code()) fields->Add(kRpcErrorCode, std::to_string(failure.code()));
+  if (never_started) fields->Add(kRpcNeverStarted, "1");
+}
+
+bool GrpcVerdict::Note(std::string_view name, std::string_view value) {
+  if (name == ":status") {
+    http_status_ = ParseDecimal<int>(value).value_or(0);
+  } else if (name == "content-type") {
+    has_media_type_ = IsGrpcMediaType(value);
+  } else if (name == kGrpcStatus) {
+    grpc_code_ = ParseDecimal<int>(value).value_or(-1);
+  } else if (name == kGrpcMessage) {
+    text_ = PercentDecode(value);
+  } else if (EqualsIgnoringCase(name, kRpcErrorCode)) {
+    exact_code_ = ParseDecimal<int>(value).value_or(0);
+  } else if (EqualsIgnoringCase(name, kRpcNeverStarted)) {
+    never_started_ = value == "1";
+  } else {
+    return false;
+  }
+  return true;
+}
+
+Status GrpcVerdict::ToStatus() const {
+  if (grpc_code_ && *grpc_code_ != 0) {
+    const auto index = static_cast<size_t>(*grpc_code_);
+    const int code = index < kCodes.size() ? kCodes[index] : rpc::STATUS_FAILED;
+    return Status(exact_code_ != 0 ? exact_code_ : code, text_);
+  }
+  if (!is_grpc()) {
+    return Status(CodeOfHttpStatus(http_status_),
+                  fmt::format("the response is not gRPC's: its HTTP status is {}", http_status_));
+  }
+  return grpc_code_ ? Status()
+                    : Status(rpc::STATUS_MALFORMED_DATA, "the response has no grpc-status");
+}
+
+Status StatusOfReset(Http2Error error) {
+  const int code = error == Http2Error::kRefusedStream        ? rpc::STATUS_OUT_OF_SERVICE
+                   : error == Http2Error::kCancel             ? rpc::STATUS_CANCELLED
+                   : error == Http2Error::kEnhanceYourCalm    ? rpc::STATUS_RESOURCE_EXHAUSTED
+                   : error == Http2Error::kInadequateSecurity ? rpc::STATUS_PERMISSION_DENIED
+                                                              : rpc::STATUS_INTERNAL;
+  return Status(code, fmt::format("the call's HTTP/2 stream was reset with {}", NameOf(error)));
+}
+
+}  // namespace flare::internal

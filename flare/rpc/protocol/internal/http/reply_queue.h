@@ -1,0 +1,61 @@
+// Puts the replies of one HTTP/1 connection into the order of their requests.
+//
+// Each reply has a ticket, and only the one whose turn it is may write. It then passes the turn on,
+// under the lock, and itself writes any successors that were left waiting. A reply is left waiting
+// only under that lock and only before its turn, so none is stranded. What waits always has a call
+// in flight ahead of it, which keeps the connection open until it is written.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <string_view>
+
+#include "flare/base/buffer.h"
+#include "flare/base/internal/spin_lock.h"
+#include "flare/rpc/internal/call/message_encoding.h"
+
+namespace flare::internal {
+
+class HttpReplyQueue {
+ public:
+  using Ticket = uint64_t;
+
+  explicit HttpReplyQueue(Connection& connection) : connection_(connection) {}
+
+  // For the strand, which keeps unsent() in bounds. Whenever that falls, reading is resumed.
+  Ticket NewTicket() { return issued_++; }
+  uint64_t unsent() const { return issued_ - turn_.load(); }
+
+  bool IsNewest(Ticket ticket) const { return ticket + 1 == issued_.load(); }
+
+  // Once for each ticket, from any thread. Never waits. Replies behind a `last` one are dropped.
+  void Send(Ticket ticket, std::string_view head, const Payload& body, bool last);
+
+  size_t waiting_bytes() const { return waiting_bytes_.load(); }
+  // For a closed connection: replies that wait for their turn keep no bytes from now on.
+  void DropWaiting();
+
+  Connection& connection() const { return connection_; }
+
+ private:
+  struct Reply {
+    NoncontiguousBuffer bytes;
+    bool last;
+  };
+
+  bool TryPark(Ticket ticket, Reply reply);
+  void PassTurn();
+
+  Connection& connection_;
+  std::atomic<Ticket> issued_{0};
+  std::atomic<Ticket> turn_{0};
+  bool ended_ = false;  // Belongs to whoever has the turn.
+
+  SpinLock lock_;
+  std::map<Ticket, Reply> waiting_;
+  std::atomic<size_t> waiting_bytes_{0};
+  bool dropping_ = false;
+};
+
+}  // namespace flare::internal
