@@ -11,9 +11,9 @@
 #include <vector>
 
 #include "flare/fiber/fiber.h"
-#include "flare/rpc/internal/reflection_client.h"
 #include "interop.flare.pb.h"
 #include "tests/interop/grpc/interop.h"
+#include "tools/press/input/reflection_client.h"
 
 namespace flare::interop {
 namespace {

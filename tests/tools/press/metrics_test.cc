@@ -10,12 +10,12 @@
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/server.h"
 #include "tests/tools/press/says.h"
-#include "tools/press/bottleneck.h"
-#include "tools/press/http_workload.h"
-#include "tools/press/merge.h"
-#include "tools/press/result.h"
-#include "tools/press/run.h"
-#include "tools/press/text_report.h"
+#include "tools/press/input/http_workload.h"
+#include "tools/press/load/run.h"
+#include "tools/press/report/bottleneck.h"
+#include "tools/press/report/merge.h"
+#include "tools/press/report/result.h"
+#include "tools/press/report/text_report.h"
 
 namespace flare::press {
 namespace {

@@ -15,7 +15,7 @@
 #include "tests/support/eventually.h"
 #include "tests/tools/press/says.h"
 #include "tests/tools/press/scratch_folder.h"
-#include "tools/press/result.h"
+#include "tools/press/report/result.h"
 
 namespace flare::press {
 namespace {

@@ -6,13 +6,13 @@
 #include <random>
 
 #include "tests/tools/press/says.h"
-#include "tools/press/file.h"
-#include "tools/press/html_report.h"
-#include "tools/press/merge.h"
-#include "tools/press/result.h"
-#include "tools/press/search.h"
-#include "tools/press/sweep.h"
-#include "tools/press/text_report.h"
+#include "tools/press/input/file.h"
+#include "tools/press/load/search.h"
+#include "tools/press/load/sweep.h"
+#include "tools/press/report/html_report.h"
+#include "tools/press/report/merge.h"
+#include "tools/press/report/result.h"
+#include "tools/press/report/text_report.h"
 
 namespace flare::press {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "tools/press/file.h"
+#include "tools/press/input/file.h"
 
 namespace flare::press {
 
