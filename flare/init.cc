@@ -6,7 +6,6 @@
 #include <csignal>
 #include <random>
 
-#include "flare/admin/internal/builtin_pages.h"
 #include "flare/base/internal/forked.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/context/migration.h"
@@ -17,9 +16,8 @@
 #include "flare/init/internal/async_logging.h"
 #include "flare/init/internal/flags.h"
 #include "flare/init/internal/protobuf_logging.h"
-#include "flare/init/internal/quit_signal.h"
 #include "flare/rpc/internal/client/channel.h"
-#include "flare/rpc/internal/defaults.h"
+#include "flare/rpc/internal/client/defaults.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
 
 namespace flare {
@@ -65,7 +63,6 @@ Runtime::Runtime(const Options& options) {
         "flare cannot see this program's locks, so a std::mutex that is held across a wait may "
         "deadlock. Link flare into the executable, not into a library that is loaded later.");
   }
-  internal::Defaults().add_builtin_pages = internal::AddBuiltinPages;
   internal::migrate_at_every_wait = options.debug_migrate_fibers;
   scheduler_ = std::make_unique<internal::Scheduler>(
       placement,
@@ -99,7 +96,6 @@ int Start(int argc, char** argv, const std::function<int(int, char**)>& entry,
   internal::CaptureProtobufLogging();
   SurviveBrokenPipes();
   internal::TuneAllocator();
-  internal::Defaults().before_server_start = internal::HoldQuitSignals;
 
   internal::ReadFlags(&options, &internal::Defaults());
   if (const Status valid = Validate(options); !valid.ok()) {

@@ -18,11 +18,13 @@ function(flare_guide_fuzzers_by layer)
 endfunction()
 
 flare_guide_fuzzers_by(base endpoint.cc)
-flare_guide_fuzzers_by(http request.cc internal/*.cc)
-flare_guide_fuzzers_by(rpc protocol/internal/*.cc naming/internal/host_list.cc
-                       internal/*compression.cc internal/http_routes.cc internal/metadata.cc
-                       internal/method_limits.cc internal/text_encodings.cc internal/tracing.cc
-                       internal/uri.cc)
+flare_guide_fuzzers_by(http request.cc internal/*/*.cc)
+flare_guide_fuzzers_by(rpc protocol/internal/*.cc protocol/internal/*/*.cc
+                       naming/internal/host_list.cc naming/internal/uri.cc
+                       internal/call/*compression.cc internal/call/metadata.cc
+                       internal/call/protocol.cc internal/call/text_encodings.cc
+                       internal/call/tracing.cc internal/server/http_routes.cc
+                       internal/server/method_limits.cc)
 
 # Makes <name>_fuzzer, and a test that tries RUNS inputs, starting from the folders seeds/<SEEDS>.
 function(flare_add_fuzzer name)

@@ -23,15 +23,28 @@ LAYERS = ["base", "fiber", "io", "http", "rpc", "admin", "init"]  # from the bot
 LAYERS_WITH_FLAGS = ["admin", "init"]
 
 # Folders are named from flare/, and stand for everything below them.
+SERVER, CLIENT, CODECS = "rpc/internal/server", "rpc/internal/client", "rpc/protocol"
+# For rooms that know endpoints, and nothing of calls.
+LEAF = ("base", "fiber", "io", "rpc/internal/registry.h", "rpc/status_code.h")
 ROOMS = {
     "fiber/internal/context": Room(),
     "fiber/internal/diagnosis": Room(),
     "fiber/internal/monitor": Room(),
     "fiber/internal/placement": Room(only=("base",)),
     "fiber/internal/sched": Room(),
+    "http/internal/h1": Room(never=("http/internal/h2",)),
+    "http/internal/h2": Room(never=("http/internal/h1",)),
+    "rpc/balancing": Room(only=LEAF),
+    "rpc/naming/internal": Room(only=(*LEAF, "rpc/naming/name_resolver.h")),
+    "rpc/naming/internal/etcd": Room(never=(SERVER, CODECS)),
+    "rpc/internal/call": Room(never=(SERVER, CLIENT, CODECS)),
+    CLIENT: Room(never=(SERVER, CODECS)),
+    SERVER: Room(never=(CLIENT, CODECS)),
+    "rpc/internal/server/admission": Room(never=(CLIENT, CODECS)),
 }
 DIVIDED = ["fiber/internal"]  # Every file in these is in a room.
-MAX_FILES_IN_ROOM = 32
+LIMITED = ["flare", "tools/press"]  # No folder in these has more files than this.
+MAX_FILES_IN_FOLDER = 32
 
 INCLUDE = re.compile(r'\s*#\s*include\s*(?P<bracket>["<])(?P<path>[^">]+)')
 
@@ -79,18 +92,16 @@ def find_fault(layer: str, room: str | None, included: PurePosixPath, quoted: bo
     return find_room_fault(room, included) if room else None
 
 
-def check_place(path: PurePosixPath, room: str | None) -> Iterator[str]:
-    if room is None:
-        if is_in(path, *DIVIDED):
-            yield f"{path}: is in none of its folder's rooms (ROOMS in tools/checks/layers.py)"
+def check_folder(folder: PurePosixPath) -> Iterator[str]:
+    if not any(folder.is_relative_to(top) for top in LIMITED):
         return
-    files = [file for file in Path("flare", room).rglob("*") if file.suffix in (".h", ".cc")]
-    count = sum(room_of(PurePosixPath(file)) == room for file in files)
-    if count > MAX_FILES_IN_ROOM:
-        yield f"flare/{room}: has {count} files, but a room holds at most {MAX_FILES_IN_ROOM}"
+    count = sum(file.is_file() for file in Path(folder).iterdir())
+    if count > MAX_FILES_IN_FOLDER:
+        yield f"{folder}: has {count} files, but a folder holds at most {MAX_FILES_IN_FOLDER}"
 
 
 def check(path: PurePosixPath) -> Iterator[str]:
+    yield from check_folder(path.parent)
     if path.parts[0] != "flare":
         return
     layer = layer_of(path)
@@ -98,7 +109,8 @@ def check(path: PurePosixPath) -> Iterator[str]:
         yield f"{path}: is in none of the layers ({', '.join(LAYERS)})"
         return
     room = room_of(path)
-    yield from check_place(path, room)
+    if room is None and is_in(path, *DIVIDED):
+        yield f"{path}: is in none of its folder's rooms (ROOMS in tools/checks/layers.py)"
     for number, line in enumerate(Path(path).read_text(encoding="utf-8").splitlines(), start=1):
         if match := INCLUDE.match(line):
             included = PurePosixPath(match["path"])
@@ -108,7 +120,7 @@ def check(path: PurePosixPath) -> Iterator[str]:
 
 def main() -> int:
     faults = [fault for name in sys.argv[1:] for fault in check(PurePosixPath(name))]
-    for fault in dict.fromkeys(faults):  # Each file of a full room finds the same one.
+    for fault in dict.fromkeys(faults):  # Each file of a full folder finds the same one.
         print(fault)
     return 1 if faults else 0
 

@@ -85,7 +85,42 @@ bool IsSet(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag)
 #define FLARE_READ_FLAG(flag, option) \
   if (IsSet(#flag)) (option) = static_cast<std::decay_t<decltype(option)>>(FLAGS_##flag)
 
+bool under_start = false;
+
+}  // namespace
+
+FlagOverride::FlagOverride(const char* name, std::string value) {
+  Overrides()[name] = std::move(value);
+}
+
+void ApplyFlagOverrides() {
+  for (const auto& [name, value] : Overrides()) {
+    const bool set = !gflags::SetCommandLineOption(name.c_str(), value.c_str()).empty();
+    FLARE_CHECK(set, "FLARE_OVERRIDE_FLAG: there is no flag {} that takes \"{}\"", name, value);
+  }
+}
+
+void ReadFlags(Runtime::Options* runtime, ClientDefaults* client) {
+  under_start = true;
+  FLARE_READ_FLAG(flare_concurrency_hint, runtime->concurrency_hint);
+  FLARE_READ_FLAG(flare_scheduling_group_size, runtime->scheduling_group_size);
+  FLARE_READ_FLAG(flare_numa_aware, runtime->numa_aware);
+  FLARE_READ_FLAG(flare_max_spare_workers, runtime->max_spare_workers);
+  FLARE_READ_FLAG(flare_fiber_stack_size, runtime->fiber_stack_size);
+  FLARE_READ_FLAG(flare_debug_migrate_fibers, runtime->debug_migrate_fibers);
+  FLARE_READ_FLAG(flare_stall_report_threshold_ms, runtime->stall_report_threshold);
+  FLARE_READ_FLAG(flare_rpc_client_max_connections_per_server, client->max_connections_per_server);
+  FLARE_READ_FLAG(flare_rpc_client_default_rpc_timeout_ms, client->timeout);
+  client->tls.ca_file = FLAGS_flare_rpc_client_tls_ca_file;
+  client->tls.certificate_file = FLAGS_flare_rpc_client_tls_certificate_file;
+  client->tls.private_key_file = FLAGS_flare_rpc_client_tls_private_key_file;
+  client->tls.server_name = FLAGS_flare_rpc_client_tls_server_name;
+}
+
+bool UnderStart() { return under_start; }
+
 void ReadServerFlags(Server::Options* server) {
+  if (!under_start) return;
   FLARE_READ_FLAG(flare_server_max_packet_size, server->maximum_packet_size);
   FLARE_READ_FLAG(flare_server_max_concurrent_requests, server->max_concurrent_requests);
   FLARE_READ_FLAG(flare_server_max_concurrent_connections, server->max_concurrent_connections);
@@ -106,35 +141,8 @@ void ReadServerFlags(Server::Options* server) {
   if (access && IsSet("flare_server_inspect_access")) server->inspect_access = *access;
 }
 
-}  // namespace
-
-FlagOverride::FlagOverride(const char* name, std::string value) {
-  Overrides()[name] = std::move(value);
-}
-
-void ApplyFlagOverrides() {
-  for (const auto& [name, value] : Overrides()) {
-    const bool set = !gflags::SetCommandLineOption(name.c_str(), value.c_str()).empty();
-    FLARE_CHECK(set, "FLARE_OVERRIDE_FLAG: there is no flag {} that takes \"{}\"", name, value);
-  }
-}
-
-void ReadFlags(Runtime::Options* runtime, RpcDefaults* rpc) {
-  FLARE_READ_FLAG(flare_concurrency_hint, runtime->concurrency_hint);
-  FLARE_READ_FLAG(flare_scheduling_group_size, runtime->scheduling_group_size);
-  FLARE_READ_FLAG(flare_numa_aware, runtime->numa_aware);
-  FLARE_READ_FLAG(flare_max_spare_workers, runtime->max_spare_workers);
-  FLARE_READ_FLAG(flare_fiber_stack_size, runtime->fiber_stack_size);
-  FLARE_READ_FLAG(flare_debug_migrate_fibers, runtime->debug_migrate_fibers);
-  FLARE_READ_FLAG(flare_stall_report_threshold_ms, runtime->stall_report_threshold);
-  FLARE_READ_FLAG(flare_rpc_client_max_connections_per_server, rpc->max_connections_per_server);
-  FLARE_READ_FLAG(flare_rpc_client_default_rpc_timeout_ms, rpc->timeout);
-  rpc->tls.ca_file = FLAGS_flare_rpc_client_tls_ca_file;
-  rpc->tls.certificate_file = FLAGS_flare_rpc_client_tls_certificate_file;
-  rpc->tls.private_key_file = FLAGS_flare_rpc_client_tls_private_key_file;
-  rpc->tls.server_name = FLAGS_flare_rpc_client_tls_server_name;
-  rpc->method_limits = FLAGS_flare_server_method_limits;
-  rpc->override_server_options = ReadServerFlags;
+std::string_view MethodLimitsFlag() {
+  return under_start ? FLAGS_flare_server_method_limits : std::string_view();
 }
 
 }  // namespace flare::internal

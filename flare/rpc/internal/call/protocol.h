@@ -122,6 +122,9 @@ struct Protocol {
   const Protocol* tried_first = nullptr;
 };
 
+// In the order in which they are tried. They lie on the other side of the seam, in rpc/protocol.
+std::vector<Protocol> BuiltinProtocols();
+
 // Adds a protocol for the servers and channels that are set up afterwards. It is tried before those
 // that are there, so its `detect` must decline their bytes. Its strings must last as long as the
 // process. False if the name is taken. Thread-safe, and needs no runtime.

@@ -7,7 +7,7 @@
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/rpc/balancing/internal/balancers.h"
-#include "flare/rpc/internal/defaults.h"
+#include "flare/rpc/internal/client/defaults.h"
 #include "flare/rpc/naming/internal/dns.h"
 #include "flare/rpc/naming/internal/resolvers.h"
 #include "flare/rpc/naming/internal/uri.h"

@@ -20,8 +20,8 @@
 #include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/client/attempts.h"
 #include "flare/rpc/internal/client/client_stream.h"
+#include "flare/rpc/internal/client/defaults.h"
 #include "flare/rpc/internal/client/hedge.h"
-#include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/naming/internal/uri.h"
 
 namespace flare::internal {

@@ -9,7 +9,6 @@
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/io/internal/tls_session.h"
-#include "flare/rpc/internal/defaults.h"
 #include "flare/rpc/internal/server/method_limits.h"
 #include "flare/rpc/internal/server/server_connection.h"
 
@@ -72,37 +71,35 @@ std::vector<Method*> ServerCore::AllMethods() {
   return all;
 }
 
-Status ServerCore::Start() {
+Status ServerCore::Start(std::string_view method_limits_flag, AddPages add_pages) {
   if (stop_called_ || !connections_in_group_.empty()) {
     return Status(rpc::STATUS_FAILED, "a server starts only once");
   }
-  NoteSetUp(SetMethodLimits());
-  return Open();
+  NoteSetUp(SetMethodLimits(method_limits_flag));
+  return Open(add_pages);
 }
 
-Status ServerCore::SetMethodLimits() {
+Status ServerCore::SetMethodLimits(std::string_view flag_value) {
   const std::vector<Method*> methods = AllMethods();
   if (const Status status = ApplyMethodLimits(options_.method_limits, methods); !status.ok()) {
     return Status(status.code(), "in Server::Options::method_limits, " + status.message());
   }
-  const auto flag = ParseMethodLimits(Defaults().method_limits);
+  const auto flag = ParseMethodLimits(flag_value);
   const Status status = flag ? ApplyMethodLimits(*flag, methods) : flag.error();
   if (status.ok()) return {};
   return Status(status.code(), "in --flare_server_method_limits, " + status.message());
 }
 
-Status ServerCore::Open() {
+Status ServerCore::Open(AddPages add_pages) {
   if (!set_up_.ok()) return set_up_;
   if (listeners_.empty()) return Status(rpc::STATUS_FAILED, "ListenOn was not called");
   if (protocols_.empty()) protocols_ = AllProtocols();
   if (!http_routes_.empty() && !Speaks("http")) AddProtocol("http");
   connections_in_group_.resize(Scheduler::Get().group_count());
   admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());
-  if (!options_.no_builtin_pages && Defaults().add_builtin_pages) {
-    Defaults().add_builtin_pages(*this, *this);
-  }
+  if (!options_.no_builtin_pages) add_pages(*this, *this);
   for (Method* method : AllMethods()) admission_->Prepare(*method);
-  if (Status status = StartAdminPort(); !status.ok()) return status;
+  if (Status status = StartAdminPort(add_pages); !status.ok()) return status;
   for (const auto& listener : listeners_) {
     Status status = listener->Start(
         [this, tls = tls_[listener.get()]](StreamSocket socket, const Endpoint& peer) {
@@ -117,7 +114,7 @@ Status ServerCore::Open() {
   return {};
 }
 
-Status ServerCore::StartAdminPort() {
+Status ServerCore::StartAdminPort(AddPages add_pages) {
   if (options_.admin_address.empty()) return {};
   const auto address = EndpointFromString(options_.admin_address);
   if (!address) {
@@ -132,9 +129,9 @@ Status ServerCore::StartAdminPort() {
   options.max_concurrent_connections = kMaxAdminConnections;
   admin_ = std::make_shared<ServerCore>(std::move(options));
   admin_->AddProtocol("http");
-  if (Defaults().add_builtin_pages) Defaults().add_builtin_pages(*this, *admin_);
+  add_pages(*this, *admin_);
   admin_address_ = admin_->Bind(*address);
-  return admin_->Open();
+  return admin_->Open(add_pages);
 }
 
 void ServerCore::Accept(StreamSocket socket, const Endpoint& peer,

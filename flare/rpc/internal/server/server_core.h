@@ -36,7 +36,10 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   Endpoint Bind(const Endpoint& address);
   Endpoint BindWithTls(const Endpoint& address, const TlsServerOptions& options);
 
-  Status Start();
+  // Has `host` answer the built-in pages that tell about `served`.
+  using AddPages = void (*)(ServerCore& served, ServerCore& host);
+
+  Status Start(std::string_view method_limits_flag, AddPages add_pages);
   void Stop();
   bool Join();
   // After a Join that succeeded. The last connection may hold this object a moment longer, on a
@@ -75,9 +78,9 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
  private:
   void Accept(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
   void Adopt(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
-  Status SetMethodLimits();
-  Status Open();
-  Status StartAdminPort();
+  Status SetMethodLimits(std::string_view flag_value);
+  Status Open(AddPages add_pages);
+  Status StartAdminPort(AddPages add_pages);
   void Release();
 
   void CloseDoors();

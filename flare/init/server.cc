@@ -1,10 +1,13 @@
+// A Server is put together here, in the top layer, as it has the flags and the built-in pages too.
 #include "flare/rpc/server.h"
 
+#include "flare/admin/internal/builtin_pages.h"
 #include "flare/base/internal/abandon.h"
 #include "flare/base/internal/forked.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/sched/lifetime.h"
-#include "flare/rpc/internal/defaults.h"
+#include "flare/init/internal/flags.h"
+#include "flare/init/internal/quit_signal.h"
 #include "flare/rpc/internal/server/server_core.h"
 #include "flare/rpc/status_code.h"
 
@@ -13,7 +16,7 @@ namespace flare {
 Server::Server() : Server(Options()) {}
 
 Server::Server(Options options) {
-  if (const auto& apply_flags = internal::Defaults().override_server_options) apply_flags(&options);
+  internal::ReadServerFlags(&options);
   core_ = std::make_shared<internal::ServerCore>(std::move(options));
 }
 
@@ -78,9 +81,10 @@ Endpoint Server::ListenOn(const Endpoint& address, const TlsServerOptions& tls) 
 
 bool Server::Start() {
   const internal::RuntimeHold hold;
-  if (const auto hook = internal::Defaults().before_server_start; hook && !hold.refusal()) hook();
-  const Status status =
-      hold.refusal() ? Status(rpc::STATUS_FAILED, hold.refusal()) : core_->Start();
+  if (internal::UnderStart() && !hold.refusal()) internal::HoldQuitSignals();
+  const Status status = hold.refusal()
+                            ? Status(rpc::STATUS_FAILED, hold.refusal())
+                            : core_->Start(internal::MethodLimitsFlag(), internal::AddBuiltinPages);
   if (!status.ok()) FLARE_LOG_ERROR("The server cannot start: {}", status.message());
   return status.ok();
 }
