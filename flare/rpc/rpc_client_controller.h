@@ -13,7 +13,6 @@
 #include "flare/base/buffer.h"
 #include "flare/base/chrono.h"
 #include "flare/base/endpoint.h"
-#include "flare/base/internal/hash.h"
 #include "flare/base/status.h"
 #include "flare/fiber/internal/context/call_scope.h"
 #include "flare/http/headers.h"
@@ -76,7 +75,7 @@ class RpcClientController final : public google::protobuf::RpcController {
   }
 
   // With the "hash" balancer, calls with the same key go to the same server, from every client.
-  void SetBalancingKey(std::string_view key) { settings_.key = internal::HashBytes(key); }
+  void SetBalancingKey(std::string_view key);
 
   // Compresses the request, with its attachment. The server chooses for the reply. A call fails if
   // its protocol lacks the algorithm.

@@ -62,7 +62,7 @@ internal::ResponseMetadata* RpcServerController::ResponseMetadataFor(std::string
 }
 
 void RpcServerController::WriteResponseImmediately() {
-  if (call_) call_->ReplyEarly();
+  if (call_) call_->Reply(internal::ServerCall::State::kAnswered);
 }
 
 }  // namespace flare

@@ -6,16 +6,35 @@
 #include <utility>
 
 #include "flare/base/status.h"
-#include "flare/rpc/internal/call/stream.h"
+
+namespace google::protobuf {
+class Message;
+}  // namespace google::protobuf
 
 namespace flare {
+namespace internal {
+
+// One side of a streaming call, as its reader and its writer see it.
+class StreamEnd {
+ public:
+  virtual bool Read(google::protobuf::Message* message) = 0;
+  virtual void CloseReader() = 0;
+  virtual bool Write(const google::protobuf::Message* message, bool last, bool compressible) = 0;
+  virtual void DropWriter() {}
+  virtual Status status() = 0;
+
+ protected:
+  ~StreamEnd() = default;
+};
+
+}  // namespace internal
 
 // The messages from the other side. One fiber or thread uses it at a time, which need not be the
 // one that writes. A handler's reader must not be used once the handler has returned.
 template <class T>
 class StreamReader {
  public:
-  explicit StreamReader(std::shared_ptr<internal::Stream> stream) : stream_(std::move(stream)) {}
+  explicit StreamReader(std::shared_ptr<internal::StreamEnd> stream) : stream_(std::move(stream)) {}
   StreamReader(StreamReader&&) noexcept = default;
   StreamReader& operator=(StreamReader other) noexcept {
     std::swap(stream_, other.stream_);
@@ -39,7 +58,7 @@ class StreamReader {
   }
 
  private:
-  std::shared_ptr<internal::Stream> stream_;
+  std::shared_ptr<internal::StreamEnd> stream_;
 };
 
 // The messages for the other side. One fiber or thread uses it at a time. A handler's writer must
@@ -50,7 +69,7 @@ class StreamReader {
 template <class T>
 class StreamWriter {
  public:
-  explicit StreamWriter(std::shared_ptr<internal::Stream> stream) : stream_(std::move(stream)) {}
+  explicit StreamWriter(std::shared_ptr<internal::StreamEnd> stream) : stream_(std::move(stream)) {}
   StreamWriter(StreamWriter&&) noexcept = default;
   StreamWriter& operator=(StreamWriter other) noexcept {
     std::swap(stream_, other.stream_);
@@ -63,7 +82,9 @@ class StreamWriter {
   }
 
   // Waits while the reader is too far behind.
-  bool Write(const T& message) { return stream_->Write(&message, /*last=*/false); }
+  bool Write(const T& message) {
+    return stream_->Write(&message, /*last=*/false, /*compressible=*/true);
+  }
   // The same, for a message that is to stay as it is on a stream that is compressed, which only
   // those over grpc:// are: one that holds a secret, say, or an image.
   bool WriteUncompressed(const T& message) {
@@ -71,11 +92,13 @@ class StreamWriter {
   }
 
   // These two end this direction. In a handler they end the call, with the controller's status.
-  bool WriteLast(const T& message) { return stream_->Write(&message, /*last=*/true); }
-  bool Close() { return stream_->Write(nullptr, /*last=*/true); }
+  bool WriteLast(const T& message) {
+    return stream_->Write(&message, /*last=*/true, /*compressible=*/true);
+  }
+  bool Close() { return stream_->Write(nullptr, /*last=*/true, /*compressible=*/true); }
 
  private:
-  std::shared_ptr<internal::Stream> stream_;
+  std::shared_ptr<internal::StreamEnd> stream_;
 };
 
 }  // namespace flare

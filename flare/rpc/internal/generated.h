@@ -1,4 +1,5 @@
-// All that the code from our protoc plugin calls.
+// All that the code from our protoc plugin calls. Users compile it, so it shows them as little of
+// the inside as it can.
 #pragma once
 
 #include <memory>
@@ -7,12 +8,8 @@
 
 #include "flare/base/expected.h"
 #include "flare/base/future.h"
+#include "flare/base/internal/function.h"
 #include "flare/base/status.h"
-#include "flare/fiber/async.h"
-#include "flare/fiber/internal/sched/lifetime.h"
-#include "flare/rpc/internal/client/channel_hold.h"
-#include "flare/rpc/internal/server/server_call.h"
-#include "flare/rpc/internal/server/streaming_call.h"
 #include "flare/rpc/rpc_channel.h"
 #include "flare/rpc/rpc_client_controller.h"
 #include "flare/rpc/rpc_server_controller.h"
@@ -21,21 +18,27 @@
 
 namespace flare::internal {
 
-// The messages live on the call's stack.
+// The server's side. The messages live on the call's stack.
+
+// Reads the call's one request, unless `request` is null, and notes where its one response will be.
+// Returns null if that has failed the call.
+RpcServerController* BeginServing(ServerCall& call, google::protobuf::Message* request,
+                                  const google::protobuf::Message* response);
+std::shared_ptr<StreamEnd> StreamOf(ServerCall& call);
+// The handler has returned.
+void EndServing(ServerCall& call);
+
 template <class Base, class Request, class Response>
 void ServeUnary(Base* service,
                 void (Base::*handler)(const Request&, Response*, RpcServerController*),
                 ServerCall& call) {
   Request request;
   Response response;
-  if (!call.Begin(&request, &response)) return;
-  (service->*handler)(request, &response, &call.controller());
-  call.End();
+  RpcServerController* const controller = BeginServing(call, &request, &response);
+  if (!controller) return;
+  (service->*handler)(request, &response, controller);
+  EndServing(call);
 }
-
-// Reads the request of a method that streams only its responses. Fails the call if it returns
-// false.
-bool ReadOnlyRequest(ServerCall& call, google::protobuf::Message* request);
 
 template <class Base, class Request, class Response>
 void ServeStream(Base* service,
@@ -43,9 +46,8 @@ void ServeStream(Base* service,
                                        RpcServerController*),
                  ServerCall& call) {
   Request request;
-  if (!ReadOnlyRequest(call, &request)) return;
-  (service->*handler)(request, StreamWriter<Response>(call.AsStreaming()->stream()),
-                      &call.controller());
+  RpcServerController* const controller = BeginServing(call, &request, nullptr);
+  if (controller) (service->*handler)(request, StreamWriter<Response>(StreamOf(call)), controller);
 }
 
 template <class Base, class Request, class Response>
@@ -53,10 +55,9 @@ void ServeStream(Base* service,
                  void (Base::*handler)(StreamReader<Request>, Response*, RpcServerController*),
                  ServerCall& call) {
   Response response;
-  call.set_response(&response);
-  (service->*handler)(StreamReader<Request>(call.AsStreaming()->stream()), &response,
-                      &call.controller());
-  call.End();
+  (service->*handler)(StreamReader<Request>(StreamOf(call)), &response,
+                      BeginServing(call, nullptr, &response));
+  EndServing(call);
 }
 
 template <class Base, class Request, class Response>
@@ -64,12 +65,13 @@ void ServeStream(Base* service,
                  void (Base::*handler)(StreamReader<Request>, StreamWriter<Response>,
                                        RpcServerController*),
                  ServerCall& call) {
-  const std::shared_ptr<Stream>& stream = call.AsStreaming()->stream();
-  (service->*handler)(StreamReader<Request>(stream), StreamWriter<Response>(stream),
-                      &call.controller());
+  (service->*handler)(StreamReader<Request>(StreamOf(call)), StreamWriter<Response>(StreamOf(call)),
+                      BeginServing(call, nullptr, nullptr));
 }
 
 void FailUnimplemented(RpcServerController* controller, std::string_view method);
+
+// The client's side.
 
 // The base of the stubs. They are cheap to copy, and thread-safe.
 class Stub {
@@ -117,32 +119,36 @@ Expected<Response, Status> CallUnary(const Stub& stub,
   return CallUnary<Response>(*ChannelOf(stub), method, request, controller);
 }
 
+// Runs `call` on a new fiber, and keeps the stub's channel for it. If the runtime takes no work, it
+// runs here, and fails.
+void StartCall(const Stub& stub, Function<void(Channel&)> call);
+
 // Copies the request, so that only the controller must outlive the call.
 template <class Response, class Request>
 Future<Expected<Response, Status>> CallUnaryAsync(const Stub& stub,
                                                   const google::protobuf::MethodDescriptor* method,
                                                   const Request& request,
                                                   RpcClientController* controller) {
-  const RuntimeHold hold;
-  if (hold.refusal()) [[unlikely]] {
-    return MakeReadyFuture(CallUnary<Response>(stub, method, request, controller));
-  }
-  return fiber::Async(
-      [channel = ChannelHold(ChannelOf(stub)), method, request = request, controller] {
-        return CallUnary<Response>(*channel, method, request, controller);
-      });
+  Promise<Expected<Response, Status>> promise;
+  auto future = promise.GetFuture();
+  StartCall(stub, [method, request = request, controller,
+                   promise = std::move(promise)](Channel& channel) mutable {
+    auto call = [&] { return CallUnary<Response>(channel, method, request, controller); };
+    Fulfil(promise, call);
+  });
+  return future;
 }
 
-std::shared_ptr<Stream> OpenStream(const Stub& stub,
-                                   const google::protobuf::MethodDescriptor* method,
-                                   RpcClientController* controller);
+std::shared_ptr<StreamEnd> OpenStream(const Stub& stub,
+                                      const google::protobuf::MethodDescriptor* method,
+                                      RpcClientController* controller);
 
 template <class Request, class Response>
 StreamReader<Response> CallStream(const Stub& stub,
                                   const google::protobuf::MethodDescriptor* method,
                                   const Request& request, RpcClientController* controller) {
-  std::shared_ptr<Stream> stream = OpenStream(stub, method, controller);
-  stream->Write(&request, /*last=*/true);
+  std::shared_ptr<StreamEnd> stream = OpenStream(stub, method, controller);
+  stream->Write(&request, /*last=*/true, /*compressible=*/true);
   return StreamReader<Response>(std::move(stream));
 }
 
@@ -150,7 +156,7 @@ template <class Request, class Response>
 std::pair<StreamReader<Response>, StreamWriter<Request>> CallStream(
     const Stub& stub, const google::protobuf::MethodDescriptor* method,
     RpcClientController* controller) {
-  const std::shared_ptr<Stream> stream = OpenStream(stub, method, controller);
+  const std::shared_ptr<StreamEnd> stream = OpenStream(stub, method, controller);
   return {StreamReader<Response>(stream), StreamWriter<Request>(stream)};
 }
 

@@ -2,13 +2,12 @@
 
 import json
 import os
-import runpy
 import shutil
 import subprocess
 import sys
 import tempfile
 import unittest
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[3]
 
@@ -99,28 +98,33 @@ class Layers(InTemporaryTree):
         self.assertEqual(self.judge(name, '"flare/fiber/internal/monitor/b.h"'), "")
         self.assertIn("io is above fiber", self.judge(name, '"flare/io/b.h"'))
 
-    def test_a_room_can_be_kept_from_another(self) -> None:
-        script = runpy.run_path(str(REPOSITORY / "tools/checks/layers.py"))
-        script["ROOMS"]["rpc/a"] = script["Room"](never=("rpc/b",))
-        find_fault = script["find_room_fault"]
-        self.assertIsNone(find_fault("rpc/a", PurePosixPath("flare/rpc/c/d.h")))
-        self.assertEqual(
-            find_fault("rpc/a", PurePosixPath("flare/rpc/b/d.h")), "rpc/a includes nothing of rpc/b"
-        )
+    def test_keeps_server_and_client_apart_and_both_from_the_codecs(self) -> None:
+        server, client = "flare/rpc/internal/server/a.h", "flare/rpc/internal/client/a.h"
+        seam, codec = "flare/rpc/internal/call/a.h", "flare/rpc/protocol/internal/grpc/a.h"
+        for name, included in ((server, client), (client, server), (seam, codec), (seam, server)):
+            self.assertIn("includes nothing of", self.judge(name, f'"{included}"'))
+        for name, included in ((server, seam), (client, seam), (codec, server), (codec, client)):
+            self.assertEqual(self.judge(name, f'"{included}"'), "")
+
+    def test_naming_and_balancing_know_nothing_of_calls_but_etcd_may(self) -> None:
+        client = '"flare/rpc/internal/client/a.h"'
+        for room in ("balancing", "balancing/internal", "naming/internal"):
+            self.assertIn("includes only", self.judge(f"flare/rpc/{room}/a.h", client))
+        self.assertEqual(self.judge("flare/rpc/naming/internal/etcd/a.h", client), "")
 
     def test_refuses_a_file_outside_the_rooms_of_a_divided_folder(self) -> None:
         for name in ("flare/fiber/internal/a.h", "flare/fiber/internal/misc/a.h"):
             self.assertIn("none of its folder's rooms", self.judge(name, "<string>"))
         self.assertEqual(self.judge("flare/io/internal/a.h", "<string>"), "")
 
-    def test_refuses_a_room_of_more_than_32_files(self) -> None:
+    def test_refuses_a_folder_of_more_than_32_files(self) -> None:
         room = "flare/fiber/internal/sched"
         for number in range(31):
             self.write(f"{room}/{number}.cc", "")
         self.assertEqual(self.judge(f"{room}/a.h", "<string>"), "")
         self.assertEqual(
             self.judge(f"{room}/b.h", "<string>"),
-            f"{room}: has 33 files, but a room holds at most 32\n",
+            f"{room}: has 33 files, but a folder holds at most 32\n",
         )
 
 

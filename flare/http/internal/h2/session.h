@@ -1,5 +1,5 @@
-// One side of an HTTP/2 connection, over nghttp2, which only two files see: http2_session.cc has
-// what streams send, and http2_callbacks.cc what the peer does.
+// One side of an HTTP/2 connection, over nghttp2, which only two files see: session.cc has
+// what streams send, and callbacks.cc what the peer does.
 //
 // nghttp2 is not thread-safe, so only the connection's strand touches it. Any other party queues
 // what it wants done. The first to queue has the strand poked when its worker's batch ends, and the

@@ -18,6 +18,7 @@
 #include "flare/fiber/internal/context/wait_list.h"
 #include "flare/rpc/internal/call/message_encoding.h"
 #include "flare/rpc/internal/call/response_metadata.h"
+#include "flare/rpc/stream.h"
 
 namespace flare::internal {
 
@@ -48,7 +49,7 @@ class StreamCodec {
   virtual std::unique_ptr<ResponseMetadata> TakeResponseMetadata() { return nullptr; }
 };
 
-class Stream {
+class Stream : public StreamEnd {
  public:
   // What an inbox holds before it is full(), beside the one message that fills it.
   static constexpr size_t kInboxBytes = size_t{1} << 20;
@@ -72,13 +73,10 @@ class Stream {
   void Abort(Status why);
   void OnRoom();
 
-  // For StreamReader and StreamWriter.
-
-  virtual bool Read(google::protobuf::Message* message);
-  virtual void CloseReader();
-  bool Write(const google::protobuf::Message* message, bool last, bool compressible = true);
-  virtual void DropWriter() {}
-  Status status();
+  bool Read(google::protobuf::Message* message) override;
+  void CloseReader() override;
+  bool Write(const google::protobuf::Message* message, bool last, bool compressible) final;
+  Status status() final;
 
  protected:
   enum class Side : uint8_t { kServer, kClient };

@@ -8,7 +8,6 @@
 
 #include "flare/base/internal/thread_local.h"
 #include "flare/fiber/internal/context/locals.h"
-#include "flare/rpc/internal/server/server_call.h"
 
 namespace flare {
 namespace {
@@ -115,16 +114,12 @@ TracedCall::TracedCall(TraceContext parent) : context_(std::move(parent)) {
   if (context_.sampled && SpanHook()) parent_span_id_ = std::exchange(context_.span_id, RandomId());
 }
 
-void ServerTrace::Begin(const HttpHeaders& headers) {
+std::unique_ptr<TracedCall> JoinTrace(const HttpHeaders& headers) {
   std::optional<TraceContext> parent = ReadTraceContext(headers);
-  if (!parent) return;
-  traced_ = std::make_unique<TracedCall>(std::move(*parent));
-  EnterTrace(traced_->context());
-}
-
-void ServerTrace::End() {
-  traced_->End(Span::Kind::kServer, call_.method()->name(),
-               call_.controller().GetTimestampReceived(), call_.ReportedStatus());
+  if (!parent) return nullptr;
+  auto traced = std::make_unique<TracedCall>(std::move(*parent));
+  EnterTrace(traced->context());
+  return traced;
 }
 
 void TracedCall::End(Span::Kind kind, std::string_view method, SteadyTime start,

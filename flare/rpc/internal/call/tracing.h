@@ -11,8 +11,6 @@
 
 namespace flare::internal {
 
-class ServerCall;
-
 // Empty unless there is one valid `traceparent`.
 std::optional<TraceContext> ReadTraceContext(const HttpHeaders& headers);
 
@@ -35,24 +33,7 @@ class TracedCall {
   std::string parent_span_id_;  // Empty if it has no span.
 };
 
-// While it lives on a call's fiber, that is in the trace which `headers` name, if they name one.
-class ServerTrace {
- public:
-  ServerTrace(ServerCall& call, const HttpHeaders& headers) : call_(call) {
-    if (!headers.empty()) Begin(headers);
-  }
-  ~ServerTrace() {
-    if (traced_) End();
-  }
-  ServerTrace(const ServerTrace&) = delete;
-  ServerTrace& operator=(const ServerTrace&) = delete;
-
- private:
-  void Begin(const HttpHeaders& headers);
-  void End();
-
-  ServerCall& call_;
-  std::unique_ptr<TracedCall> traced_;
-};
+// Has the calling fiber join the trace that a request's `headers` name. Null if they name none.
+std::unique_ptr<TracedCall> JoinTrace(const HttpHeaders& headers);
 
 }  // namespace flare::internal

@@ -132,7 +132,7 @@ Status Channel::CallMethod(const google::protobuf::MethodDescriptor* method,
   if (hold.refusal()) [[unlikely]]
     return Refuse(hold.refusal(), *controller);
   if (interceptors_.empty()) return Exchange(method, request, response, controller);
-  ClientInterception interception(interceptors_, *method, *controller);
+  ClientInterception interception(interceptors_, method, *controller);
   controller->outcome_ = {};
   if (Status refusal = interception.Start(); !refusal.ok()) {
     return controller->outcome_.status = std::move(refusal);

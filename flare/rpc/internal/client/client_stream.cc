@@ -32,7 +32,7 @@ void ClientStream::Start() {
   Status status =
       hold.refusal()
           ? Channel::Refuse(hold.refusal(), controller_)
-          : interception_.emplace(channel_->interceptors(), method_, controller_).Start();
+          : interception_.emplace(channel_->interceptors(), &method_, controller_).Start();
   if (status.ok() && !controller_.GetRequestAttachment().Empty()) {
     status = Status(rpc::STATUS_NOT_SUPPORTED, "streams carry no attachment");
   }

@@ -23,6 +23,7 @@ class HttpCall : public ServerCall {
 
  private:
   void WriteReply(const Payload& unused) final;
+  const HttpHeaders& headers() final { return http_request_.headers(); }
   size_t HeadBytes() final { return http_request_.uri().size() + BytesOf(http_request_.headers()); }
   int CountedCode() const final {
     const auto code = static_cast<int>(http_response_.status());

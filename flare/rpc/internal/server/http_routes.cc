@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "flare/rpc/internal/call/http_compression.h"
-#include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/server/http_call.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
@@ -41,7 +40,6 @@ class HttpRoutes::Route final : public Method {
   void Invoke(ServerCall& any_call) const override {
     auto& call = static_cast<HttpCall&>(any_call);
     HttpRequest& request = call.http_request();
-    const ServerTrace trace(call, request.headers());
     request.set_body(std::move(call.request()));
     const size_t received_bytes = request.body_size();
     const size_t max_bytes = call.connection().server().options().maximum_packet_size;

@@ -3,12 +3,17 @@
 #include <cstddef>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "flare/fiber/internal/sched/task.h"
 
 namespace google::protobuf {
 class MethodDescriptor;
 }  // namespace google::protobuf
+
+namespace flare {
+class ServerInterceptor;
+}  // namespace flare
 
 namespace flare::internal {
 
@@ -26,16 +31,21 @@ struct MethodLimits {
 // Something that calls are dispatched to: a method of a service, or an HTTP route.
 class Method {
  public:
-  // `name` is how logs and metrics know it.
-  explicit Method(std::string_view name, bool streams = false);
+  using Interceptors = std::vector<std::shared_ptr<ServerInterceptor>>;
+
+  // An HTTP route. `name` is how logs and metrics know it.
+  explicit Method(std::string_view name);
+  // A method of a service. `interceptors` must outlive it, and may grow until the server starts.
+  Method(const google::protobuf::MethodDescriptor& descriptor, const Interceptors& interceptors);
   virtual ~Method();
 
-  // Runs the user's code on the call's fiber, and replies. If it returns or throws without having
-  // replied, the call replies with its status.
+  // Runs the user's code on the call's fiber, and replies while the response lives. If it returns
+  // or throws without having replied, the call replies with its status.
   virtual void Invoke(ServerCall& call) const = 0;
 
   // Null for an HTTP route.
-  virtual const google::protobuf::MethodDescriptor* descriptor() const { return nullptr; }
+  const google::protobuf::MethodDescriptor* descriptor() const { return descriptor_; }
+  const Interceptors& interceptors() const { return *interceptors_; }
   // Whether either side does, so that its calls must be StreamingCalls.
   bool streams() const { return streams_; }
 
@@ -53,7 +63,9 @@ class Method {
 
  private:
   TaskProfile* profile_;
-  const bool streams_;
+  const google::protobuf::MethodDescriptor* descriptor_ = nullptr;
+  const Interceptors* interceptors_;
+  bool streams_ = false;
   CallMetrics& metrics_;
   MethodLimits limits_;
   std::unique_ptr<MethodLoad> load_;

@@ -6,7 +6,6 @@
 #include <google/protobuf/service.h>
 
 #include "flare/fiber/internal/context/waiter.h"
-#include "flare/rpc/internal/call/interception.h"
 #include "flare/rpc/internal/server/server_call.h"
 #include "flare/rpc/rpc_options.pb.h"
 #include "flare/rpc/service.h"
@@ -19,54 +18,15 @@ using google::protobuf::MethodDescriptor;
 
 constexpr size_t kMaxQuotedBytes = 200;
 
-using Interceptors = std::vector<std::shared_ptr<ServerInterceptor>>;
-
-// What all methods of services have in common: the interceptors run around them.
-class ProtobufMethod : public Method {
- public:
-  ProtobufMethod(const MethodDescriptor* method, const Interceptors& interceptors)
-      : Method(method->full_name(), method->client_streaming() || method->server_streaming()),
-        method_(method),
-        interceptors_(interceptors) {}
-
-  const MethodDescriptor* descriptor() const final { return method_; }
-
-  void Invoke(ServerCall& call) const final {
-    if (streams() && !call.AsStreaming()) [[unlikely]] {
-      return call.Fail(
-          Status(rpc::STATUS_MALFORMED_DATA,
-                 fmt::format("{} is a streaming method, and this is a unary call", name())));
-    }
-    interceptors_.empty() ? Serve(call) : Intercept(call);
-  }
-
- private:
-  virtual void Serve(ServerCall& call) const = 0;
-
-  void Intercept(ServerCall& call) const {
-    ServerInterception interception(interceptors_, *method_, call.controller());
-    try {
-      if (Status refusal = interception.Start(); !refusal.ok()) call.Fail(std::move(refusal));
-      if (call.status().ok()) Serve(call);
-    } catch (...) {
-      call.FailWithException();
-    }
-    call.Reply();
-  }
-
-  const MethodDescriptor* const method_;
-  const Interceptors& interceptors_;
-};
-
 // A method of a cc_generic_services class. It may run `done` later, on any thread.
-class GenericMethod final : public ProtobufMethod {
+class GenericMethod final : public Method {
  public:
   GenericMethod(google::protobuf::Service* service, const MethodDescriptor* method,
                 const Interceptors& interceptors)
-      : ProtobufMethod(method, interceptors), service_(service) {}
+      : Method(*method, interceptors), service_(service) {}
 
  private:
-  void Serve(ServerCall& call) const override {
+  void Invoke(ServerCall& call) const override {
     if (streams()) {
       return call.Fail(
           Status(rpc::STATUS_NOT_SUPPORTED, "a cc_generic_services class cannot stream"));
@@ -74,7 +34,8 @@ class GenericMethod final : public ProtobufMethod {
     const MethodDescriptor* const method = descriptor();
     const std::unique_ptr<Message> request(service_->GetRequestPrototype(method).New());
     const std::unique_ptr<Message> response(service_->GetResponsePrototype(method).New());
-    if (!call.Begin(request.get(), response.get())) return;
+    if (!call.ParseRequest(request.get())) return;
+    call.set_response(response.get());
     Done done(call);
     service_->CallMethod(method, &call.controller(), request.get(), response.get(), &done);
     done.waiter.Wait();
@@ -108,13 +69,13 @@ MethodLimits LimitsOf(const MethodDescriptor& method) {
 }  // namespace
 
 // A method of a class that our plugin generated.
-class SyncMethod final : public ProtobufMethod {
+class SyncMethod final : public Method {
  public:
   SyncMethod(Service* service, const MethodDescriptor* method, const Interceptors& interceptors)
-      : ProtobufMethod(method, interceptors), service_(service), index_(method->index()) {}
+      : Method(*method, interceptors), service_(service), index_(method->index()) {}
 
  private:
-  void Serve(ServerCall& call) const override { service_->CallMethod(index_, call); }
+  void Invoke(ServerCall& call) const override { service_->CallMethod(index_, call); }
 
   Service* const service_;
   const int index_;

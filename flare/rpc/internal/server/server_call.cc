@@ -11,6 +11,7 @@
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/rpc/internal/call/call_metrics.h"
+#include "flare/rpc/internal/call/interception.h"
 #include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/server/recent_calls.h"
 #include "flare/rpc/internal/server/server_connection.h"
@@ -34,9 +35,22 @@ Status StatusOf(ServerCall::Cancellation why) {
              : Status(rpc::STATUS_CANCELLED, "the caller has cancelled or gone");
 }
 
-Status LateReply(const Status& status) {
-  return Status(rpc::STATUS_TIMEOUT, fmt::format("the reply came after the deadline{}{}",
-                                                 status.ok() ? "" : ": ", status.message()));
+Status Unreadable(const Status& why) {
+  return Status(rpc::STATUS_PARSE_REQUEST, "cannot parse the request: " + why.message());
+}
+
+// In a catch block.
+Status StatusOfException(std::string_view method) {
+  std::string what = "something that is not a std::exception";
+  try {
+    throw;
+  } catch (const std::exception& exception) {
+    what = exception.what();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): described above.
+  }
+  Status status(rpc::STATUS_FAILED, fmt::format("{} threw: {}", method, what));
+  FLARE_LOG_ERROR_EVERY_SECOND("{}", status.message());
+  return status;
 }
 
 }  // namespace
@@ -77,36 +91,33 @@ size_t ServerCall::BytesOf(const HttpHeaders& headers) {
   return bytes;
 }
 
-Status ServerCall::Enter() {
+// From kArriving to kQueued.
+
+bool ServerCall::Admit() {
+  if (method_->streams() && !AsStreaming()) [[unlikely]] {
+    Fail(
+        Status(rpc::STATUS_MALFORMED_DATA,
+               fmt::format("{} is a streaming method, and this is a unary call", method_->name())));
+    return false;
+  }
   request_bytes_ = HeadBytes() + request_.ByteSize() + request_attachment().ByteSize();
   Status refusal =
       connection_.server().admission().Enter(*method_, connection_.group_index(), request_bytes_,
                                              {controller_.received_, controller_.deadline_});
-  entered_ = refusal.ok();
-  return refusal;
-}
-
-bool ServerCall::ChargeExpansion(size_t before, size_t after) {
-  if (after <= before) return true;
-  Status refusal = connection_.server().admission().Grow(
-      *method_, connection_.group_index(), request_bytes_, request_bytes_ + (after - before));
   if (!refusal.ok()) {
     Refuse(std::move(refusal));
     return false;
   }
-  connection_.calls().Grow(this, after - before);
+  state_.store(State::kQueued, std::memory_order_relaxed);
   return true;
-}
-
-void ServerCall::Leave() {
-  if (!std::exchange(entered_, false)) return;
-  connection_.server().admission().Leave(*method_, connection_.group_index(), request_bytes_);
 }
 
 void ServerCall::Refuse(Status why) {
   never_started_ = why.code() == rpc::STATUS_OVERLOADED || why.code() == rpc::STATUS_OUT_OF_SERVICE;
   Fail(std::move(why));
 }
+
+// From kQueued to kRunning.
 
 bool ServerCall::Expired(SteadyTime now) {
   if (!status().ok()) return true;
@@ -126,136 +137,97 @@ bool ServerCall::Expired(SteadyTime now) {
   return true;
 }
 
+bool ServerCall::GiveUp() {
+  if (status().ok()) {
+    Refuse(Overloaded(fmt::format("there is no stack or thread left for {}", method_->name())));
+  }
+  Reply();
+  connection_.EndCall(this);
+  return true;
+}
+
 void ServerCall::Run() {
   if (connection_.HoldBack(this)) return;
+  state_.store(State::kRunning, std::memory_order_relaxed);
   started_ = TaskStartTime();
   connection_.server().admission().NoteStart(*method_, connection_.group_index(),
                                              started_ - controller_.received_);
   FiberContext* const fiber = CurrentFiber();
   fiber_.store(fiber, std::memory_order_relaxed);
   fiber->call = this;
-  {
-    const ServerTrace trace(*this, metadata());
-    try {
-      method_->Invoke(*this);
-    } catch (...) {
-      FailWithException();
-    }
-  }
-  response_ = nullptr;  // It was the method's.
-  if (!replied()) End();
+
+  const HttpHeaders& fields = headers();
+  const std::unique_ptr<TracedCall> traced = fields.empty() ? nullptr : JoinTrace(fields);
+  Serve();
+  if (traced)
+    traced->End(Span::Kind::kServer, method_->name(), controller_.received_, ReportedStatus());
+
   if (on_cancel_.load(std::memory_order_relaxed)) RunCancelCallback();
   fiber->call = nullptr;
-  Finish();
+  connection_.EndCall(this);
 }
 
-bool ServerCall::GiveUp() {
-  if (status().ok()) {
-    Refuse(Overloaded(fmt::format("there is no stack or thread left for {}", method_->name())));
-  }
-  Finish();
-  return true;
-}
-
-void ServerCall::Cancel(Cancellation why) {
-  Cancellation none = Cancellation::kNone;
-  if (!cancellation_.compare_exchange_strong(none, why)) return;
-  if (const StreamingCall* streaming = AsStreaming()) streaming->stream()->Abort(StatusOf(why));
-  Discourage();
-}
-
-// This sets the flag and then looks for a scope and a callback; whoever adds one does the reverse.
-void ServerCall::Discourage() {
-  discouraged_ = true;
-  if (CallScope* scope = scope_.load()) scope->Cancel();
-  if (google::protobuf::Closure* callback = on_cancel_.exchange(nullptr)) {
-    shared_ = true;  // It may use the controller after the handler has returned.
-    // The reference makes Server::Join wait for it.
-    Fiber([this, callback, held = RefPtr<ServerConnection>(&connection_)] {
-      callback->Run();
-      Release();
-    }).detach();
-  }
-}
-
-void ServerCall::NotifyOnCancel(google::protobuf::Closure* callback) {
-  on_cancel_ = callback;
-  if (discouraged()) RunCancelCallback();
-}
-
-CallScope& ServerCall::scope() {
-  CallScope* scope = scope_.load(std::memory_order_acquire);
-  if (scope) return *scope;
-  auto made = MakeRef<CallScope>(controller_.deadline_);
-  if (!scope_.compare_exchange_strong(scope, made.get())) return *scope;
-  if (discouraged()) made->Cancel();
-  if (replied()) made->Release();
-  return *made.Release();
-}
-
-void ServerCall::RunCancelCallback() {
-  if (google::protobuf::Closure* callback = on_cancel_.exchange(nullptr)) callback->Run();
-}
-
-void ServerCall::FailWithException() {
-  std::string what = "something that is not a std::exception";
+// The interceptors are unwound after the reply, so they see the status that was sent.
+inline void ServerCall::Serve() {
+  ServerInterception interception(method_->interceptors(), method_->descriptor(), controller_);
   try {
-    throw;
-  } catch (const std::exception& exception) {
-    what = exception.what();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): described above.
+    if (Status refusal = interception.Start(); !refusal.ok()) Fail(std::move(refusal));
+    if (status().ok()) method_->Invoke(*this);
+  } catch (...) {
+    Fail(StatusOfException(method_->name()));
   }
-  Fail(Status(rpc::STATUS_FAILED, fmt::format("{} threw: {}", method_->name(), what)));
-  FLARE_LOG_ERROR_EVERY_SECOND("{}", status().message());
-}
-
-bool ServerCall::Begin(google::protobuf::Message* request,
-                       const google::protobuf::Message* response) {
-  Status parsed;
-  if (compression_.request.algorithm != kUncompressed) {
-    const size_t before = request_.ByteSize() + request_attachment().ByteSize();
-    parsed = DecompressRequest();
-    if (parsed.ok() &&
-        !ChargeExpansion(before, request_.ByteSize() + request_attachment().ByteSize())) {
-      return false;
-    }
-  }
-  if (parsed.ok()) parsed = DecodeMessage(request_, encoding_, request);
-  request_.Clear();
-  response_ = response;
-  if (parsed.ok()) return true;
-  Fail(Status(rpc::STATUS_PARSE_REQUEST, "cannot parse the request: " + parsed.message()));
-  return false;
-}
-
-Status ServerCall::DecompressRequest() {
-  Status status =
-      Decompress(compression_.request, connection_.server().options().maximum_packet_size,
-                 &request_, &request_attachment());
-  compression_.request_too_large = status.code() == EMSGSIZE;
-  return status;
-}
-
-void ServerCall::End() {
+  if (state_.load(std::memory_order_relaxed) == State::kOver) return;
+  response_ = nullptr;  // It was the method's.
   WindDown();
   Reply();
 }
 
-void ServerCall::ReplyEarly() {
-  SendReply();
-  connection_.Flush();
+bool ServerCall::DecompressRequest() {
+  if (compression_.request.algorithm == kUncompressed) return true;
+  const auto bytes = [this] { return request_.ByteSize() + request_attachment().ByteSize(); };
+  const size_t before = bytes();
+  const Status status =
+      Decompress(compression_.request, connection_.server().options().maximum_packet_size,
+                 &request_, &request_attachment());
+  if (status.ok()) return ChargeExpansion(before, bytes());
+  compression_.request_too_large = status.code() == EMSGSIZE;
+  request_.Clear();
+  Fail(Unreadable(status));
+  return false;
 }
 
-// In this order, or a caller that keeps exactly to a limit could find its last call still counted.
-void ServerCall::Reply() {
-  Leave();
-  SendReply();
+bool ServerCall::ChargeExpansion(size_t before, size_t after) {
+  if (after <= before) return true;
+  Status refusal = connection_.server().admission().Grow(
+      *method_, connection_.group_index(), request_bytes_, request_bytes_ + (after - before));
+  if (!refusal.ok()) {
+    Refuse(std::move(refusal));
+    return false;
+  }
+  connection_.calls().Grow(this, after - before);
+  return true;
 }
 
-void ServerCall::SendReply() {
-  if (replied()) return;
-  // Before the client has its reply, and may leave.
-  replied_.store(true, std::memory_order_relaxed);
+bool ServerCall::ParseRequest(google::protobuf::Message* request) {
+  if (compression_.request.algorithm != kUncompressed && !DecompressRequest()) return false;
+  const Status parsed = DecodeMessage(request_, encoding_, request);
+  request_.Clear();
+  if (!parsed.ok()) Fail(Unreadable(parsed));
+  return parsed.ok();
+}
+
+// To kAnswered and kOver.
+
+void ServerCall::Reply(State next) {
+  const State state = state_.load(std::memory_order_relaxed);
+  if (state >= next) return;
+  // Both before the client has its reply: it may then leave, or keep exactly to a limit.
+  state_.store(next, std::memory_order_relaxed);
+  if (next == State::kOver && state != State::kArriving) {
+    connection_.server().admission().Leave(*method_, connection_.group_index(), request_bytes_);
+  }
+  if (state == State::kAnswered) return;
+
   CallScope* scope = scope_.load(std::memory_order_acquire);
   if (scope && !controller_.IsCanceled()) scope->Release();
   const bool handler_failed = !status().ok();
@@ -272,6 +244,7 @@ void ServerCall::SendReply() {
   }
   Count(handler_failed);
   WriteReply(payload);
+  if (next == State::kAnswered) connection_.Flush();
 }
 
 void ServerCall::Count(bool handler_failed) {
@@ -312,18 +285,56 @@ void ServerCall::NoteLoad(SteadyTime now, bool handler_failed) {
 }
 
 Status ServerCall::ReportedStatus() const {
-  const bool late = replied() ? replied_late_ : ReadSteadyClock() >= controller_.deadline_;
-  return late && status().code() != rpc::STATUS_TIMEOUT ? LateReply(status()) : status();
-}
-
-void ServerCall::Finish() {
-  Reply();
-  connection_.EndCall(this);
+  if (!replied_late_ || status().code() == rpc::STATUS_TIMEOUT) return status();
+  return Status(rpc::STATUS_TIMEOUT, fmt::format("the reply came after the deadline{}{}",
+                                                 status().ok() ? "" : ": ", status().message()));
 }
 
 // Of two owners, the first clears the flag and the second deletes.
 void ServerCall::Release() {
   if (!shared_.load() || !shared_.exchange(false)) delete this;
+}
+
+// Cancellation, in any state.
+
+void ServerCall::Cancel(Cancellation why) {
+  Cancellation none = Cancellation::kNone;
+  if (!cancellation_.compare_exchange_strong(none, why)) return;
+  if (const StreamingCall* streaming = AsStreaming()) streaming->stream()->Abort(StatusOf(why));
+  Discourage();
+}
+
+// This sets the flag and then looks for a scope and a callback; whoever adds one does the reverse.
+void ServerCall::Discourage() {
+  discouraged_ = true;
+  if (CallScope* scope = scope_.load()) scope->Cancel();
+  if (google::protobuf::Closure* callback = on_cancel_.exchange(nullptr)) {
+    shared_ = true;  // It may use the controller after the handler has returned.
+    // The reference makes Server::Join wait for it.
+    Fiber([this, callback, held = RefPtr<ServerConnection>(&connection_)] {
+      callback->Run();
+      Release();
+    }).detach();
+  }
+}
+
+void ServerCall::NotifyOnCancel(google::protobuf::Closure* callback) {
+  on_cancel_ = callback;
+  if (discouraged()) RunCancelCallback();
+}
+
+CallScope& ServerCall::scope() {
+  CallScope* scope = scope_.load(std::memory_order_acquire);
+  if (scope) return *scope;
+  auto made = MakeRef<CallScope>(controller_.deadline_);
+  if (!scope_.compare_exchange_strong(scope, made.get())) return *scope;
+  if (discouraged()) made->Cancel();
+  if (replied()) made->Release();
+  return *made.Release();
+}
+
+void ServerCall::RunCancelCallback() {
+  if (google::protobuf::Closure* callback = on_cancel_.exchange(nullptr)) callback->Run();
 }
 
 }  // namespace flare::internal

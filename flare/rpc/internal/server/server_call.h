@@ -20,11 +20,22 @@ class ServerConnection;
 class StreamingCall;
 
 // One call on the server, from its last byte in to its reply. A codec derives from it, fills it in
-// and hands it to ServerConnection::Dispatch. From there on it is the same for every protocol: it
-// is admitted, waits in a run queue, runs on a fiber, replies exactly once, and deletes itself. Its
-// destructor must not touch the connection.
+// and hands it to ServerConnection::Dispatch. From there on it is the same for every protocol:
+//
+//   kArriving -> kQueued -> kRunning -> kAnswered -> kOver
+//
+// It may go to kOver from any state, and never goes back. Reply is the one way to the last two, and
+// the only thing that sends a reply; all else that ends a call just sets its status, or cancels it.
+// Its destructor must not touch the connection.
 class ServerCall : public Task, public CallScopeSource {
  public:
+  enum class State : uint8_t {
+    kArriving,  // The codec has it. It counts against no limit.
+    kQueued,    // Admitted, and without a stack.
+    kRunning,   // On its fiber: in the interceptors, or in the method.
+    kAnswered,  // The caller has its reply, and the handler goes on.
+    kOver,      // Answered, and no longer counted.
+  };
   enum class Cancellation : uint8_t { kNone, kServerStopping, kCallerGone };
 
   explicit ServerCall(ServerConnection& connection);
@@ -51,20 +62,16 @@ class ServerCall : public Task, public CallScopeSource {
 
   // For the method.
 
-  // Parses the request, and notes where the response will be. Fails the call if it returns false.
-  bool Begin(google::protobuf::Message* request, const google::protobuf::Message* response);
-  // `response` may be null, and must last until the reply.
-  void set_response(const google::protobuf::Message* response) { response_ = response; }
+  // These two fail the call if they return false. Parsing decompresses first.
+  bool DecompressRequest();
+  bool ParseRequest(google::protobuf::Message* request);
   // The request has been decompressed, and `before` bytes of it have become `after`. Refuses the
   // call, and returns false, if the server has no room for them.
   bool ChargeExpansion(size_t before, size_t after);
-  // In a catch block.
-  void FailWithException();
-  // The user's code has returned: replies, if that has not been done.
-  void End();
-  // Replies, if that has not been done, while the user's code goes on.
-  void ReplyEarly();
-  void Reply();
+  // `response` may be null, and must last until the reply.
+  void set_response(const google::protobuf::Message* response) { response_ = response; }
+  // Sends status() and the response, unless the call has been answered, and moves on to `next`.
+  void Reply(State next = State::kOver);
 
   // The one way to cancel. A call that has not started never will. One that has sees IsCanceled,
   // has its NotifyOnCancel callback run on a new fiber, and fails, whatever its handler returns.
@@ -78,10 +85,7 @@ class ServerCall : public Task, public CallScopeSource {
   void NotifyOnCancel(google::protobuf::Closure* callback);
   // Made on first use. Any thread may ask while the call lasts.
   CallScope& scope() final;
-  bool replied() const { return replied_.load(std::memory_order_relaxed); }
-
-  // How it is reported: as status(), unless its reply was late, or will be.
-  Status ReportedStatus() const;
+  bool replied() const { return state_.load(std::memory_order_relaxed) >= State::kAnswered; }
 
   virtual StreamingCall* AsStreaming() { return nullptr; }
 
@@ -113,6 +117,8 @@ class ServerCall : public Task, public CallScopeSource {
   // that never starts. Other calls of the connection may be replying at the same time.
   virtual void WriteReply(const Payload& response) = 0;
 
+  // The request's fields, which may name a trace.
+  virtual const HttpHeaders& headers() { return metadata(); }
   // What it holds of the request, beside the message and the attachment.
   virtual size_t HeadBytes();
   static size_t BytesOf(const HttpHeaders& headers);
@@ -127,19 +133,20 @@ class ServerCall : public Task, public CallScopeSource {
   friend class OpenCalls;
   friend class ServerConnection;
 
-  void Run() override;
+  // The steps, in their order.
+  bool Admit();
   bool Expired(SteadyTime now) override;
   bool GiveUp() override;
-  Status Enter();
-  void Leave();
-  void Refuse(Status why);
-  Status DecompressRequest();
-  void RunCancelCallback();
-  void SendReply();
+  void Run() override;
+  void Serve();
   void Count(bool handler_failed);
-  void NoteLoad(SteadyTime now, bool handler_failed);
-  void Finish();
   void Release();
+
+  void Refuse(Status why);
+  void RunCancelCallback();
+  void NoteLoad(SteadyTime now, bool handler_failed);
+  // As status(), unless the reply was late.
+  Status ReportedStatus() const;
 
   ServerConnection& connection_;
   const Method* method_ = nullptr;
@@ -153,7 +160,7 @@ class ServerCall : public Task, public CallScopeSource {
   std::atomic<CallScope*> scope_{nullptr};                      // Holds a reference.
   std::atomic<bool> discouraged_{false};
   std::atomic<Cancellation> cancellation_{Cancellation::kNone};
-  bool entered_ = false;    // It counts against Admission's limits.
+  std::atomic<State> state_{State::kArriving};
   bool held_back_ = false;  // It has waited for its own peer, which says nothing about the server.
   bool never_started_ = false;
   bool replied_late_ = false;
@@ -161,7 +168,6 @@ class ServerCall : public Task, public CallScopeSource {
   std::atomic<bool> shared_{false};  // A callback's fiber owns it too.
   Encoding encoding_ = Encoding::kBinary;
   CallCompression compression_;
-  std::atomic<bool> replied_{false};
   NoncontiguousBuffer request_;
   RpcServerController controller_;
 };

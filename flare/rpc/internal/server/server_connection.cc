@@ -68,21 +68,14 @@ void ServerConnection::Dispatch(std::unique_ptr<ServerCall> call) {
   request_due_at_ = kNever;
   has_had_calls_ = true;
   has_had_streams_ |= call->AsStreaming() != nullptr;
-  if (!call->status().ok()) return call->Reply();
-  if (Status refusal = Admit(*call); !refusal.ok()) {
-    call->Refuse(std::move(refusal));
-    return call->Reply();
+  if (surplus_ && call->status().ok() && !call->method()->limits().exempt) [[unlikely]] {
+    call->Refuse(
+        Overloaded(fmt::format("the server has {} connections (max_concurrent_connections)",
+                               server_->options().max_concurrent_connections)));
   }
+  if (!call->status().ok() || !call->Admit()) return call->Reply();
   if (calls_.Add(call.get())) Ref();
   Post(call.release());
-}
-
-Status ServerConnection::Admit(ServerCall& call) {
-  if (surplus_ && !call.method()->limits().exempt) [[unlikely]] {
-    return Overloaded(fmt::format("the server has {} connections (max_concurrent_connections)",
-                                  server_->options().max_concurrent_connections));
-  }
-  return call.Enter();
 }
 
 bool ServerConnection::refuses_calls() const { return surplus_ || server_->admission().closed(); }

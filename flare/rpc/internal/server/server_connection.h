@@ -74,7 +74,6 @@ class ServerConnection final : public Connection {
   void OnTurnEnd(NoncontiguousBuffer& input) override;
 
   Status Decode(NoncontiguousBuffer& input);
-  Status Admit(ServerCall& call);
   void Reject(std::string_view why);
   void Hold(ServerCall* call);
   void ReleaseHeld();

@@ -22,7 +22,7 @@ class StreamingCall::ServerStream final : public Stream {
   bool SendLast(const google::protobuf::Message* message) override {
     if (ended()) return false;
     call_.set_response(message);
-    call_.ReplyEarly();
+    call_.Reply(State::kAnswered);
     call_.set_response(nullptr);
     return !message || call_.status().ok();
   }

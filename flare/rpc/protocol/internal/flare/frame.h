@@ -46,7 +46,7 @@ struct FlareMeta {
   std::string_view method;
   uint64_t timeout_ms = 0;
   CompressionMask acceptable_compressions = 0;
-  std::string_view metadata;  // See flare_metadata.h.
+  std::string_view metadata;  // See metadata.h.
 
   int32_t status = 0;
   std::string_view description;
