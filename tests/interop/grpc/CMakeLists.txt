@@ -1,7 +1,7 @@
 flare_add_proto(grpc_interop_proto interop.proto)
 add_executable(grpc_interop client_cases.cc main.cc test_service.cc)
 flare_enable_warnings(grpc_interop)
-target_link_libraries(grpc_interop PRIVATE grpc_interop_proto GTest::gtest)
+target_link_libraries(grpc_interop PRIVATE grpc_interop_proto GTest::gtest press_core)
 
 # grpcio is a package of the distribution's own Python.
 foreach(suite GrpcioClient FlareClient Tls StandardServices Http2)
