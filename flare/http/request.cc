@@ -1,9 +1,9 @@
 #include "flare/http/request.h"
 
+#include <algorithm>
 #include <array>
-#include <charconv>
 
-#include "flare/http/internal/syntax.h"
+#include "flare/base/internal/text.h"
 
 namespace flare {
 namespace {
@@ -12,21 +12,11 @@ namespace {
 constexpr std::array<std::string_view, 9> kMethodNames = {
     "GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH", "TRACE", "CONNECT"};
 
-// As browsers do: '+' is a space, and a '%' without two hex digits stands for itself.
+// As browsers do, it takes '+' for a space.
 std::string DecodeFormText(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i != text.size(); ++i) {
-    unsigned char byte = 0;
-    const char* digits = text.data() + i + 1;
-    if (text[i] == '%' && text.size() - i > 2 &&
-        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
-      decoded += static_cast<char>(byte);
-      i += 2;
-    } else {
-      decoded += text[i] == '+' ? ' ' : text[i];
-    }
-  }
-  return decoded;
+  std::string spaced(text);
+  std::replace(spaced.begin(), spaced.end(), '+', ' ');
+  return internal::PercentDecode(spaced);
 }
 
 }  // namespace

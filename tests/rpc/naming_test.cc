@@ -151,6 +151,14 @@ TEST_F(Naming, AFileIsReadAsPeopleSaveIt) {
   EXPECT_EQ(Reached(), (Names{"a", "b"}));
 }
 
+TEST_F(Naming, AFileIsReadAsPowerShellSavesIt) {
+  std::string utf16 = "\xFF\xFE";
+  for (const char c : "127.0.0.2" + port_ + "\r\n") utf16 += {c, '\0'};
+  Save(utf16);
+  ASSERT_TRUE(Open("file", path_));
+  EXPECT_EQ(Reached(), (Names{"b"}));
+}
+
 TEST_F(Naming, AFileIsFollowedThroughRenamesAndRewrites) {
   ASSERT_TRUE(Open("file", path_));
   Save("127.0.0.1" + port_ + "\n");
@@ -164,12 +172,10 @@ TEST_F(Naming, ABadFileIsRefusedWholeWithItsFault) {
   EXPECT_NE(fault().find("No such file"), std::string::npos);
   Save("127.0.0.1:1\n\n127.0.0.1\n");
   EXPECT_TRUE(fault().starts_with(path_ + ":3: \"127.0.0.1\" is not host:port")) << fault();
-  Save(
-      std::string("\xFF\xFE"
-                  "1\0",
-                  4));
+  Save(std::string("1\0.\0", 4));  // Without a byte order mark.
   EXPECT_NE(fault().find("UTF-16"), std::string::npos);
   EXPECT_FALSE(ResolveOnce("file", testing::TempDir()));
+  EXPECT_FALSE(ResolveOnce("file", "/dev/null"));
 }
 
 // Says what the test tells it to, as a watch would.

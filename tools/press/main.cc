@@ -8,7 +8,6 @@
 #include <cstdlib>
 #include <thread>
 
-#include "flare/base/internal/printable.h"
 #include "flare/init.h"
 #include "flare/rpc/naming/internal/uri.h"
 #include "tools/press/input/echo_workload.h"
@@ -23,6 +22,7 @@
 #include "tools/press/report/merge.h"
 #include "tools/press/report/result.h"
 #include "tools/press/report/text_report.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 namespace {
@@ -36,7 +36,7 @@ void Print(std::string_view text) {
 }
 
 ExitStatus Refuse(const Status& refusal) {
-  std::fprintf(stderr, "press: %s\n", internal::ToPrintable(refusal.message()).c_str());
+  std::fprintf(stderr, "press: %s\n", ToPrintable(refusal.message()).c_str());
   return kRefused;
 }
 
@@ -122,7 +122,7 @@ Expected<Rig> SetUp(const Options& options, const std::vector<Limit>& limits) {
   if (Status status = CheckReachable(*servers); !status.ok()) return status;
 
   auto remote = WatchMetrics(options, *servers);
-  const std::string why_not = remote ? "" : internal::ToPrintable(remote.error().message());
+  const std::string why_not = remote ? "" : ToPrintable(remote.error().message());
   if (!remote && !options.metrics_uri.empty()) return Refusal("--server_metrics: {}", why_not);
   if (!remote) remote = RemoteMeter();
   if (server->empty() && remote->empty() && std::ranges::any_of(limits, &Limit::NeedsServer)) {

@@ -6,8 +6,6 @@
 #include <numeric>
 #include <utility>
 
-#include "flare/base/internal/printable.h"
-
 namespace flare::press {
 namespace {
 
@@ -33,12 +31,6 @@ size_t NameDistance(std::string_view typed, std::string_view name) {
 
 }  // namespace
 
-std::string_view Trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpace) + 1);
-}
-
 std::string Lowercase(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) {
@@ -47,19 +39,17 @@ std::string Lowercase(std::string_view text) {
   return lower;
 }
 
-std::vector<std::string> Split(std::string_view text, char separator) {
-  std::vector<std::string> pieces;
-  while (!text.empty()) {
-    const size_t end = std::min(text.find(separator), text.size());
-    if (const auto piece = Trim(text.substr(0, end)); !piece.empty()) pieces.emplace_back(piece);
-    text.remove_prefix(std::min(end + 1, text.size()));
+std::vector<std::string> ListItems(std::string_view list) {
+  std::vector<std::string> items;
+  for (const std::string_view piece : internal::Split(list, ',')) {
+    if (!Trim(piece).empty()) items.emplace_back(Trim(piece));
   }
-  return pieces;
+  return items;
 }
 
 std::string EscapeMarkup(std::string_view text) {
   std::string escaped;
-  for (const char c : internal::ToPrintable(text)) {
+  for (const char c : ToPrintable(text)) {
     if (std::string_view("&<>\"'").find(c) == std::string_view::npos) {
       escaped += c;
     } else {

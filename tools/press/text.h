@@ -5,13 +5,17 @@
 #include <string_view>
 #include <vector>
 
+#include "flare/base/internal/text.h"
+
 namespace flare::press {
 
-std::string_view Trim(std::string_view text);
+using internal::ToPrintable;
+using internal::Trim;
+
 std::string Lowercase(std::string_view text);
 
-// The pieces between separators, trimmed, without the empty ones.
-std::vector<std::string> Split(std::string_view text, char separator);
+// What lies between the commas, trimmed, without the empty items.
+std::vector<std::string> ListItems(std::string_view list);
 
 // As ToPrintable makes it, and safe in the text or a quoted attribute of HTML and SVG.
 std::string EscapeMarkup(std::string_view text);

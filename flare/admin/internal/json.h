@@ -8,7 +8,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "flare/base/internal/printable.h"
+#include "flare/base/internal/text.h"
 
 namespace flare::internal {
 

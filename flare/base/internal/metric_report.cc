@@ -7,7 +7,7 @@
 #include <set>
 
 #include "flare/base/internal/forked.h"
-#include "flare/base/internal/printable.h"
+#include "flare/base/internal/text.h"
 #include "flare/base/logging.h"
 
 namespace flare::internal {

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <string_view>
 
+#include "flare/base/internal/text.h"
+
 namespace flare::internal {
 
 constexpr char ToLower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c | 0x20) : c; }
@@ -28,17 +30,9 @@ inline bool EqualsIgnoringCase(std::string_view a, std::string_view b) {
   return true;
 }
 
+// To HTTP, a stray CR or LF is an error and no white space.
 constexpr std::string_view TrimBlanks(std::string_view text) {
-  while (!text.empty() && (text.front() == ' ' || text.front() == '\t')) text.remove_prefix(1);
-  while (!text.empty() && (text.back() == ' ' || text.back() == '\t')) text.remove_suffix(1);
-  return text;
-}
-
-// Removes from `text` all up to and including the first `separator`, and returns what preceded it.
-constexpr std::string_view TakeUntil(std::string_view* text, char separator) {
-  const std::string_view front = text->substr(0, text->find(separator));
-  text->remove_prefix(front.size() + (front.size() != text->size() ? 1 : 0));
-  return front;
+  return Trim(text, [](char c) { return c == ' ' || c == '\t'; });
 }
 
 // Whether a comma-separated list has `token`, in any case.

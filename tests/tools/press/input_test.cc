@@ -6,7 +6,7 @@
 #include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
 
-#include "flare/base/internal/printable.h"
+#include "flare/base/internal/text.h"
 #include "tests/tools/press/says.h"
 #include "tests/tools/press/scratch_folder.h"
 #include "tools/press/input/request_text.h"

@@ -8,7 +8,6 @@
 #include <chrono>
 #include <initializer_list>
 
-#include "flare/base/internal/printable.h"
 #include "flare/rpc/internal/call/compression.h"
 #include "tools/press/input/file.h"
 #include "tools/press/load/search.h"
@@ -122,7 +121,7 @@ Status ReadQuestions(Options& options) {
   if (!sweeps) return sweeps.error();
   options.sweeps = std::move(*sweeps);
   options.search = FLAGS_search;
-  for (const std::string& text : Split(FLAGS_server_pid, ',')) {
+  for (const std::string& text : ListItems(FLAGS_server_pid)) {
     pid_t pid = 0;
     const char* end = text.data() + text.size();
     if (std::from_chars(text.data(), end, pid).ptr != end || pid <= 0) {
@@ -213,9 +212,9 @@ Status ReadHttpCall(const std::vector<std::string>& headers, Options& options) {
 
 Status ReadMethodMix(Options& options) {
   options.methods = MethodMix{
-      {Split(FLAGS_proto, ','), Split(FLAGS_proto_path, ','), Split(FLAGS_descriptor_set, ',')},
-      Split(FLAGS_method, ','),
-      Split(FLAGS_request_file, ','),
+      {ListItems(FLAGS_proto), ListItems(FLAGS_proto_path), ListItems(FLAGS_descriptor_set)},
+      ListItems(FLAGS_method),
+      ListItems(FLAGS_request_file),
       FLAGS_request};
   options.methods->schema.server_uri = options.channel_uri;
   options.methods->schema.override_nslb = options.override_nslb;
@@ -242,7 +241,7 @@ Status ReadCompression(Options& options) {
 }
 
 Status ReadCalls(const std::vector<std::string>& headers, Options& options) {
-  options.settings.set_server_addr(internal::ToPrintable(FLAGS_server_addr));
+  options.settings.set_server_addr(ToPrintable(FLAGS_server_addr));
   options.settings.set_attachment_size(FLAGS_attachment_size);
   options.channel_uri = FLAGS_server_addr;
   options.override_nslb = FLAGS_override_nslb;

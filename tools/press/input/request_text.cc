@@ -123,9 +123,9 @@ class FirstTextError : public pb::io::ErrorCollector {
 
   // The parser tells of an unknown field only in words, with the type and the name in quotes.
   std::string Explain(const pb::DescriptorPool& pool) const {
-    const std::vector<std::string> parts = Split(text_, '"');
-    if (parts.size() < 4 || parts[2] != "has no field named") return text_;
-    const pb::Descriptor* type = pool.FindMessageTypeByName(parts[1]);
+    const std::vector<std::string_view> parts = internal::Split(text_, '"');
+    if (parts.size() < 4 || Trim(parts[2]) != "has no field named") return text_;
+    const pb::Descriptor* type = pool.FindMessageTypeByName(std::string(parts[1]));
     return type != nullptr ? NoSuchField(*type, parts[3]) : text_;
   }
 

@@ -4,8 +4,8 @@
 #include <random>
 #include <thread>
 
-#include "flare/base/internal/printable.h"
 #include "tools/press/report/result.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 namespace {
@@ -68,8 +68,7 @@ Result Run::Measure() {
   EnterUnfinished();
   WriteDown();
   if (const Status status = WriteDownMetrics(); !status.ok()) {
-    result_.add_warnings("the server's own figures are missing: " +
-                         internal::ToPrintable(status.message()));
+    result_.add_warnings("the server's own figures are missing: " + ToPrintable(status.message()));
   }
   Conclude(result_);
   return result_;
@@ -194,7 +193,7 @@ void Run::WriteDown() {
     Failure& failure = *result_.add_failures();
     failure.set_cause(cause);
     failure.set_count(static_cast<double>(entry.count));
-    failure.set_example(internal::ToPrintable(entry.example));
+    failure.set_example(ToPrintable(entry.example));
   }
   *result_.mutable_latency_histogram() = Save(total_.latency);
   if (result_.settings().rate() > 0) {

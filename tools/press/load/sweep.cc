@@ -34,7 +34,7 @@ Expected<Sweep> ParseSweep(std::string_view text) {
   Sweep sweep;
   sweep.set_over(std::string(name));
   for (const std::string& value_text :
-       Split(equals == text.npos ? dimension->usual_values : text.substr(equals + 1), ',')) {
+       ListItems(equals == text.npos ? dimension->usual_values : text.substr(equals + 1))) {
     const double value = dimension->parse(value_text).value_or(0);
     if (value < 1 || value > dimension->highest || value != std::floor(value)) {
       return Refusal("--sweep: {} takes whole numbers from 1 to {}, not \"{}\"", name,
@@ -67,7 +67,7 @@ Settings Varied(Settings settings, const std::string& over, uint32_t value) {
 
 Expected<std::vector<Sweep>> ParseSweeps(std::string_view list) {
   std::vector<std::string> texts;
-  for (const std::string& piece : Split(list, ',')) {
+  for (const std::string& piece : ListItems(list)) {
     const bool is_value = piece[0] < 'A' && !texts.empty();
     if (is_value) {
       texts.back() += "," + piece;

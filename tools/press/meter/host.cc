@@ -7,7 +7,6 @@
 #include <fstream>
 #include <string>
 
-#include "flare/base/internal/printable.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "tools/press/text.h"
 
@@ -16,16 +15,16 @@ namespace flare::press {
 Host DescribeHost() {
   Host host;
   if (utsname system{}; uname(&system) == 0) {
-    host.set_name(internal::ToPrintable(system.nodename));
-    host.set_system(internal::ToPrintable(
-        fmt::format("{} {} {}", system.sysname, system.release, system.machine)));
+    host.set_name(ToPrintable(system.nodename));
+    host.set_system(
+        ToPrintable(fmt::format("{} {} {}", system.sysname, system.release, system.machine)));
   }
   host.set_pid(getpid());
   host.set_workers(internal::Scheduler::Get().ReadCounters().workers);
   std::ifstream cpuinfo("/proc/cpuinfo");
   for (std::string line; !host.has_cpu_model() && std::getline(cpuinfo, line);) {
     if (line.starts_with("model name")) {
-      host.set_cpu_model(internal::ToPrintable(Trim(line.substr(line.find(':') + 1))));
+      host.set_cpu_model(ToPrintable(Trim(line.substr(line.find(':') + 1))));
     }
   }
   return host;

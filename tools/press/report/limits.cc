@@ -119,7 +119,7 @@ Check Hold(const Limit& limit, const Result& result) {
 
 Expected<std::vector<Limit>> ParseLimits(std::string_view list) {
   std::vector<Limit> limits;
-  for (const std::string& text : Split(list, ',')) {
+  for (const std::string& text : ListItems(list)) {
     const auto limit = ParseLimit(text);
     if (!limit) return limit.error();
     limits.push_back(*limit);

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "flare/base/internal/printable.h"
+#include "tools/press/text.h"
 #include "tools/press/units.h"
 
 namespace flare::press {
@@ -17,11 +17,11 @@ std::string TableAsText(const Table& table) {
   std::vector<size_t> widths(rows[0].size());
   for (Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
-      row[i] = internal::ToPrintable(row[i]);
+      row[i] = ToPrintable(row[i]);
       widths[i] = std::max(widths[i], row[i].size());
     }
   }
-  std::string text = internal::ToPrintable(table.title) + "\n";
+  std::string text = ToPrintable(table.title) + "\n";
   for (const Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string padding(widths[i] - row[i].size(), ' ');
@@ -47,8 +47,7 @@ std::string LiveLine(const Second& second) {
 }
 
 std::string StepLine(const Result& step) {
-  return fmt::format("{}\n  {}\n", DescribeLoad(step.settings()),
-                     internal::ToPrintable(Headline(step)));
+  return fmt::format("{}\n  {}\n", DescribeLoad(step.settings()), ToPrintable(Headline(step)));
 }
 
 std::string TablesAsText(const std::vector<Table>& tables) {
@@ -60,8 +59,8 @@ std::string TablesAsText(const std::vector<Table>& tables) {
 std::string TextReport(const Result& result) {
   std::string text = TablesAsText(Tabulate(result)) + "\n";
   for (const std::string& warning : Warnings(result))
-    text += "warning: " + internal::ToPrintable(warning) + "\n";
-  return text + internal::ToPrintable(Headline(result)) + "\n";
+    text += "warning: " + ToPrintable(warning) + "\n";
+  return text + ToPrintable(Headline(result)) + "\n";
 }
 
 }  // namespace flare::press

@@ -10,9 +10,7 @@
 #include <cerrno>
 #include <vector>
 
-#if GOOGLE_PROTOBUF_VERSION >= 4022000
-#include <utf8_validity.h>
-#endif
+#include "flare/base/internal/text.h"
 
 namespace flare::internal {
 namespace {
@@ -23,12 +21,8 @@ namespace pb = google::protobuf;
 constexpr size_t kMaxErrorBytes = 400;
 
 Status Invalid(std::string message) {
-  if (message.size() > kMaxErrorBytes) {
-    size_t end = kMaxErrorBytes;
-    while (end != 0 && (message[end] & 0xC0) == 0x80) --end;  // Keep characters whole.
-    message.resize(end);
-    message += "...";
-  }
+  if (message.size() > kMaxErrorBytes)
+    message = fmt::format("{}...", Truncate(message, kMaxErrorBytes));
   return Status(EINVAL, std::move(message));
 }
 
@@ -50,14 +44,6 @@ class FirstError final : public pb::io::ErrorCollector {
  private:
   std::string text_;
 };
-
-bool IsUtf8(const std::string& text) {
-#if GOOGLE_PROTOBUF_VERSION >= 4022000
-  return utf8_range::IsStructurallyValid(text);
-#else
-  return pb::internal::IsStructurallyValidUTF8(text);
-#endif
-}
 
 // Protobuf logs such a field whenever it serialises the message, and its JSON drops the bad bytes.
 Status CheckStrings(const pb::Message& message) {
@@ -110,11 +96,9 @@ bool NestsTooDeeply(std::string_view text, bool is_json) {
 
 // Removes a byte order mark, and refuses what no parser should see.
 Status Prepare(std::string_view* text, bool is_json) {
-  if (text->starts_with("\xEF\xBB\xBF")) text->remove_prefix(3);
-  if (text->starts_with("\xFF\xFE") || text->starts_with("\xFE\xFF") ||
-      text->substr(0, 4).find('\0') != std::string_view::npos) {
-    return Invalid("the text looks like UTF-16 or binary data; it must be UTF-8");
-  }
+  const auto checked = AsText(*text);
+  if (!checked) return checked.error();
+  *text = *checked;
   if (NestsTooDeeply(*text, is_json)) {
     return Invalid(fmt::format("the message nests deeper than {} levels", kMaxTextNesting));
   }

@@ -8,19 +8,12 @@
 #include <cstdint>
 #include <optional>
 
+#include "flare/base/internal/text.h"
 #include "flare/rpc/internal/server/method.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
 namespace {
-
-// Removes the text up to the first `separator`, and that too. Returns it, without outer spaces.
-std::string_view TakeUntil(char separator, std::string_view& text) {
-  std::string_view taken = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(taken.size() + 1, text.size()));
-  taken.remove_prefix(std::min(taken.find_first_not_of(' '), taken.size()));
-  return taken.substr(0, taken.find_last_not_of(' ') + 1);
-}
 
 std::optional<uint32_t> ParseNumber(std::string_view text) {
   uint32_t number = 0;
@@ -34,7 +27,7 @@ Status Mistake(std::string_view text, std::string_view expected) {
 
 Status ParseSetting(std::string_view setting, Server::MethodLimits* limits) {
   std::string_view value = setting;
-  const std::string_view key = TakeUntil('=', value);
+  const std::string_view key = Trim(TakeUntil(&value, '='));
   if (key == "automatic_limit") {
     if (value != "on" && value != "off") return Mistake(setting, "set to on or off");
     limits->automatic_limit = value == "on";
@@ -72,14 +65,14 @@ void Apply(const Server::MethodLimits& given, Method& method) {
 Expected<LimitsByMethod> ParseMethodLimits(std::string_view text) {
   LimitsByMethod parsed;
   while (!text.empty()) {
-    const std::string_view entry = TakeUntil(';', text);
+    const std::string_view entry = Trim(TakeUntil(&text, ';'));
     const size_t colon = entry.rfind(':');  // A path may have one too.
     if (colon == std::string_view::npos || colon == 0 || colon + 1 == entry.size()) {
       return Mistake(entry, "like pkg.Service.Method:max_ongoing_requests=100");
     }
     Server::MethodLimits& limits = parsed[std::string(entry.substr(0, colon))];
     for (std::string_view settings = entry.substr(colon + 1); !settings.empty();) {
-      if (Status status = ParseSetting(TakeUntil(',', settings), &limits); !status.ok()) {
+      if (Status status = ParseSetting(Trim(TakeUntil(&settings, ',')), &limits); !status.ok()) {
         return status;
       }
     }

@@ -11,9 +11,9 @@
 #include <optional>
 #include <vector>
 
+#include "flare/base/internal/text.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/group.h"
-#include "flare/rpc/naming/internal/uri.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -155,7 +155,7 @@ class Dns::Query {
 
 Status Dns::CheckServers(std::string_view servers) {
   if (servers.empty()) return {};
-  for (const std::string_view server : SplitList(servers, ',')) {
+  for (const std::string_view server : Split(servers, ',')) {
     if (const auto address = EndpointFromString(server); !address || address->Port() == 0) {
       return Status(rpc::STATUS_INVALID_CHANNEL,
                     fmt::format("\"{}\" in dns_servers is not ipv4:port or [ipv6]:port", server));

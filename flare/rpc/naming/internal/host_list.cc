@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "flare/base/internal/backoff.h"
+#include "flare/base/internal/text.h"
 #include "flare/base/logging.h"
 #include "flare/rpc/naming/internal/resolvers.h"
-#include "flare/rpc/naming/internal/uri.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -44,7 +44,7 @@ Expected<Host> Host::Parse(std::string_view text) {
 
 Expected<std::vector<Host>> Host::ParseList(std::string_view text) {
   std::vector<Host> hosts;
-  for (const std::string_view entry : SplitList(text, ',')) {
+  for (const std::string_view entry : Split(text, ',')) {
     auto host = Parse(entry);
     if (!host) return host.error();
     hosts.push_back(std::move(*host));

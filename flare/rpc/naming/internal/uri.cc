@@ -1,7 +1,6 @@
 #include "flare/rpc/naming/internal/uri.h"
 
-#include <algorithm>
-
+#include "flare/base/internal/text.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -20,19 +19,8 @@ Expected<Uri, Status> ParseUri(std::string_view text) {
 }
 
 Nslb ParseNslb(std::string_view text) {
-  const std::string_view naming = text.substr(0, text.find('+'));
-  const std::string_view balancer = text.substr(std::min(naming.size() + 1, text.size()));
-  return {naming.empty() ? "list" : naming, balancer.empty() ? "p2c" : balancer};
-}
-
-std::vector<std::string_view> SplitList(std::string_view list, char separator) {
-  std::vector<std::string_view> parts;
-  for (size_t start = 0; start <= list.size();) {
-    const size_t end = std::min(list.find(separator, start), list.size());
-    parts.push_back(list.substr(start, end - start));
-    start = end + 1;
-  }
-  return parts;
+  const std::string_view naming = TakeUntil(&text, '+');
+  return {naming.empty() ? "list" : naming, text.empty() ? "p2c" : text};
 }
 
 }  // namespace flare::internal

@@ -3,7 +3,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "flare/base/endpoint.h"
 #include "flare/base/expected.h"
@@ -35,8 +34,5 @@ struct Nslb {
 };
 
 Nslb ParseNslb(std::string_view text);
-
-// Keeps empty parts.
-std::vector<std::string_view> SplitList(std::string_view list, char separator);
 
 }  // namespace flare::internal

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <chrono>
 
+#include "flare/base/internal/text.h"
 #include "flare/http/internal/syntax.h"
 #include "flare/rpc/protocol/internal/http/codec.h"
 #include "flare/rpc/status_code.h"
@@ -95,39 +95,6 @@ int CodeOfHttpStatus(int status) {
     default:
       return rpc::STATUS_FAILED;
   }
-}
-
-// Cuts between two characters of UTF-8.
-std::string_view Shorten(std::string_view text) {
-  size_t size = std::min(text.size(), kMaxStatusTextBytes);
-  while (size != 0 && size != text.size() && (text[size] & 0xC0) == 0x80) --size;
-  return text.substr(0, size);
-}
-
-// A space at either end is escaped too, as HTTP/2 allows none there.
-std::string PercentEncode(std::string_view text) {
-  std::string encoded;
-  for (size_t i = 0; i != text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const bool plain =
-        byte == ' ' ? i != 0 && i + 1 != text.size() : byte > ' ' && byte <= '~' && byte != '%';
-    plain ? encoded += text[i] : encoded += fmt::format("%{:02X}", byte);
-  }
-  return encoded;
-}
-
-// What is not a valid escape stays as it is.
-std::string PercentDecode(std::string_view text) {
-  std::string decoded;
-  while (!text.empty()) {
-    uint8_t byte = 0;
-    const bool escaped =
-        text.size() >= 3 && text[0] == '%' &&
-        std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr == text.data() + 3;
-    decoded += escaped ? static_cast<char>(byte) : text[0];
-    text.remove_prefix(escaped ? 3 : 1);
-  }
-  return decoded;
 }
 
 }  // namespace
@@ -232,7 +199,7 @@ void AddGrpcFailure(const Status& failure, bool never_started, Http2Fields* fiel
   const int nearest = NearestCode(failure.code());
   fields->Add(kGrpcStatus, std::to_string(std::ranges::find(kCodes, nearest) - kCodes.begin()));
   if (!failure.message().empty())
-    fields->Add(kGrpcMessage, PercentEncode(Shorten(failure.message())));
+    fields->Add(kGrpcMessage, PercentEncode(Truncate(failure.message(), kMaxStatusTextBytes)));
   if (nearest != failure.code()) fields->Add(kRpcErrorCode, std::to_string(failure.code()));
   if (never_started) fields->Add(kRpcNeverStarted, "1");
 }
