@@ -106,6 +106,15 @@ TEST_F(Shop, AWrongFieldIsRefusedWithItsLineAndTheNearestNames) {
   }
 }
 
+TEST_F(Shop, AWrongFieldOfTheTextFormatIsFoundAtAnyDepth) {
+  for (const char* text :
+       {"# a: 1\nitems: [{sku: 1}, <suk: 1>]", "customer: 'b: {'\ngifts { value { suk {} } }"}) {
+    EXPECT_TRUE(IsRefused(Read(text), "file:2: shop.Item has no field \"suk\"; the nearest are"));
+  }
+  EXPECT_TRUE(IsRefused(Read("items { sku: 1 }\nsku: 1"), "file:2: shop.Order has no field"));
+  EXPECT_TRUE(IsRefused(Read("items { sku: 1 }\n} sku: 1"), "file:2: "));
+}
+
 TEST_F(Shop, ARequestFileThatIsCutShortOrEmptyIsRefused) {
   EXPECT_TRUE(IsRefused(Read("{}\n{\"customer\": \"a"), "file:2: the JSON object that starts"));
   EXPECT_TRUE(IsRefused(Read("[{}, {}"), "array does not end"));

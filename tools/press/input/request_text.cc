@@ -2,6 +2,7 @@
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/message.h>
 #include <google/protobuf/struct.pb.h>
 #include <google/protobuf/text_format.h>
@@ -120,19 +121,45 @@ class FirstTextError : public pb::io::ErrorCollector {
   }
 
   int line() const { return line_; }
-
-  // The parser tells of an unknown field only in words, with the type and the name in quotes.
-  std::string Explain(const pb::DescriptorPool& pool) const {
-    const std::vector<std::string_view> parts = internal::Split(text_, '"');
-    if (parts.size() < 4 || Trim(parts[2]) != "has no field named") return text_;
-    const pb::Descriptor* type = pool.FindMessageTypeByName(std::string(parts[1]));
-    return type != nullptr ? NoSuchField(*type, parts[3]) : text_;
-  }
+  const std::string& text() const { return text_; }
 
  private:
   int line_ = 1;
   std::string text_;
 };
+
+// Refuses the first name in `text`, at any depth, that is no field. The parser tells of such a name
+// only in words, which change between releases.
+Status CheckFieldNames(std::string_view text, std::string_view source, const pb::Descriptor* root) {
+  pb::io::ArrayInputStream input(text.data(), static_cast<int>(text.size()));
+  FirstTextError malformed;
+  pb::io::Tokenizer tokens(&input, &malformed);
+  tokens.set_comment_style(pb::io::Tokenizer::SH_COMMENT_STYLE);
+  tokens.set_allow_f_after_float(true);
+  struct Level {
+    const pb::Descriptor* type;             // Null within an extension or an Any.
+    const pb::Descriptor* inner = nullptr;  // Of the field that was named last.
+  };
+  std::vector<Level> levels = {{root}};
+  while (!levels.empty() && tokens.Next() && malformed.text().empty()) {
+    const std::string& token = tokens.current().text;
+    const pb::io::Tokenizer::Token& name = tokens.previous();
+    const bool opens = token == "{" || token == "<";
+    Level& level = levels.back();
+    if (level.type && name.type == pb::io::Tokenizer::TYPE_IDENTIFIER && (opens || token == ":")) {
+      const pb::FieldDescriptor* field = level.type->FindFieldByName(name.text);
+      // A group goes by the name of its type.
+      level.inner = field ? field->message_type() : level.type->FindNestedTypeByName(name.text);
+      if (!field && !level.inner) {
+        return Refusal("{}:{}: {}", source, name.line + 1, NoSuchField(*level.type, name.text));
+      }
+    }
+    if (token == "]") level.inner = nullptr;
+    if (opens) levels.push_back({level.inner});
+    if (token == "}" || token == ">") levels.pop_back();
+  }
+  return {};
+}
 
 Expected<Requests> ParseTextFormat(std::string_view text, std::string_view source,
                                    const pb::Message& prototype) {
@@ -144,8 +171,9 @@ Expected<Requests> ParseTextFormat(std::string_view text, std::string_view sourc
   Requests requests;
   requests.emplace_back(prototype.New());
   if (parser.ParseFromString(std::string(text), requests[0].get())) return requests;
-  return Refusal("{}:{}: {}", source, error.line(),
-                 error.Explain(*prototype.GetDescriptor()->file()->pool()));
+  if (Status status = CheckFieldNames(text, source, prototype.GetDescriptor()); !status.ok())
+    return status;
+  return Refusal("{}:{}: {}", source, error.line(), error.text());
 }
 
 }  // namespace

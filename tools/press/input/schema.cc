@@ -36,10 +36,11 @@ class FirstProtoError : public pb::compiler::MultiFileErrorCollector {
     if (!first.empty()) return;
     first = fmt::format("{}{}: {}", std::string(file), line < 0 ? "" : fmt::format(":{}", line + 1),
                         std::string(text));
-    if (first.ends_with("File not found.")) first += " Name the root of imports with --proto_path.";
+    first_file = file;
   }
 
   std::string first;
+  std::string first_file;
 };
 
 std::filesystem::path Absolute(const std::string& path) {
@@ -167,7 +168,14 @@ Status Schema::AddProto(const std::string& path) {
 
 Status Schema::AddMethodsOf(const std::string& file_name) {
   const pb::FileDescriptor* file = files_->pool.FindFileByName(file_name);
-  if (file == nullptr) return Refusal("{}", files_->error.first);
+  if (file == nullptr) {
+    const FirstProtoError& error = files_->error;
+    pb::FileDescriptorProto compiled;
+    const bool exists = files_->tree.VirtualFileToDiskFile(error.first_file, nullptr) ||
+                        files_->compiled.FindFileByName(error.first_file, &compiled);
+    return Refusal("{}{}", error.first,
+                   exists ? "" : " Name the root of imports with --proto_path.");
+  }
   for (int i = 0; i < file->service_count(); ++i) AddMethodsOf(*file->service(i));
   return {};
 }

@@ -105,17 +105,6 @@ Status Prepare(std::string_view* text, bool is_json) {
   return Status();
 }
 
-// Protobuf 3.21 leaves an empty path in front of some errors, and in one calls the field a type.
-std::string Reword(std::string error) {
-  constexpr std::string_view kObjectForScalar =
-      "invalid value Starting an object on a scalar field for type ";
-  if (error.starts_with(": ")) error.erase(0, 2);
-  if (const size_t at = error.find(kObjectForScalar); at != std::string::npos) {
-    error.replace(at, kObjectForScalar.size(), "an object is no valid value for the field ");
-  }
-  return error;
-}
-
 Status ParseJsonWith(bool ignore_unknown, std::string_view json, pb::Message* message) {
   if (Status status = Prepare(&json, /*is_json=*/true); !status.ok()) return status;
   if (json.empty()) return Invalid("the JSON is empty; a message without fields is {}");
@@ -123,7 +112,9 @@ Status ParseJsonWith(bool ignore_unknown, std::string_view json, pb::Message* me
   pb::util::JsonParseOptions options;
   options.ignore_unknown_fields = ignore_unknown;
   const auto status = pb::util::JsonStringToMessage({json.data(), json.size()}, message, options);
-  return status.ok() ? Status() : Invalid(Reword(std::string(status.message())));
+  if (status.ok()) return Status();
+  const std::string error(status.message());
+  return Invalid(error.substr(error.starts_with(": ") ? 2 : 0));  // Protobuf 3.21's empty path.
 }
 
 }  // namespace
