@@ -41,11 +41,13 @@ if(FLARE_HAVE_STACK_PROBES)
 endif()
 
 set(generated "${PROJECT_BINARY_DIR}/generated")
-file(GLOB_RECURSE protos CONFIGURE_DEPENDS rpc/*.proto)
-_flare_run_protoc(messages OUTPUT "${generated}" IMPORT_PATH "${PROJECT_SOURCE_DIR}"
-                  PROTOS ${protos})
-set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -w)
-target_sources(flare_rpc PRIVATE ${messages})
+foreach(layer rpc admin)
+  file(GLOB_RECURSE protos CONFIGURE_DEPENDS ${layer}/*.proto)
+  _flare_run_protoc(messages OUTPUT "${generated}" IMPORT_PATH "${PROJECT_SOURCE_DIR}"
+                    PROTOS ${protos})
+  set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -w)
+  target_sources(flare_${layer} PRIVATE ${messages})
+endforeach()
 target_include_directories(flare_rpc SYSTEM PUBLIC "$<BUILD_INTERFACE:${generated}>")
 
 # The status page is compiled in, each of its files as a string literal.

@@ -156,6 +156,18 @@ class StatusViews(WithProcesses):
         eventually(lambda: "OccupyThread" in "".join(view("fibers")[0]["stack"]))
         self.assertIn("stall_us", [flag["name"] for flag in view("flags") if flag["set"]])
 
+    def test_they_keep_empty_fields_and_give_counts_as_numbers(self) -> None:
+        port = self.serve()
+        ask(port, f"/rpc/{ECHO}", "{}")
+
+        def echo() -> Any:
+            methods = json.loads(ask(port, "/inspect/methods")[1])["methods"]
+            return [method for method in methods if method["name"] == ECHO and method["calls"]]
+
+        method = eventually(echo)[0]
+        self.assertEqual((method["calls"], method["failed"], method["limit"]), (1, 0, None))
+        self.assertEqual(sum(method["latency_counts"]), 1)
+
     def test_only_those_who_are_allowed_get_them(self) -> None:
         proxied = {"X-Forwarded-For": "192.0.2.1"}
         port = self.serve()
@@ -236,7 +248,7 @@ class StatusPage(WithProcesses):
         # The browser's own request for an icon may take the place of the first.
         def listed() -> bool:
             ask(self.port, "/rpc/<img/src=x>", "{}")
-            return "<img" in ask(self.port, "/inspect/calls")[1]
+            return "<img" in str(json.loads(ask(self.port, "/inspect/calls")[1]))
 
         eventually(listed)
         self.expect("calls", "<img/src=x>")

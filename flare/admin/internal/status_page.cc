@@ -71,7 +71,7 @@ void AddStatusPage(ServerCore& served, ServerCore& host) {
   for (const StatusView& view : StatusViews()) {
     host.AddBuiltinPage("/inspect/" + std::string(view.name),
                         NewPage(local_only, "application/json",
-                                [&served, &view] { return view.render(served).text() + '\n'; }));
+                                [&served, &view] { return view.render(served) + '\n'; }));
   }
 }
 

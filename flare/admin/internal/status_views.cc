@@ -1,12 +1,16 @@
 #include "flare/admin/internal/status_views.h"
 
 #include <gflags/gflags.h>
+#include <google/protobuf/util/json_util.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
 
+#include "flare/admin/internal/status_views.pb.h"
+#include "flare/base/internal/text.h"
+#include "flare/base/logging.h"
 #include "flare/fiber/internal/diagnosis/fiber_census.h"
 #include "flare/fiber/internal/monitor/thread_probe.h"
 #include "flare/fiber/internal/sched/group.h"
@@ -25,53 +29,68 @@ constexpr std::chrono::milliseconds kLongStint{1};
 
 double Seconds(Duration time) { return std::chrono::duration<double>(time).count(); }
 
-Json Overview(ServerCore& server) {
+// Its strings must hold UTF-8, so text from outside goes through ToPrintable.
+std::string ToJson(const google::protobuf::Message& view) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = true;
+#if GOOGLE_PROTOBUF_VERSION >= 5026000
+  options.always_print_fields_with_no_presence = true;
+#else
+  options.always_print_primitive_fields = true;
+#endif
+  std::string json;
+  const auto status = google::protobuf::util::MessageToJsonString(view, &json, options);
+  if (!status.ok()) FLARE_LOG_WARNING_EVERY_SECOND("/inspect: {}", status.ToString());
+  return json;
+}
+
+std::string Overview(ServerCore& server) {
   const std::string& name = server.options().service_name;
-  return Json::Object({{"name", name.empty() ? program_invocation_short_name : name},
-                       {"pid", getpid()},
-                       {"ready", server.ready() && !server.stopping()},
-                       {"connections", server.CountConnections().open},
-                       {"calls_in_flight", server.admission().calls().taken()},
-                       {"callable_methods", server.options().inspect_can_call
-                                                ? Json::Array(server.methods().Names())
-                                                : Json::Array()}});
-}
-
-Json DescribeMethod(const CallMetrics::Totals& totals, const Admission::Usage& usage) {
-  uint64_t calls = 0;
-  uint64_t failed = 0;
-  for (const auto& [status, count] : totals.by_status) {
-    calls += count;
-    if (status != "ok") failed += count;
+  inspect::Server view;
+  view.set_name(ToPrintable(name.empty() ? program_invocation_short_name : name));
+  view.set_pid(getpid());
+  view.set_ready(server.ready() && !server.stopping());
+  view.set_connections(server.CountConnections().open);
+  view.set_calls_in_flight(server.admission().calls().taken());
+  if (server.options().inspect_can_call) {
+    for (const auto& method : server.methods().Names())
+      view.add_callable_methods(ToPrintable(method));
   }
-  return Json::Object({{"name", totals.method},
-                       {"calls", calls},
-                       {"failed", failed},
-                       {"in_flight", usage.in_flight},
-                       {"limit", usage.limit ? Json(*usage.limit) : Json::Null()},
-                       {"queue_wait_s", totals.queue_wait.sum},
-                       {"handler_s", totals.handler.sum},
-                       {"latency_counts", Json::Array(totals.latency.counts)}});
+  return ToJson(view);
 }
 
-// Totals since the start. Whoever wants rates subtracts two readings.
-Json Methods(ServerCore& server) {
+void AddMethod(const CallMetrics::Totals& totals, const Admission::Usage& usage,
+               inspect::Methods& view) {
+  auto& row = *view.add_methods();
+  row.set_name(ToPrintable(totals.method));
+  for (const auto& [status, count] : totals.by_status) {
+    row.set_calls(row.calls() + static_cast<double>(count));
+    if (status != "ok") row.set_failed(row.failed() + static_cast<double>(count));
+  }
+  row.set_in_flight(usage.in_flight);
+  row.mutable_limit()->set_null_value({});
+  if (usage.limit) row.mutable_limit()->set_number_value(static_cast<double>(*usage.limit));
+  row.set_queue_wait_s(totals.queue_wait.sum);
+  row.set_handler_s(totals.handler.sum);
+  for (const auto count : totals.latency.counts) row.add_latency_counts(static_cast<double>(count));
+}
+
+std::string Methods(ServerCore& server) {
   auto usages = server.admission().ReadUsage(server.AllMethods());
-  Json methods = Json::Array();
+  inspect::Methods view;
   for (const CallMetrics::Totals& totals : CallMetrics::ReadAll(CallMetrics::Side::kServer)) {
-    methods.Add(DescribeMethod(totals, usages[totals.method]));
+    AddMethod(totals, usages[totals.method], view);
     usages.erase(totals.method);
   }
   for (const auto& [name, usage] : usages) {  // None of their calls has ended.
-    if (usage.in_flight != 0) methods.Add(DescribeMethod({.method = name, .by_status = {}}, usage));
+    if (usage.in_flight != 0) AddMethod({.method = name, .by_status = {}}, usage, view);
   }
-  return Json::Object({{"clock_s", Seconds(ReadSteadyClock().time_since_epoch())},
-                       {"latency_bounds_s", Json::Array(kLatencyBounds)},
-                       {"methods", methods}});
+  view.set_clock_s(Seconds(ReadSteadyClock().time_since_epoch()));
+  for (const double bound : kLatencyBounds) view.add_latency_bounds_s(bound);
+  return ToJson(view);
 }
 
-Json WorkersOf(Group& group) {
-  Json workers = Json::Array();
+void AddWorkers(Group& group, inspect::Groups::Group& view) {
   for (const auto& worker : group.crew().workers()) {
     const pid_t thread = worker->thread_id();
     if (thread == 0) continue;
@@ -79,42 +98,42 @@ Json WorkersOf(Group& group) {
     const TaskProfile* profile = stint ? worker->profile() : nullptr;
     const Duration held = profile ? ReadSteadyClock() - stint.since() : Duration();
     const bool blocked = held >= kLongStint && IsAsleep(thread).value_or(false);
-    workers.Add(Json::Object({{"thread", thread},
-                              {"state", blocked   ? "blocked"
-                                        : profile ? "running"
-                                                  : "idle"},
-                              {"task", profile ? profile->name() : ""},
-                              {"held_s", Seconds(held)}}));
+    auto& row = *view.add_workers();
+    row.set_thread(thread);
+    row.set_state(blocked ? "blocked" : profile ? "running" : "idle");
+    if (profile) row.set_task(ToPrintable(profile->name()));
+    row.set_held_s(Seconds(held));
   }
-  return workers;
 }
 
-Json Groups(ServerCore& /*server*/) {
-  Json groups = Json::Array();
+std::string Groups(ServerCore& /*server*/) {
+  inspect::Groups view;
   for (size_t i = 0; i < Scheduler::Get().group_count(); ++i) {
     Group& group = Scheduler::Get().group(i);
     const SteadyTime oldest = group.oldest_task();
-    groups.Add(Json::Object(
-        {{"node", group.plan().node},
-         {"cpus", Json::Array(group.plan().cpus)},
-         {"planned", group.crew().size()},
-         {"active", group.crew().active()},
-         {"limit", group.crew().max_size()},
-         {"oldest_task_s", oldest == kNever ? 0.0 : Seconds(ReadSteadyClock() - oldest)},
-         {"workers", WorkersOf(group)}}));
+    auto& row = *view.add_groups();
+    row.set_node(group.plan().node);
+    for (const int cpu : group.plan().cpus) row.add_cpus(cpu);
+    row.set_planned(group.crew().size());
+    row.set_active(group.crew().active());
+    row.set_limit(group.crew().max_size());
+    if (oldest != kNever) row.set_oldest_task_s(Seconds(ReadSteadyClock() - oldest));
+    AddWorkers(group, row);
   }
-  return Json::Object({{"groups", groups}});
+  return ToJson(view);
 }
 
-Json Connections(ServerCore& server) {
-  Json shown = Json::Array();
+std::string Connections(ServerCore& server) {
+  inspect::Connections view;
+  view.set_open(server.CountConnections().open);
   server.VisitConnections(kMaxConnectionsShown, [&](ServerConnection& connection) {
-    shown.Add(Json::Object({{"peer", connection.peer().ToString()},
-                            {"group", connection.group_index()},
-                            {"calls", connection.calls().size()},
-                            {"unsent_bytes", connection.backlog()}}));
+    auto& row = *view.add_connections();
+    row.set_peer(ToPrintable(connection.peer().ToString()));
+    row.set_group(connection.group_index());
+    row.set_calls(connection.calls().size());
+    row.set_unsent_bytes(static_cast<double>(connection.backlog()));
   });
-  return Json::Object({{"open", server.CountConnections().open}, {"connections", shown}});
+  return ToJson(view);
 }
 
 bool LooksSecret(const gflags::CommandLineFlagInfo& flag) {
@@ -124,46 +143,48 @@ bool LooksSecret(const gflags::CommandLineFlagInfo& flag) {
          });
 }
 
-Json Flags(ServerCore& /*server*/) {
+std::string Flags(ServerCore& /*server*/) {
   std::vector<gflags::CommandLineFlagInfo> all;
   gflags::GetAllFlags(&all);
-  Json flags = Json::Array();
+  inspect::Flags view;
   for (const gflags::CommandLineFlagInfo& flag : all) {
-    flags.Add(Json::Object({{"name", flag.name},
-                            {"value", LooksSecret(flag) ? "(hidden)" : flag.current_value},
-                            {"set", !flag.is_default},
-                            {"help", flag.description}}));
+    auto& row = *view.add_flags();
+    row.set_name(flag.name);
+    row.set_value(LooksSecret(flag) ? "(hidden)" : ToPrintable(flag.current_value));
+    row.set_set(!flag.is_default);
+    row.set_help(ToPrintable(flag.description));
   }
-  return Json::Object({{"flags", flags}});
+  return ToJson(view);
 }
 
-Json Calls(ServerCore& /*server*/) {
-  Json calls = Json::Array();
+std::string Calls(ServerCore& /*server*/) {
+  inspect::Calls view;
   for (const RecentCall& call : ReadRecentCalls()) {
-    calls.Add(Json::Object({{"age_s", Seconds(ReadSteadyClock() - call.ended)},
-                            {"method", call.method},
-                            {"peer", call.peer.ToString()},
-                            {"queue_wait_s", Seconds(call.queue_wait)},
-                            {"handler_s", Seconds(call.handler)},
-                            {"status", NameOfStatus(call.code)},
-                            {"text", call.text}}));
+    auto& row = *view.add_calls();
+    row.set_age_s(Seconds(ReadSteadyClock() - call.ended));
+    row.set_method(ToPrintable(call.method));
+    row.set_peer(ToPrintable(call.peer.ToString()));
+    row.set_queue_wait_s(Seconds(call.queue_wait));
+    row.set_handler_s(Seconds(call.handler));
+    row.set_status(NameOfStatus(call.code));
+    row.set_text(ToPrintable(call.text));
   }
-  return Json::Object({{"calls", calls}});
+  return ToJson(view);
 }
 
-Json Fibers(ServerCore& /*server*/) {
+std::string Fibers(ServerCore& /*server*/) {
   using State = FiberCohort::State;
-  Json cohorts = Json::Array();
+  inspect::Fibers view;
   for (const FiberCohort& cohort : TakeFiberCensus()) {
-    const char* state = cohort.state == State::kSuspended ? "waiting"
-                        : cohort.state == State::kBlocked ? "blocked"
-                                                          : "running";
-    cohorts.Add(Json::Object({{"count", cohort.count},
-                              {"task", cohort.name},
-                              {"state", state},
-                              {"stack", Json::Array(cohort.stack)}}));
+    auto& row = *view.add_fibers();
+    row.set_count(cohort.count);
+    row.set_task(ToPrintable(cohort.name));
+    row.set_state(cohort.state == State::kSuspended ? "waiting"
+                  : cohort.state == State::kBlocked ? "blocked"
+                                                    : "running");
+    for (const std::string& frame : cohort.stack) row.add_stack(ToPrintable(frame));
   }
-  return Json::Object({{"fibers", cohorts}});
+  return ToJson(view);
 }
 
 constexpr StatusView kViews[] = {

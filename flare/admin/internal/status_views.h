@@ -2,9 +2,8 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
-
-#include "flare/admin/internal/json.h"
 
 namespace flare::internal {
 
@@ -12,7 +11,7 @@ class ServerCore;
 
 struct StatusView {
   std::string_view name;
-  Json (*render)(ServerCore& server);
+  std::string (*render)(ServerCore& server);  // As JSON.
 };
 
 std::span<const StatusView> StatusViews();
