@@ -1,5 +1,7 @@
+# matplotlib is a package of the distribution's own Python.
 add_test(NAME BenchmarkHarness
-         COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/bench_test.py" $<TARGET_FILE_DIR:bench_floor>)
+         COMMAND /usr/bin/python3 "${CMAKE_CURRENT_SOURCE_DIR}/bench_test.py"
+                 $<TARGET_FILE_DIR:bench_floor>)
 set_tests_properties(BenchmarkHarness PROPERTIES TIMEOUT ${test_timeout_s})
 
 add_test(NAME Soak

@@ -70,17 +70,21 @@ class Page(unittest.TestCase):
     def test_a_chart_keeps_every_point_inside_its_plot(self) -> None:
         for logarithmic in (False, True):
             for line in ([(1.0, 1.0)], [(2.0, 0.03), (40.0, 171000.0)]):
-                svg = chart.render([chart.Panel("a < b", "x", {"&": line}, logarithmic)])
-                dots = ElementTree.fromstring(svg).findall("{*}g/{*}circle")
-                self.assertEqual(len(dots), len(line))
-                for dot in dots:
-                    y = float(dot.attrib["cy"])
-                    self.assertTrue(chart.TOP <= y <= chart.HEIGHT - chart.BOTTOM, y)
+                (axes,) = chart.draw([chart.Panel("a", "x", {"b": line}, logarithmic)]).axes
+                self.assertEqual([tuple(dot) for dot in axes.lines[0].get_xydata()], line)
+                low, high = axes.get_ylim()
+                self.assertTrue(all(low <= y <= high for _, y in line), (low, high))
+
+    def test_a_chart_is_the_same_svg_every_time_and_its_words_are_text(self) -> None:
+        panels = [chart.Panel("a < b", "x", {"&": [(1, 2)]})]
+        svg = chart.render(panels)
+        self.assertEqual(svg, chart.render(panels))
+        words = {text.text for text in ElementTree.fromstring(svg).findall(".//{*}text")}
+        self.assertLessEqual({"a < b", "x", "&"}, words)
 
     def test_bars_are_as_long_as_their_values(self) -> None:
-        svg = chart.render([chart.Bars("a < b", "c", {"short": 1, "long": 4})])
-        bars = ElementTree.fromstring(svg).findall("{*}g/{*}rect")
-        short, long = (float(bar.attrib["width"]) for bar in bars)
+        (axes,) = chart.draw([chart.Bars("a", "c", {"short": 1, "long": 4})]).axes
+        short, long = (bar.get_window_extent().width for bar in axes.patches)
         self.assertAlmostEqual(long / short, 4)
 
 

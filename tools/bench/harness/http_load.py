@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .open_loop import field
 from .process import CLIENT_CPUS, BenchmarkError, Server, run, tool
 
 ECHO_PATH = "/example.protobuf_echo.EchoService/Echo"
@@ -44,11 +45,14 @@ def _sum_of(pattern: str, output: str) -> int:
     return sum(map(int, re.findall(pattern, output)))
 
 
-def wrk(server: Server, seconds: float, cpus: Sequence[int] = CLIENT_CPUS) -> Tally:
-    """GET /hi on 100 connections."""
+def wrk(
+    server: Server, seconds: float, cpus: Sequence[int] = CLIENT_CPUS, connections: int = 100
+) -> Tally:
+    """GET /hi."""
     # wrk's own duration is in whole seconds. Interrupted, it reports as usual.
     command = ["timeout", "--foreground", "--preserve-status", "--signal=INT", f"{seconds:f}"]
-    command += [tool("wrk"), "-c100", f"-t{min(len(cpus), 100)}", f"-d{seconds + 10:.0f}s"]
+    command += [tool("wrk"), f"-c{connections}", f"-t{min(len(cpus), connections)}"]
+    command += [f"-d{seconds + 10:.0f}s"]
     output, cpu_us = _load(server, [*command, f"http://127.0.0.1:{server.port}/hi"], cpus)
     requests = int(_figure(r"([1-9]\d*) requests in", output))
     errors = _sum_of(r"(?:connect|read|write|timeout|responses:) (\d+)", output)
@@ -69,15 +73,11 @@ def ab(server: Server, connections: int, requests: int) -> Tally:
     return Tally(requests, errors, qps, cpu_us / requests, server.resident_mb())
 
 
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
-
-
 def h2load(
     server: Server, calls: int, connections: int = 4, depth: int = 25, body_size: int = 16
 ) -> Tally:
     """Echo over gRPC."""
-    message = b"\x0a" + _varint(body_size) + b"x" * body_size
+    message = field(1, b"x" * body_size)
     record = struct.pack("!BI", 0, len(message)) + message
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(record)

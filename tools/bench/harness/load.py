@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from .process import CLIENT_CPUS, CPUS, BenchmarkError, Server, run
 
@@ -48,6 +49,32 @@ def drive(programs: Path, server: Server, flags: str, timing: Timing) -> Sample:
     return Sample(**json.loads(run(command, CPUS[-1:])))
 
 
+def run_press(programs: Path, flags: str, cpus: Sequence[int] = CLIENT_CPUS) -> dict[str, Any]:
+    """Runs press to its end, and returns the result that it saves."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "result.json"
+        run([str(programs / "press"), *flags.split(), f"--json={path}"], cpus)
+        return dict(json.loads(path.read_text()))
+
+
+def sample_press(
+    programs: Path, flags: str, timing: Timing, cpus: Sequence[int] = CLIENT_CPUS
+) -> Sample:
+    """The server's CPU is zero unless press can see it."""
+    flags += f" --warmup_s={timing.warmup_s} --duration_s={timing.measure_s}"
+    result = run_press(programs, flags, cpus)
+    calls = result["ended_in_window"]
+    if not calls:
+        raise BenchmarkError(f"no call ended within {timing.measure_s:g} s; raise --stretch")
+    return Sample(
+        qps=result["qps"],
+        errors=result["failed"] + result["unfinished"],
+        cpu_us=result.get("server", {}).get("cpu_s", 0) * 1e6 / calls,
+        client_cpu_us=result["press"]["cpu_s"] * 1e6 / calls,
+        **{f"{name}_us": result["latency_us"][name] for name in ("avg", "p50", "p99", "p999")},
+    )
+
+
 def press(
     programs: Path,
     server: Server,
@@ -63,32 +90,16 @@ def press(
     arrivals: str = "even",
 ) -> Sample:
     """Runs press, by default in a closed loop and with a worker for each of its CPUs."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "result.json"
-        flags = {
-            "server_addr": f"{protocol}://127.0.0.1:{server.port}",
-            "server_pid": server.pid,
-            "max_pending": connections * depth,
-            "body_size": body_size,
-            "flare_rpc_client_max_connections_per_server": connections,
-            "flare_concurrency_hint": workers or len(cpus),
-            "warmup_s": timing.warmup_s,
-            "duration_s": timing.measure_s,
-            "json": path,
-            **({"rate": rate, "arrivals": arrivals} if rate else {}),
-        }
-        run([str(programs / "press"), *(f"--{k}={v}" for k, v in flags.items())], cpus)
-        result = json.loads(path.read_text())
-    calls = result["ended_in_window"]
-    if not calls:
-        raise BenchmarkError(f"no call ended within {timing.measure_s:g} s; raise --stretch")
-    return Sample(
-        qps=result["qps"],
-        errors=result["failed"] + result["unfinished"],
-        cpu_us=result["server"]["cpu_s"] * 1e6 / calls,
-        client_cpu_us=result["press"]["cpu_s"] * 1e6 / calls,
-        **{f"{name}_us": result["latency_us"][name] for name in ("avg", "p50", "p99", "p999")},
-    )
+    flags = {
+        "server_addr": f"{protocol}://127.0.0.1:{server.port}",
+        "server_pid": server.pid,
+        "max_pending": connections * depth,
+        "body_size": body_size,
+        "flare_rpc_client_max_connections_per_server": connections,
+        "flare_concurrency_hint": workers or len(cpus),
+        **({"rate": rate, "arrivals": arrivals} if rate else {}),
+    }
+    return sample_press(programs, " ".join(f"--{k}={v}" for k, v in flags.items()), timing, cpus)
 
 
 def median(samples: Sequence[Sample]) -> Sample:

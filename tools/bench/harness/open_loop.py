@@ -43,7 +43,8 @@ def _varint(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
 
 
-def _field(number: int, value: int | bytes) -> bytes:
+def field(number: int, value: int | bytes) -> bytes:
+    """One field of a protobuf message, as on the wire."""
     if isinstance(value, int):
         return _varint(number << 3) + _varint(value)
     return _varint(number << 3 | 2) + _varint(len(value)) + value
@@ -76,8 +77,8 @@ def _take_replies(received: bytearray) -> list[tuple[int, int]]:
 def offer(port: int, calls: Sequence[Call], timeout_s: float | None) -> list[Fate]:
     """`calls` are in the order in which they are due. It pins the process to the client's CPUs."""
     os.sched_setaffinity(0, CLIENT_CPUS)
-    timeout = _field(4, round(timeout_s * 1000)) if timeout_s else b""
-    rest_of_meta = _field(5, _field(2, METHOD) + timeout) + _field(7, 1)
+    timeout = field(4, round(timeout_s * 1000)) if timeout_s else b""
+    rest_of_meta = field(5, field(2, METHOD) + timeout) + field(7, 1)
     fates: list[Fate] = []
     sent, unsent, received = 0, bytearray(), bytearray()
     with socket.create_connection(("127.0.0.1", port)) as peer:
@@ -89,7 +90,7 @@ def offer(port: int, calls: Sequence[Call], timeout_s: float | None) -> list[Fat
             if now > calls[-1].due_s + MAX_DRAIN_S:
                 raise BenchmarkError(f"{len(calls) - len(fates)} calls were never answered")
             while sent < len(calls) and calls[sent].due_s <= now:
-                meta, message = _field(1, sent + 1) + rest_of_meta, _field(1, calls[sent].body)
+                meta, message = field(1, sent + 1) + rest_of_meta, field(1, calls[sent].body)
                 unsent += HEADER.pack(b"CPRF", len(meta), len(message), 0) + meta + message
                 sent += 1
             pause = calls[sent].due_s - now if sent < len(calls) else 1

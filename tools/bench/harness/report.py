@@ -6,7 +6,6 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from . import chart
 from .process import CPUS, BenchmarkError
 
 
@@ -82,10 +81,10 @@ class Section:
         self._blocks.append(markdown)
         print(f"{markdown}\n", flush=True)
 
-    def add_chart(self, name: str, caption: str, panels: Sequence[chart.AnyPanel]) -> None:
+    def add_chart(self, name: str, caption: str, svg: str) -> None:
         path = self._chart_folder / f"{name}.svg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(chart.render(panels))
+        path.write_text(svg)
         self._blocks.append(f"![{caption}]({path.parent.name}/{path.name})")
         print(f"Chart: {path}\n", flush=True)
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 
 from harness import http_load, load, peer_servers
-from harness.chart import Panel
+from harness.chart import Panel, render
 from harness.command import Settings
 from harness.http_load import Tally
 from harness.load import Sample, Timing
@@ -152,7 +152,7 @@ def sizes_part(settings: Settings, section: Section) -> None:
         return Panel(title, "Body, bytes", lines, logarithmic=True, logarithmic_x=True)
 
     panels = [panel("Calls a second", "qps"), panel("Peak memory, MB", "peak_mb")]
-    section.add_chart("peers-sizes", "Echo from 1 byte to 10 MB", panels)
+    section.add_chart("peers-sizes", "Echo from 1 byte to 10 MB", render(panels))
     header = ["Body", "Server", "QPS", "CPU, us", "p50, us", "p99, us", "Peak, MB", "Alone, us"]
     section.add(table([*header, "Failed", ""], rows))
 

@@ -1,6 +1,6 @@
 """One chart of the tests in which the load comes from tools that are not flare's."""
 
-from harness.chart import Bars
+from harness.chart import Bars, render
 from harness.command import Settings
 from harness.report import Section
 
@@ -19,5 +19,5 @@ def headline_part(settings: Settings, section: Section) -> None:
         Bars("HTTP/1.1 requests per CPU second", "GET under wrk, 100 connections", hi),
     ]
     section.add_chart(
-        "peers-headline", "Calls per CPU second, beside gRPC C++, nginx and Go", panels
+        "peers-headline", "Calls per CPU second, beside gRPC C++, nginx and Go", render(panels)
     )

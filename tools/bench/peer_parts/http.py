@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 
 from harness import http_load, peer_servers
-from harness.chart import Panel
+from harness.chart import Panel, render
 from harness.command import Settings
 from harness.http_load import Tally
 from harness.process import CLIENT_CPUS, CPUS, SERVER_CPUS, Server, allow_descriptors, serve
@@ -103,7 +103,7 @@ def items_part(settings: Settings, section: Section) -> None:
         rates = [runs.median(name, "qps") for name in lines]
         rows.append([connections, *costs, float(ratio), *rates, runs.errors(GO), verdict])
     panel = Panel("CPU per request, us", "Connections", lines, logarithmic_x=True)
-    section.add_chart("peers-items", "POST /items under ab -k", [panel])
+    section.add_chart("peers-items", "POST /items under ab -k", render([panel]))
     header = ["Connections", "flare's CPU, us", "Go's CPU, us", "Ratio", "flare's QPS", "Go's QPS"]
     section.add(table([*header, "Go's failures", ""], rows))
     section.add(f"With {peer_servers.go_version()}.")
