@@ -1,10 +1,14 @@
-// Taking the user's words apart, and making a stranger's words safe to show.
+// Taking the user's words apart, refusing them, and making a stranger's words safe to show.
 #pragma once
+
+#include <fmt/core.h>
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "flare/base/expected.h"
 #include "flare/base/internal/text.h"
 
 namespace flare::press {
@@ -22,5 +26,11 @@ std::string EscapeMarkup(std::string_view text);
 
 // "the nearest are a, b, c", for a `name` that is none of `names`.
 std::string NearestNames(std::string_view name, std::vector<std::string> names);
+
+// Why press cannot do as it was asked, in words for the user. The code means nothing.
+template <class... Args>
+Status Refusal(fmt::format_string<Args...> format, Args&&... args) {
+  return Status(1, fmt::format(format, std::forward<Args>(args)...));
+}
 
 }  // namespace flare::press

@@ -1,16 +1,37 @@
 #include "flare/admin/internal/builtin_pages.h"
 
-#include "flare/admin/internal/grpc_health.h"
-#include "flare/admin/internal/grpc_reflection.h"
-#include "flare/admin/internal/metrics_page.h"
-#include "flare/admin/internal/probes.h"
-#include "flare/admin/internal/status_page.h"
+#include <string>
+
 #include "flare/rpc/internal/server/server_core.h"
 
 namespace flare::internal {
+namespace {
+
+void Answer(HttpStatus status, const char* text, HttpResponse* response) {
+  response->set_status(status);
+  response->headers().Set("Content-Type", "text/plain; charset=utf-8");
+  response->headers().Set("Cache-Control", "no-store");
+  response->set_body(std::string(text));
+}
+
+// That it answers at all shows that workers read sockets and run fibers.
+void AnswerLiveness(const HttpRequest&, HttpResponse* response, HttpServerContext*) {
+  Answer(HttpStatus::OK, "ok\n", response);
+}
+
+// An overloaded server is ready: taking it out of rotation only overloads the others.
+std::unique_ptr<HttpHandler> NewReadinessProbe(const ServerCore& server) {
+  return NewHttpGetHandler([&server](const HttpRequest&, HttpResponse* response, auto*) {
+    if (server.stopping()) return Answer(HttpStatus::ServiceUnavailable, "stopping\n", response);
+    if (!server.ready()) return Answer(HttpStatus::ServiceUnavailable, "not ready\n", response);
+    Answer(HttpStatus::OK, "ready\n", response);
+  });
+}
+
+}  // namespace
 
 void AddBuiltinPages(ServerCore& served, ServerCore& host) {
-  host.AddBuiltinPage("/healthz", NewLivenessProbe());
+  host.AddBuiltinPage("/healthz", NewHttpGetHandler(AnswerLiveness));
   host.AddBuiltinPage("/readyz", NewReadinessProbe(served));
   host.AddBuiltinPage("/metrics", NewMetricsPage(served));
   AddStatusPage(served, host);

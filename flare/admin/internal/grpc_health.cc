@@ -1,11 +1,10 @@
-#include "flare/admin/internal/grpc_health.h"
-
 #include <google/protobuf/descriptor.h>
 
 #include <algorithm>
 #include <chrono>
 #include <memory>
 
+#include "flare/admin/internal/builtin_pages.h"
 #include "flare/rpc/internal/generated.h"
 #include "flare/rpc/internal/server/server_core.h"
 #include "flare/rpc/protocol/internal/grpc/health.pb.h"

@@ -1,5 +1,3 @@
-#include "flare/admin/internal/grpc_reflection.h"
-
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/descriptor.pb.h>
 
@@ -8,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "flare/admin/internal/builtin_pages.h"
 #include "flare/rpc/internal/generated.h"
 #include "flare/rpc/internal/server/server_core.h"
 #include "flare/rpc/protocol/internal/grpc/reflection.pb.h"

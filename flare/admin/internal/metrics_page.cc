@@ -1,5 +1,3 @@
-#include "flare/admin/internal/metrics_page.h"
-
 #include <dirent.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -7,6 +5,7 @@
 #include <chrono>
 #include <fstream>
 
+#include "flare/admin/internal/builtin_pages.h"
 #include "flare/base/internal/metric_report.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/rpc/internal/server/server_core.h"

@@ -1,7 +1,6 @@
-#include "flare/admin/internal/status_page.h"
-
 #include <string>
 
+#include "flare/admin/internal/builtin_pages.h"
 #include "flare/admin/internal/status_views.h"
 #include "flare/http/internal/syntax.h"
 #include "flare/rpc/internal/server/http_call.h"

@@ -314,7 +314,7 @@ TEST_F(OwnServer, QueuesCallsBeyondTheLimitOfStreams) {
 }
 
 TEST_F(OwnServer, GivesDescriptorsInTheOrderToBuildThem) {
-  const auto services = internal::FetchServices(Channel());
+  const auto services = press::FetchServices(Channel());
   ASSERT_TRUE(services) << services.error().ToString();
   EXPECT_TRUE(services->left_out.ok()) << services->left_out.ToString();
   google::protobuf::DescriptorPool pool;

@@ -13,9 +13,9 @@
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/server.h"
 #include "tests/tools/press/says.h"
-#include "tools/press/input/echo_workload.h"
 #include "tools/press/input/http_workload.h"
 #include "tools/press/input/method_workload.h"
+#include "tools/press/input/workload.h"
 #include "tools/press/load/run.h"
 #include "tools/press/report/result.h"
 

@@ -12,7 +12,6 @@
 #include "tests/tools/press/says.h"
 #include "tools/press/input/http_workload.h"
 #include "tools/press/load/run.h"
-#include "tools/press/report/bottleneck.h"
 #include "tools/press/report/merge.h"
 #include "tools/press/report/result.h"
 #include "tools/press/report/text_report.h"

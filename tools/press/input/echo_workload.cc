@@ -1,11 +1,10 @@
-#include "tools/press/input/echo_workload.h"
-
 #include <algorithm>
 #include <cstring>
 #include <string_view>
 #include <utility>
 
 #include "echo.pb.h"
+#include "tools/press/input/workload.h"
 
 namespace flare::press {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tools/press/input/workload.h"
-#include "tools/press/refusal.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 

@@ -6,7 +6,7 @@
 
 #include "tools/press/input/schema.h"
 #include "tools/press/input/workload.h"
-#include "tools/press/refusal.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 

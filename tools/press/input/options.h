@@ -10,8 +10,8 @@
 
 #include "tools/press/input/http_workload.h"
 #include "tools/press/input/method_workload.h"
-#include "tools/press/refusal.h"
 #include "tools/press/report/limits.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 

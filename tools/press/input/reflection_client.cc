@@ -13,12 +13,12 @@
 #include "flare/rpc/protocol/internal/grpc/reflection.pb.h"
 #include "flare/rpc/protocol/internal/grpc/services.h"
 
-namespace flare::internal {
+namespace flare::press {
 namespace {
 
 namespace pb = google::protobuf;
-using Request = reflection::ServerReflectionRequest;
-using Response = reflection::ServerReflectionResponse;
+using Request = internal::reflection::ServerReflectionRequest;
+using Response = internal::reflection::ServerReflectionResponse;
 
 constexpr std::chrono::seconds kTimeout{10};
 constexpr int kMaxImportDepth = 100;    // Far beyond any real schema, and within a fiber's stack.
@@ -29,7 +29,8 @@ class Inquiry {
  public:
   Inquiry(RpcChannel& channel, const pb::ServiceDescriptor* service,
           RpcClientController* controller)
-      : stream_(CallStream<Request, Response>(Stub(&channel), service->method(0), controller)) {}
+      : stream_(internal::CallStream<Request, Response>(internal::Stub(&channel),
+                                                        service->method(0), controller)) {}
 
   Expected<ReflectedServices, Status> DescribeServices() {
     Request request;
@@ -144,7 +145,7 @@ class Inquiry {
 Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel) {
   RpcClientController controller;
   controller.SetTimeout(ReadSteadyClock() + kTimeout);
-  for (const pb::ServiceDescriptor* service : GrpcReflectionServices()) {
+  for (const pb::ServiceDescriptor* service : internal::GrpcReflectionServices()) {
     auto answer = Inquiry(channel, service, &controller).DescribeServices();
     if (answer) return answer;
     if (answer.error().code() == rpc::STATUS_TIMEOUT) {
@@ -155,4 +156,4 @@ Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel) {
   return Status(rpc::STATUS_METHOD_NOT_FOUND, "the server has no reflection service");
 }
 
-}  // namespace flare::internal
+}  // namespace flare::press

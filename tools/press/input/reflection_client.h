@@ -12,7 +12,7 @@ namespace flare {
 class RpcChannel;
 }  // namespace flare
 
-namespace flare::internal {
+namespace flare::press {
 
 struct ReflectedServices {
   std::vector<std::string> names;  // In full.
@@ -26,4 +26,4 @@ struct ReflectedServices {
 // streams both ways, as grpc:// and flare:// do. Waits up to 10 s.
 Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel);
 
-}  // namespace flare::internal
+}  // namespace flare::press

@@ -106,7 +106,7 @@ Status Schema::AddReflected(const Sources& sources) {
                     {.override_nslb = sources.override_nslb})) {
     return channel.GetOpenStatus();
   }
-  const auto services = internal::FetchServices(channel);
+  const auto services = FetchServices(channel);
   if (!services) return services.error();
   if (Status status = AddFiles(services->files); !status.ok()) return status;
 

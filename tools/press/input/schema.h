@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/press/refusal.h"
+#include "tools/press/text.h"
 
 namespace google::protobuf {
 class Descriptor;

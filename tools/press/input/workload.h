@@ -46,6 +46,11 @@ class Workload {
                                             const Settings& settings) const = 0;
 };
 
+// Calls the example's echo service, and checks that the body and the attachment come back. It sends
+// `body`, unless the settings have a body_size: then each call's body starts differently, so that
+// a reply to another call does not pass.
+std::unique_ptr<Workload> NewEchoWorkload(std::string body);
+
 // The text that bodies and attachments of a given size are made of.
 std::string Filler(size_t bytes);
 

@@ -9,7 +9,7 @@
 #include "flare/base/internal/unique_fd.h"
 #include "flare/rpc/naming/internal/resolvers.h"
 #include "flare/rpc/naming/internal/uri.h"
-#include "tools/press/refusal.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 namespace {

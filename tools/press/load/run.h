@@ -72,6 +72,9 @@ class Run {
   SteadyTime second_began_;
 };
 
+// Makes one run with the given settings. Searches and sweeps are sequences of these.
+using Trial = std::function<Result(const Settings&)>;
+
 // Runs that follow each other, as the steps of a search do.
 class RunSequence {
  public:

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tools/press/load/trial.h"
+#include "tools/press/load/run.h"
 #include "tools/press/report/limits.h"
 
 namespace flare::press {

@@ -3,8 +3,8 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/press/load/trial.h"
-#include "tools/press/refusal.h"
+#include "tools/press/load/run.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 

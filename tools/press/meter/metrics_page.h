@@ -3,7 +3,7 @@
 #include <map>
 #include <string_view>
 
-#include "tools/press/refusal.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 

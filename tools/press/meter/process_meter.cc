@@ -1,6 +1,7 @@
 #include "tools/press/meter/process_meter.h"
 
 #include <sched.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include <string>
 
 #include "flare/fiber/internal/placement/cpu_quota.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 
 namespace flare::press {
 namespace {
@@ -95,6 +97,24 @@ void UsageLog::Mark() {
   total_ = meter_.Between(first_, *reading);
   total_->set_memory_bytes(peak_bytes_);
   last_ = *reading;
+}
+
+Host DescribeHost() {
+  Host host;
+  if (utsname system{}; uname(&system) == 0) {
+    host.set_name(ToPrintable(system.nodename));
+    host.set_system(
+        ToPrintable(fmt::format("{} {} {}", system.sysname, system.release, system.machine)));
+  }
+  host.set_pid(getpid());
+  host.set_workers(internal::Scheduler::Get().ReadCounters().workers);
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  for (std::string line; !host.has_cpu_model() && std::getline(cpuinfo, line);) {
+    if (line.starts_with("model name")) {
+      host.set_cpu_model(ToPrintable(Trim(line.substr(line.find(':') + 1))));
+    }
+  }
+  return host;
 }
 
 }  // namespace flare::press

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "flare/base/chrono.h"
-#include "tools/press/refusal.h"
 #include "tools/press/report/result.pb.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 
@@ -66,5 +66,8 @@ class UsageLog {
   std::optional<Usage> latest_;
   std::optional<Usage> total_;
 };
+
+// This process and its machine. The runtime must be running.
+Host DescribeHost();
 
 }  // namespace flare::press

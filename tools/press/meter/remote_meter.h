@@ -10,8 +10,8 @@
 #include "flare/rpc/naming/name_resolver.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tools/press/meter/metrics_page.h"
-#include "tools/press/refusal.h"
 #include "tools/press/report/result.pb.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 

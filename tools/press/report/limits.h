@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/press/refusal.h"
 #include "tools/press/report/result.pb.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 

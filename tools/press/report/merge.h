@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "tools/press/refusal.h"
 #include "tools/press/report/result.pb.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "tools/press/refusal.h"
 #include "tools/press/report/histogram.h"
 #include "tools/press/report/result.pb.h"
+#include "tools/press/text.h"
 
 namespace flare::press {
 
@@ -30,6 +30,9 @@ Result Abridged(Result result);
 
 // The share of calls that failed or did not finish.
 double ErrorPercent(const Result& result);
+
+// What held a run back, in words. Empty unless the server's /metrics told of its calls.
+std::string NameBottleneck(const Result& result);
 
 // Whether no limit broke, and some call succeeded, in the run and in every step of its sweeps; or,
 // after a search, whether it found a capacity.

@@ -4,7 +4,6 @@
 
 #include <optional>
 
-#include "tools/press/report/bottleneck.h"
 #include "tools/press/report/result.h"
 #include "tools/press/units.h"
 
