@@ -2,6 +2,7 @@
 
 #include <alloca.h>
 #include <gtest/gtest.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -21,11 +22,13 @@
 #include "flare/fiber/internal/context/stack_allocator.h"
 #include "flare/fiber/internal/placement/address_space.h"
 #include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/worker.h"
 #include "flare/fiber/latch.h"
 #include "flare/fiber/this_fiber.h"
 #include "tests/fiber/fixture.h"
 #include "tests/support/eventually.h"
+#include "tests/support/gate.h"
 
 namespace flare::internal {
 namespace {
@@ -235,6 +238,31 @@ TEST(LimitedAddressSpaceDeathTest, ShrinksStacksAndRefusesCallsAndLeavesRoomForT
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(FloodWithinAGibibyte(), testing::ExitedWithCode(0),
               "ulimit -v leaves .* holds 128 KiB instead of 8 MiB");
+}
+
+// Exits with 0 if work that blocks has had all the threads that it can, and the heap still has
+// room.
+void BlockWithinAGibibyte() {
+  constexpr int kCalls = 500;
+  const rlim_t bytes = StatusBytes("VmSize:") + 1024 * kMiB;
+  const rlimit limit{bytes, bytes};
+  if (setrlimit(RLIMIT_AS, &limit) != 0) _exit(1);
+  mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe): there is one thread.
+  Placement placement;
+  placement.groups.emplace_back().workers = 1;
+  placement.usable_cpus = 1;
+  const Scheduler scheduler(placement, {});
+  test::Gate gate;
+  for (int i = 0; i < kCalls; ++i) Fiber([&] { gate.Pass(); }).detach();
+  SlowLane& lane = scheduler.group(0).slow_lane();
+  if (!gate.AwaitArrivals(10) || !test::Eventually([&] { return lane.keeps_back(); })) _exit(2);
+  _exit(ReadAddressSpace().value().bytes_left > 128 * kMiB ? 0 : 3);
+}
+
+TEST(LimitedAddressSpaceDeathTest, IsNotUsedUpBySpareThreads) {
+  if (kSanitized) GTEST_SKIP() << "sanitizers map as they please";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(BlockWithinAGibibyte(), testing::ExitedWithCode(0), "Cannot start a worker thread");
 }
 
 TEST(LimitedAddressSpace, IsWhatTheKernelWillStillCommitIfItDoesNotOvercommit) {

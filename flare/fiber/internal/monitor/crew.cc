@@ -3,12 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <optional>
 #include <utility>
 
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/monitor/thread_policy.h"
 #include "flare/fiber/internal/monitor/time_slice.h"
+#include "flare/fiber/internal/placement/address_space.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/worker.h"
 
@@ -17,6 +20,13 @@ namespace {
 
 // As many as a method must leave to the others, should these be the last: see ThreadPolicy.
 int ParkedBeside(int spares) { return 2 + spares / ThreadPolicy::kHeldPerThreadLeft; }
+
+// Threads that were made until the kernel refused one would leave the heap nothing, and the next
+// allocation would end the process. So spare ones leave a quarter of what there was at the start.
+size_t HeapReserveBytes() {
+  const std::optional<AddressSpace> space = ReadAddressSpace();
+  return space ? space->bytes_left / 4 : 0;
+}
 
 }  // namespace
 
@@ -36,7 +46,11 @@ struct Crew::Seat {
 };
 
 Crew::Crew(Group& group, int size, int max_spares, const SchedulerOptions& options)
-    : group_(group), options_(options), size_(size), workers_(size + max_spares) {}
+    : group_(group),
+      options_(options),
+      heap_reserve_bytes_(HeapReserveBytes()),
+      size_(size),
+      workers_(size + max_spares) {}
 
 Crew::~Crew() = default;
 
@@ -51,7 +65,7 @@ int Crew::Recruit(int active) {
   while (headcount() < wanted_ && !stopping()) {
     Seat* seat = ReadSteadyClock() >= next_start_ ? FindEmptySeat() : nullptr;
     if (!seat) return headcount();
-    if (const int error = StartThread(*seat)) {
+    if (const int error = HasAddressSpace() ? StartThread(*seat) : ENOMEM) {
       next_start_ = TimeAfter(ThreadPolicy::kMemory);
       const int threads = headcount();
       lock.unlock();
@@ -105,6 +119,12 @@ bool Crew::Join(SteadyTime deadline) {
     seat->state = Seat::State::kEmpty;
   }
   return true;
+}
+
+bool Crew::HasAddressSpace() const {
+  if (heap_reserve_bytes_ == 0 || headcount() < size()) return true;
+  const std::optional<AddressSpace> space = ReadAddressSpace();
+  return !space || space->bytes_left > heap_reserve_bytes_;
 }
 
 Crew::Seat* Crew::FindEmptySeat() {

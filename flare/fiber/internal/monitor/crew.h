@@ -44,7 +44,7 @@ class Crew {
   uint64_t threads_started() const { return threads_started_.load(std::memory_order_relaxed); }
 
   // Starts parked threads, or has them exit, until there are enough for `active` and a few more.
-  // Returns the most that the crew can have: max_size(), or fewer if the kernel refuses one.
+  // Returns the most that the crew can have: max_size(), or fewer if no more can be made.
   int Recruit(int active);
   // Unparks threads, or has them park, until `target` are active, as far as there are threads.
   void Activate(int target);
@@ -60,6 +60,7 @@ class Crew {
   struct Seat;
 
   int headcount() const { return active() + static_cast<int>(parked_.size()); }
+  bool HasAddressSpace() const;
   Seat* FindEmptySeat();
   int StartThread(Seat& seat);
   void Work(Seat& seat);
@@ -67,6 +68,7 @@ class Crew {
 
   Group& group_;
   const SchedulerOptions& options_;
+  const size_t heap_reserve_bytes_;  // Of address space; 0 if that has no limit.
   std::atomic<int> size_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::atomic<size_t> worker_count_{0};
