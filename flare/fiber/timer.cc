@@ -26,7 +26,9 @@ class CallbackTimer final : public RefCounted<CallbackTimer>, private Timer, pri
   CallbackTimer(SteadyTime first, Duration interval, TaskProfile* profile,
                 Function<void(uint64_t)> callback)
       : Task(profile), due_(first), interval_(interval), callback_(std::move(callback)) {
-    if (const Task* parent = CurrentTask()) DescendFrom(*parent);
+    // One that repeats may outlive its call and serve every method, so it is work of its own.
+    const Task* parent = CurrentTask();
+    if (parent && interval == Duration::zero()) DescendFrom(*parent);
   }
 
   uint64_t id() const { return id_; }

@@ -102,6 +102,29 @@ TEST_F(Isolation, FromChildrenAndTimersOfEveryKindThatBlock) {
   timers.wait();
 }
 
+// As when the first call to need a cache makes it, with a timer that keeps it fresh for all.
+TEST_F(Isolation, OfAPeriodicTimerFromTheWorkThatSetIt) {
+  Start(2, kSpares);
+  std::once_flag once;
+  std::atomic<fiber::TimerId> timer{0};
+  std::atomic<int> ticks{0};
+  fiber::Latch all_begun(kMoreThanThreads + 1);
+  Spawn(kMoreThanThreads, [&] {
+    std::call_once(once, [&] { timer = fiber::SetTimer(1ms, [&] { ++ticks; }); });
+    all_begun.count_down();
+    all_begun.wait();
+    this_fiber::Yield();
+    gate_.Pass();
+  });
+  all_begun.arrive_and_wait();
+  EXPECT_TRUE(gate_.AwaitArrivals(kSpares / 2));
+  AwaitLooks(20);
+  const int before = ticks;
+  EXPECT_TRUE(Eventually([&] { return ticks > before + 100; }));
+  Finish();
+  fiber::KillTimerAndWait(timer);
+}
+
 TEST_F(Isolation, FromManyKindsThatBlock) {
   Start(2, 256);
   [this]<int... kKind>(std::integer_sequence<int, kKind...>) {
