@@ -1,6 +1,7 @@
 // Work that takes every thread it can get delays no other kind. It goes on until the test has seen
 // the other work get done, so a scheduler that lets that wait for it fails, however fast it is.
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -171,6 +172,25 @@ TEST_F(Isolation, OfTheFrameworksOwnWorkWhenEveryThreadIsHeld) {
   EXPECT_TRUE(done.wait_for(test::kPatience));
   EXPECT_EQ(gate_.arrivals(), 2);
   Finish();
+}
+
+// A built-in page runs the program's HTTP filters, so even essential work may never return.
+void EndWhileTheStewardIsHeld() {
+  test::Gate gate;
+  {
+    const fiber::TestScheduler scheduler(1);
+    Fiber([&] { gate.Pass(); }).detach();
+    if (!gate.AwaitArrivals(1)) _exit(1);
+    Fiber(Essential([&] { gate.Pass(); })).detach();
+    if (!gate.AwaitArrivals(2)) _exit(2);
+    alarm(60);
+  }
+  _exit(0);
+}
+
+TEST(StewardDeathTest, IsLeftBehindAtTheEndLikeAnyThreadThatIsHeld) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(EndWhileTheStewardIsHeld(), testing::ExitedWithCode(0), "leaving their threads");
 }
 
 // Those that block on a pool take all the threads that their kind may have, and the few that hold

@@ -63,11 +63,12 @@ Monitor::Monitor(std::span<const std::unique_ptr<Group>> groups, double usable_c
   thread_ = std::thread([this] { Run(); });
 }
 
-void Monitor::Stop() {
-  if (!thread_.joinable()) return;
+bool Monitor::Stop(SteadyTime deadline) {
   eventfd_write(stop_.get(), 1);
-  thread_.join();
-  for (const auto& supervisor : supervisors_) supervisor->Stop();
+  if (thread_.joinable()) thread_.join();
+  bool stopped = true;
+  for (const auto& supervisor : supervisors_) stopped &= supervisor->Stop(deadline);
+  return stopped;
 }
 
 uint64_t Monitor::take_overs() const {

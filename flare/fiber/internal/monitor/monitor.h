@@ -19,9 +19,10 @@ class Monitor {
  public:
   Monitor(std::span<const std::unique_ptr<Group>> groups, double usable_cpus,
           const SchedulerOptions& options);
-  ~Monitor() { Stop(); }
+  ~Monitor() { Stop(kNever); }
 
-  void Stop();
+  // Returns whether the stewards have exited in time. If not, this object must never be destroyed.
+  bool Stop(SteadyTime deadline);
 
   double usable_cpus() const { return usable_cpus_.load(std::memory_order_relaxed); }
   uint64_t looks() const { return looks_.Get(); }

@@ -26,14 +26,17 @@ Steward::Steward(Group& group, const SchedulerOptions& options)
   thread_ = thread;
 }
 
-void Steward::Stop() {
+bool Steward::Stop(SteadyTime deadline) {
+  if (!thread_) return true;
   {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     stopping_ = true;
     changed_.notify_one();
+    if (!changed_.wait_until(lock, deadline, [this] { return exited_; })) return false;
   }
-  if (thread_) pthread_join(*thread_, nullptr);
+  pthread_join(*thread_, nullptr);
   thread_.reset();
+  return true;
 }
 
 void Steward::SetOnDuty(bool on_duty) {
@@ -41,11 +44,17 @@ void Steward::SetOnDuty(bool on_duty) {
   if (!std::exchange(on_duty_, on_duty) && on_duty) changed_.notify_one();
 }
 
-// It polls, and never sleeps in the epoll set: there it would count as idle, and be woken for tasks
-// that it must not run.
 void Steward::Run() {
   NameThisThread(fmt::format("flare-{}.steward", worker_.group().index()));
-  if (!AwaitDuty()) return;
+  if (AwaitDuty()) Serve();
+  const std::lock_guard lock(mutex_);
+  exited_ = true;
+  changed_.notify_one();
+}
+
+// It polls, and never sleeps in the epoll set: there it would count as idle, and be woken for tasks
+// that it must not run.
+void Steward::Serve() {
   const WorkerThread thread(worker_.group(), options_);
   do {
     if (!worker_.RunEssentials()) std::this_thread::sleep_for(Watchdog::kTimeout);

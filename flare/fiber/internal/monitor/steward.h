@@ -17,17 +17,18 @@ namespace flare::internal {
 class Steward {
  public:
   Steward(Group& group, const SchedulerOptions& options);
-  ~Steward() { Stop(); }
+  ~Steward() { Stop(kNever); }
   Steward(const Steward&) = delete;
   Steward& operator=(const Steward&) = delete;
 
   // Never waits.
   void SetOnDuty(bool on_duty);
-  // Joins the thread.
-  void Stop();
+  // Returns whether the thread has exited in time. If not, this object must never be destroyed.
+  bool Stop(SteadyTime deadline);
 
  private:
   void Run();
+  void Serve();
   // Returns false if the thread is to exit.
   bool AwaitDuty();
 
@@ -38,6 +39,7 @@ class Steward {
   std::condition_variable changed_;
   bool on_duty_ = false;
   bool stopping_ = false;
+  bool exited_ = false;
   std::optional<pthread_t> thread_;
 };
 

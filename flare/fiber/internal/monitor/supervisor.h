@@ -26,8 +26,8 @@ class Supervisor {
   // Returns whether it found anything that needed it.
   bool Look();
 
-  // After the last look.
-  void Stop() { steward_.Stop(); }
+  // After the last look. See Steward::Stop.
+  bool Stop(SteadyTime deadline) { return steward_.Stop(deadline); }
 
   // For any thread.
   uint64_t take_overs() const { return take_overs_.Get(); }

@@ -33,6 +33,7 @@ constexpr int kMinDefaultSpares = 512;
 // From the start of the end: when workers no longer run what is ready, and when they are given up.
 constexpr std::chrono::seconds kRestTimeout{2};
 constexpr std::chrono::seconds kJoinTimeout{5};
+constexpr std::chrono::seconds kStewardTimeout{1};  // After that, as it serves until then.
 constexpr std::chrono::microseconds kRestPollPeriod{100};
 
 std::atomic<Scheduler*> instance{nullptr};
@@ -114,7 +115,7 @@ Scheduler::~Scheduler() {
   for (const auto& group : groups) group->crew().Stop();
   bool joined = true;
   for (const auto& group : groups) joined &= group->crew().Join(began + kJoinTimeout);
-  parts_->monitor.Stop();
+  joined &= parts_->monitor.Stop(TimeAfter(kStewardTimeout));
 
   if (!joined || (!rested && RuntimeHold::AnyOnPlainThreads())) {
     FLARE_LOG_WARNING("Some fibers or calls still run; leaving their threads behind.");
