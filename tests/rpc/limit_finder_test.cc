@@ -319,6 +319,35 @@ TEST(LimitFinder, StopsTheCallsOfAHungDependencyAndTriesItAgain) {
   });
 }
 
+TEST(LimitFinder, ServesASlowMethodInFullAsSoonAsOneCallGetsThroughAfterAHang) {
+  World world{.rate = Always(300), .timeout = 0.5};
+  world.service = [](double now) { return now > 2 && now < 15 ? 1e6 : 0.2; };
+  Try(world, [](Simulation& run) {
+    EXPECT_GT(run.RunUntil(15).refused, 0);
+    run.RunUntil(17.5);
+    EXPECT_EQ(run.RunUntil(22).refused, 0);
+  });
+}
+
+TEST(LimitFinder, ServesCallsThatAreReleasedTogetherAtEachTick) {
+  for (const double tick : {0.5, 2.0}) {
+    for (double phase = 0; phase < 1; phase += 0.125) {
+      World world{.rate = Always(500), .timeout = 2.5 * tick};
+      Random random(1);
+      world.service = [=](double now) mutable {
+        return tick - std::fmod(now + phase * tick, tick) + 0.1 * Exponential(random);
+      };
+      for (int seed = 1; seed <= kSeeds; ++seed) {
+        EXPECT_EQ(Simulation(world, seed).RunUntil(10).refused, 0) << tick << " " << phase;
+      }
+    }
+  }
+}
+
+TEST(LimitFinder, ServesASteepSurgeThatIsFarFromItsDeadline) {
+  ExpectServedInFull(Pool(Step(2 * kCapacity, 2, 100), 30), 10);
+}
+
 TEST(LimitFinder, ServesLongPolls) {
   for (const double rate : {10, 300}) {
     for (const double quick : {0.0, 0.1, 0.5, 0.9}) {

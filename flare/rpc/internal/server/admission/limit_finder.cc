@@ -35,9 +35,12 @@ std::optional<size_t> LimitFinder::limit() const {
 void LimitFinder::Observe(const Period& period) {
   const bool hung = HasHung(period);
   open_.Add(period);
+  most_ended_ = std::max(most_ended_, period.ended());
   if (hung) {
     // One more goes in each time, as those that hang may never end while a new one would.
-    limit_ = {.calls = static_cast<double>(period.in_flight + 1), .capacity = healthy_goodput_};
+    limit_ = {.calls = static_cast<double>(period.in_flight + 1),
+              .capacity = healthy_goodput_,
+              .hung = true};
     silence_ = {};
     OpenRound();
   } else if (limit_) {
@@ -71,9 +74,10 @@ void LimitFinder::Watch() {
 bool LimitFinder::IsOverload(const Surge::Queue& queue) const {
   if (round_.latency < ShortLatency()) return false;
   const Seconds patience = timeout_ == Seconds::max() ? 2 * options_.persistence : timeout_;
+  const Seconds wait(round_.pile_after / queue.now.rate());
   const bool steep = queue.now.growth() > queue.now.ended / 3;
-  return Seconds(round_.pile_after / queue.now.rate()) > patience ||
-         (steep && queue.age >= options_.persistence);
+  const bool matters = wait > std::min(patience / 4, 3 * options_.persistence);
+  return wait > patience || (steep && matters && queue.age >= options_.persistence);
 }
 
 bool LimitFinder::HasCollapsed() {
@@ -96,7 +100,8 @@ void LimitFinder::Steer(const Period& period) {
   const Seconds long_enough = options_.persistence + Target();
   // Calls that neither end nor are nearly due are slow, and nothing shows that they queue.
   const bool only_slow = silence_ > long_enough && silent_timeout_ > 4 * silence_;
-  if (limit_->calm > long_enough || only_slow) {
+  const bool revived = limit_->hung && period.latencies.total() > period.late;
+  if (limit_->calm > long_enough || only_slow || revived) {
     limit_.reset();
     surge_ = {};
     collapsed_rounds_ = 0;
@@ -179,7 +184,9 @@ bool LimitFinder::CloseRound(Seconds at_least) {
             .pile_after = static_cast<double>(open_.in_flight),
             .pile = static_cast<double>(in_flight_at_opening_ + open_.in_flight) / 2,
             .ended = static_cast<double>(open_.ended()),
-            .latency = open_.latencies.Median()};
+            .latency = open_.latencies.Median(),
+            .wave = open_.length > 4 * kPeriod && most_ended_ >= Surge::kEnoughCalls &&
+                    2 * most_ended_ > open_.ended()};
   const double late_share = static_cast<double>(open_.late) / round_.ended;
   goodput_ = round_.rate() * (1 - late_share);
   if (late_share < kFew) healthy_goodput_ = goodput_;
@@ -193,6 +200,7 @@ bool LimitFinder::CloseRound(Seconds at_least) {
 
 void LimitFinder::OpenRound() {
   in_flight_at_opening_ = open_.in_flight;
+  most_ended_ = 0;
   open_ = {.in_flight = open_.in_flight};
 }
 

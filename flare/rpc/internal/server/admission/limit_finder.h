@@ -4,7 +4,7 @@
 //
 //  - They are shed from a standing queue, before they start (see standing_queue.h).
 //  - They queue anywhere (see surge.h), and either a new call would wait for longer than its caller
-//    will, or the queue grows steeply and has done so for a while.
+//    will, or the queue has grown steeply for a while, to a quarter of that.
 //  - Nearly all are late, where they used to be in time. This is how a queue looks if its handlers
 //    give up at the deadline, as the pile then stops growing.
 //  - None at all has ended, long after it was due: what they wait for has hung.
@@ -19,7 +19,7 @@
 //   kHolding    It is held at twice that, which keeps the bottleneck busy. Now and then, and when
 //               it jumps, the method's own latency is measured again.
 //
-// The limit is lifted once calls are no longer refused.
+// The limit is lifted once calls are no longer refused, or when a call to what had hung is in time.
 #pragma once
 
 #include <chrono>
@@ -74,6 +74,7 @@ class LimitFinder {
     Seconds own_latency = Seconds::max();  // While measuring: the latency before the last cut.
     int rounds = 0;                        // Of holding.
     double unsettled = 0;                  // Calls from before the last move that have yet to end.
+    bool hung = false;                     // Whether that is why it was imposed.
     Seconds calm{};                        // Since a call was last refused.
   };
 
@@ -99,6 +100,7 @@ class LimitFinder {
 
   Period open_;  // The periods of the round that is being counted, together.
   size_t in_flight_at_opening_ = 0;
+  uint64_t most_ended_ = 0;  // In one of them.
 
   // Of the last round that was closed.
   Round round_;

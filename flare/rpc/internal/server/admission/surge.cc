@@ -34,7 +34,7 @@ std::optional<Surge::Queue> Surge::Add(const Round& round) {
   const bool changed = !rounds_.empty() && round.rate() < Join(rounds_).rate() / 3;
   // If those that end have hardly waited, the pile is of other calls, which are just long.
   const bool passed = round.latency < TimeToArrive(round.pile - before_.pile_after, round) / 4;
-  if (changed || passed || round.pile_after <= before_.pile_after) {
+  if (changed || passed || round.wave || round.pile_after <= before_.pile_after) {
     Restart(round);
     return std::nullopt;
   }
@@ -74,7 +74,9 @@ bool Surge::ShowsQueue(const Round& earlier, const Round& later) const {
       later.latency - earlier.latency >= 0.75 * TimeToArrive(later.pile - earlier.pile, later);
   const double chance = 1 + 2 / std::sqrt(earlier.ended);
   const bool no_more_end = later.rate() * chance <= earlier.rate() * std::sqrt(more_calls);
-  return piles_up && slower && in_turn && no_more_end;
+  // A bottleneck keeps its pace. Stragglers of a wave that has passed end ever more seldom.
+  const bool steady = later.rate() * chance >= 0.9 * earlier.rate();
+  return piles_up && slower && in_turn && no_more_end && steady;
 }
 
 }  // namespace flare::internal

@@ -7,6 +7,7 @@
 //
 //   a burst, a closed loop                       the pile does not go on growing
 //   long polls, alone or among quick calls       the calls that end are not those that waited
+//   calls that are released together             they end in waves, and not at a steady pace
 //   a dependency that turns slow and keeps up    more calls end each second, as the pile grows
 //
 // A *surge* is the time for which the pile has been growing. Its later half is compared with its
@@ -33,6 +34,7 @@ struct Round {
   double pile = 0;  // On average.
   double ended = 0;
   Seconds latency{};  // The median, of those that ended.
+  bool wave = false;  // Whether most of those did so at one moment.
 };
 
 class Surge {
