@@ -61,12 +61,17 @@ size_t StrideFor(size_t stack_and_gap) {
 
 }  // namespace
 
+std::optional<size_t> CountStacksThatFit(size_t stack_bytes) {
+  const std::optional<AddressSpace> space = ReadAddressSpace();
+  if (!space) return std::nullopt;
+  return space->bytes_left / 2 / StrideFor(stack_bytes + GapFor(stack_bytes));
+}
+
 size_t ChooseStackBytes() {
   const std::optional<AddressSpace> space = ReadAddressSpace();
   if (!space) return kThreadStackBytes;
-  const size_t share = space->bytes_left / 2;
   size_t bytes = kThreadStackBytes;
-  const auto how_many = [&] { return share / StrideFor(bytes + std::min(bytes, kGapBytes)); };
+  const auto how_many = [&] { return CountStacksThatFit(bytes).value_or(0); };
   while (bytes > kMinChosenBytes && how_many() < kWantedStacks) bytes /= 2;
   if (bytes == kThreadStackBytes) return bytes;
   FLARE_LOG_WARNING(

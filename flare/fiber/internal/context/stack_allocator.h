@@ -13,6 +13,8 @@ namespace flare::internal {
 
 // A thread's 8 MiB. Where address space is too limited for many of those, less, and it logs so.
 size_t ChooseStackBytes();
+// How many more stacks of that size calls can have. Empty if address space has no limit.
+std::optional<size_t> CountStacksThatFit(size_t stack_bytes);
 
 // Carves stacks out of large mappings, and unmaps one when its last stack has come back.
 // Thread-safe.

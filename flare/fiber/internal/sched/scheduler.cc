@@ -176,6 +176,8 @@ Scheduler& Scheduler::Get() {
 
 double Scheduler::usable_cpus() const { return parts_->monitor.usable_cpus(); }
 
+size_t Scheduler::stack_bytes() const { return parts_->options.stack_bytes; }
+
 size_t Scheduler::group_count() const { return parts_->groups.size(); }
 
 Group& Scheduler::group(size_t index) const { return *parts_->groups[index]; }

@@ -39,6 +39,7 @@ class Scheduler {
   static Scheduler& Get();
 
   double usable_cpus() const;
+  size_t stack_bytes() const;
   size_t group_count() const;
   Group& group(size_t index) const;
 

@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "flare/base/logging.h"
+#include "flare/fiber/internal/context/stack_allocator.h"
 #include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -30,6 +32,12 @@ size_t HalfOfBytes(const Server::Options& options) {
                   Limit(options.maximum_packet_size) + kPacketSlackBytes);
 }
 
+// A waiting call needs a stack, so a slow method must not have more than its share of those either.
+size_t MaxCalls(const Server::Options& options) {
+  const size_t stacks = CountStacksThatFit(Scheduler::Get().stack_bytes()).value_or(kNoLimit);
+  return std::clamp<size_t>(stacks, 1, Limit(options.max_concurrent_requests));
+}
+
 int64_t Milliseconds(Duration time) {
   return std::chrono::duration_cast<std::chrono::milliseconds>(time).count();
 }
@@ -48,7 +56,7 @@ Admission::Admission(const Server::Options& options, size_t groups)
                                                    : Duration::max()),
       shed_after_(options.shed_after),
       prompt_(std::min(max_delay_, shed_target_)),
-      calls_(Limit(options.max_concurrent_requests), groups),
+      calls_(MaxCalls(options), groups),
       request_bytes_(HalfOfBytes(options), groups),
       transit_bytes_(HalfOfBytes(options), groups) {}
 
