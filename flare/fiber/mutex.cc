@@ -36,14 +36,14 @@ bool Mutex::LockUntil(SteadyTime deadline) {
       lost ? waiters.PushFront(entry) : waiters.PushBack(entry);
     }
     if (!waiters_.Wait(entry, deadline)) return false;
-    if (entry.wants_ownership() || try_lock()) return true;
+    if (entry.wants_ownership() || TryLock()) return true;
   }
 }
 
 bool Mutex::LockBySpinning() {
   for (int spins = 0; spins < kSpins; ++spins) {
     const uint32_t state = state_.load(std::memory_order_relaxed);
-    if (!(state & kLocked) && try_lock()) return true;
+    if (!(state & kLocked) && TryLock()) return true;
     if (state & kQueued) break;
   }
   return false;

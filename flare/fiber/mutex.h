@@ -7,6 +7,7 @@
 #include "flare/base/chrono.h"
 #include "flare/fiber/internal/context/deadline.h"
 #include "flare/fiber/internal/context/wait_list.h"
+#include "flare/fiber/internal/sched/lock_claim.h"
 
 namespace flare::fiber {
 
@@ -20,24 +21,31 @@ class Mutex {
   constexpr Mutex() = default;
 
   void lock() {
+    internal::BeginLockClaim();
     if (!Change(0, kLocked, std::memory_order_acquire)) [[unlikely]]
       LockUntil(internal::kNever);
   }
 
-  bool try_lock() { return !(state_.fetch_or(kLocked, std::memory_order_acquire) & kLocked); }
+  bool try_lock() {
+    internal::BeginLockClaim();
+    return internal::KeepLockClaimIf(TryLock());
+  }
 
   template <class Rep, class Period>
   bool try_lock_for(std::chrono::duration<Rep, Period> timeout) {
-    return try_lock() || LockUntil(internal::TimeAfter(timeout));
+    internal::BeginLockClaim();
+    return internal::KeepLockClaimIf(TryLock() || LockUntil(internal::TimeAfter(timeout)));
   }
   template <class Clock, class Unit>
   bool try_lock_until(std::chrono::time_point<Clock, Unit> deadline) {
-    return try_lock() || LockUntil(internal::ToDeadline(deadline));
+    internal::BeginLockClaim();
+    return internal::KeepLockClaimIf(TryLock() || LockUntil(internal::ToDeadline(deadline)));
   }
 
   void unlock() {
     if (!Change(kLocked, 0, std::memory_order_release)) [[unlikely]]
       UnlockContended();
+    internal::EndLockClaim();
   }
 
  private:
@@ -48,6 +56,7 @@ class Mutex {
     return state_.compare_exchange_strong(from, to, order, std::memory_order_relaxed);
   }
 
+  bool TryLock() { return !(state_.fetch_or(kLocked, std::memory_order_acquire) & kLocked); }
   bool LockUntil(SteadyTime deadline);
   bool LockBySpinning();
   bool LockOrMarkQueued();

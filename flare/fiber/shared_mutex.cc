@@ -9,6 +9,7 @@
 #include "flare/fiber/shared_mutex.h"
 
 #include "flare/base/logging.h"
+#include "flare/fiber/internal/sched/lock_claim.h"
 
 namespace flare::fiber {
 
@@ -16,6 +17,11 @@ using internal::WaitList;
 
 bool SharedMutex::HasRoom(uint32_t state, uint32_t share) {
   return share == kWriter ? state == 0 : (state & (kWriter | kQueued)) == 0;
+}
+
+bool SharedMutex::TryClaim(uint32_t share) {
+  internal::BeginLockClaim();
+  return internal::KeepLockClaimIf(TryAcquire(share));
 }
 
 bool SharedMutex::TryAcquire(uint32_t share) {
@@ -27,6 +33,7 @@ bool SharedMutex::TryAcquire(uint32_t share) {
 }
 
 bool SharedMutex::Acquire(uint32_t share, SteadyTime deadline) {
+  internal::BeginLockClaim();
   if (TryAcquire(share)) return true;
   WaitList::Entry entry(/*wants_ownership=*/share == kWriter);
   {
@@ -35,9 +42,11 @@ bool SharedMutex::Acquire(uint32_t share, SteadyTime deadline) {
     waiters.PushBack(entry);
   }
   if (waiters_.Wait(entry, deadline)) return true;
-  WaitList::Guard waiters(waiters_);
-  Admit(waiters);  // Readers may have been waiting only for this writer.
-  return false;
+  {
+    WaitList::Guard waiters(waiters_);
+    Admit(waiters);  // Readers may have been waiting only for this writer.
+  }
+  return internal::KeepLockClaimIf(false);
 }
 
 bool SharedMutex::AcquireOrMarkQueued(uint32_t share) {
@@ -54,10 +63,11 @@ void SharedMutex::Release(uint32_t share) {
     if (!waiters.empty()) {
       state_.fetch_sub(share, std::memory_order_release);
       Admit(waiters);
-      return;
+      break;
     }
     state_.fetch_and(~kQueued, std::memory_order_relaxed);  // The waiters have timed out.
   }
+  internal::EndLockClaim();
 }
 
 bool SharedMutex::ReleaseUnlessAwaited(uint32_t share) {

@@ -18,7 +18,7 @@ class SharedMutex {
   constexpr SharedMutex() = default;
 
   void lock() { Acquire(kWriter, internal::kNever); }
-  bool try_lock() { return TryAcquire(kWriter); }
+  bool try_lock() { return TryClaim(kWriter); }
   template <class Rep, class Period>
   bool try_lock_for(std::chrono::duration<Rep, Period> timeout) {
     return Acquire(kWriter, internal::TimeAfter(timeout));
@@ -30,7 +30,7 @@ class SharedMutex {
   void unlock() { Release(kWriter); }
 
   void lock_shared() { Acquire(kReader, internal::kNever); }
-  bool try_lock_shared() { return TryAcquire(kReader); }
+  bool try_lock_shared() { return TryClaim(kReader); }
   template <class Rep, class Period>
   bool try_lock_shared_for(std::chrono::duration<Rep, Period> timeout) {
     return Acquire(kReader, internal::TimeAfter(timeout));
@@ -49,6 +49,7 @@ class SharedMutex {
 
   static bool HasRoom(uint32_t state, uint32_t share);
 
+  bool TryClaim(uint32_t share);
   bool TryAcquire(uint32_t share);
   bool Acquire(uint32_t share, SteadyTime deadline);
   bool AcquireOrMarkQueued(uint32_t share);

@@ -8,10 +8,13 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <utility>
 
 #include "flare/fiber/internal/sched/callable_profile.h"
 #include "flare/fiber/latch.h"
+#include "flare/fiber/mutex.h"
+#include "flare/fiber/shared_mutex.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/fiber/timer.h"
 #include "tests/fiber/fixture.h"
@@ -149,6 +152,40 @@ TEST_F(Isolation, FromWorkThatQueuesForOneMutex) {
   EXPECT_TRUE(Eventually([this] { return counters().spare_workers >= kSpares / 2; }));
   EXPECT_TRUE(OthersAreServed());
   held.unlock();
+  Finish();
+}
+
+// Each holds the lock across a wait, and hangs when it has let go.
+template <class Mutex, class Lock>
+struct LockThenHang {
+  void operator()() const {
+    {
+      const Lock lock(*mutex);
+      this_fiber::SleepFor(100us);
+    }
+    gate->Pass();
+  }
+  Mutex* mutex;
+  test::Gate* gate;
+};
+
+TEST_F(Isolation, OfWorkThatSharesAFibersLockWithWorkThatHangs) {
+  Start(2, kSpares);
+  fiber::Mutex mutex;
+  fiber::SharedMutex shared;
+  Spawn(kMoreThanThreads,
+        LockThenHang<fiber::Mutex, std::lock_guard<fiber::Mutex>>{&mutex, &gate_});
+  Spawn(kMoreThanThreads,
+        LockThenHang<fiber::SharedMutex, std::shared_lock<fiber::SharedMutex>>{&shared, &gate_});
+  EXPECT_TRUE(gate_.AwaitArrivals(kSpares / 2));
+  AwaitLooks(10);
+  fiber::Latch done(1);
+  Spawn(1, [&] {
+    const std::lock_guard first(mutex);
+    const std::lock_guard second(shared);
+    done.count_down();
+  });
+  EXPECT_TRUE(done.wait_for(test::kPatience));
   Finish();
 }
 

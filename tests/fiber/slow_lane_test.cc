@@ -109,18 +109,27 @@ TEST_F(Lane, KeepsBackFormerLeadersOnceTheCrowdHasCaughtUp) {
   EXPECT_EQ(Pop(), nullptr);
 }
 
+TEST_F(Lane, LetsTheClaimantOfALockPassEvenLeadersThatHaveNoRoom) {
+  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 0, .crowd_step = 0});
+  Push(first_, 1);
+  Job claimant(&first_, 0, now_);
+  claimant.AddLockClaim();
+  lane_.Push(&claimant, now_);
+  EXPECT_EQ(Pop(), &claimant);
+  EXPECT_EQ(Pop(), nullptr);
+}
+
 TEST_F(Lane, LetsTheEldestOutOfAQueueThatStandsStillButLeavesRoomForLeaders) {
-  Limit({.owner = &first_,
-         .threads = 0,
-         .threads_for_leaders = 4,
-         .crowd_step = 1,
-         .crowd_began = now_});
+  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 4, .crowd_step = 1});
   const std::vector<Job*> jobs = {Push(first_), Push(first_, 1, now_ - 1s),
                                   Push(first_, 1, now_ - 3s), Push(first_, 1, now_ - 2s)};
+  int sweeps = 1;
   for (Job* expected : {jobs[2], jobs[3], static_cast<Job*>(nullptr)}) {
+    for (int sweep = 0; sweep < sweeps; ++sweep) lane_.Sweep(now_);
     EXPECT_EQ(Pop(), nullptr);
-    for (int sweep = 0; sweep < 2; ++sweep) lane_.Sweep(now_);
+    lane_.Sweep(now_);
     EXPECT_EQ(Pop(), expected);
+    ++sweeps;
   }
   Job* leader = Push(first_, 2);
   EXPECT_EQ(Pop(), leader);

@@ -277,6 +277,36 @@ TEST(ShutdownWithEveryThreadHeld, AnswersProbesAndKeepsItsDeadlines) {
   EXPECT_TRUE(Eventually([&] { return probe.server.Join(); }));
 }
 
+TEST(ShutdownWithEveryThreadHeld, IsNotHeldUpByAFilterThatBlocksOnAProbe) {
+  struct Blocking final : HttpFilter {
+    Action OnFilter(HttpRequest*, HttpResponse*, HttpServerContext*) override {
+      gate->Pass();
+      return Action::KeepProcessing;
+    }
+    Gate* gate = nullptr;
+  };
+  Runtime::Options one_thread = WithWorkers(1);
+  one_thread.max_spare_workers = 0;
+  const Runtime runtime(one_thread);
+  Server::Options options;
+  options.admin_address = "127.0.0.1:0";
+  Gate database;
+  ProbeServer probe(options);
+  auto filter = std::make_unique<Blocking>();
+  filter->gate = &database;
+  probe.server.AddHttpFilter(std::move(filter));
+  probe.Start();
+  std::vector<RawPeer> peers;
+  for (int i = 0; i < 3; ++i) {
+    peers.emplace_back(RawPeer::ConnectTo(probe.address)).Send(HttpGet("/healthz"));
+    EXPECT_TRUE(database.AwaitArrivals(1));
+    EXPECT_EQ(Fetch(probe.server.GetAdminAddress(), HttpGet("/healthz")).status(), 200);
+  }
+  probe.server.Stop();
+  EXPECT_EQ(database.arrivals(), 1);
+  database.Open();
+}
+
 // The limit on calls is so low that a call which a fault had lost would get later ones refused.
 class Faults : public testing::Test {
  protected:

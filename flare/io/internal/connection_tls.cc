@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "flare/fiber/fiber.h"
+#include "flare/fiber/internal/sched/callable_profile.h"
 #include "flare/io/internal/connection.h"
 #include "flare/io/internal/tls_session.h"
 
@@ -52,10 +53,10 @@ void Connection::AdvanceHandshake(uint32_t events) {
 
 void Connection::StartHandshakeStep() {
   tls_->stepping = true;
-  Fiber([self = RefPtr<Connection>(this)] {
+  Fiber(Essential([self = RefPtr<Connection>(this)] {
     self->tls_->StepHandshake();
     self->Raise(kHandshakeStepped);
-  }).detach();
+  })).detach();
 }
 
 // One block of records for each turn, which takes some microseconds.

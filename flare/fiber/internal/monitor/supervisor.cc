@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <utility>
 
 #include "flare/fiber/internal/monitor/time_slice.h"
@@ -19,12 +18,11 @@ bool ComputesLong(const StintWatch& thread) {
   return thread.state() == State::kComputing && thread.cpu_time() >= Watchdog::kReviewPeriod;
 }
 
-// The value that only a tenth of them come `before`.
-template <class T, class Order>
-T FirstDecile(std::vector<T>& values, Order before, T if_none) {
-  if (values.empty()) return if_none;
-  const auto decile = values.begin() + std::ssize(values) / 10;
-  std::ranges::nth_element(values, decile, before);
+// The step that nine sleepers in ten have not passed.
+uint32_t StepOfCrowd(std::vector<uint32_t>& steps) {
+  if (steps.empty()) return UINT32_MAX;
+  const auto decile = steps.begin() + std::ssize(steps) * 9 / 10;
+  std::nth_element(steps.begin(), decile, steps.end());
   return *decile;
 }
 
@@ -119,7 +117,6 @@ void Supervisor::Probe(Worker& worker, Watch* watch, Survey* survey) {
 void Supervisor::Count(const Worker& worker, const Watch& watch, Survey* survey) {
   TaskProfile* const owner = worker.owner();
   const uint32_t step = worker.step();
-  const SteadyTime began = worker.began();
   const bool counted = worker.counted_by_lane();
   const State state = worker.announced_block(watch.stint) ? State::kAsleep : watch.thread.state();
   if (worker.stint() != watch.stint) return;
@@ -135,7 +132,6 @@ void Supervisor::Count(const Worker& worker, const Watch& watch, Survey* survey)
   if (state == State::kAsleep) {
     ++usage.asleep;
     holders.steps_of_sleepers.push_back(step);
-    holders.starts_of_sleepers.push_back(began);
   } else {
     ++usage.computing;
     usage.computing_long += ComputesLong(watch.thread);
@@ -167,13 +163,11 @@ void Supervisor::ApplyPolicy(Survey& survey) {
   std::vector<SlowLane::Limit> limits;
   for (const auto& [owner, limit] : policy_.Limits(capacity)) {
     Holders& holders = survey.holders[owner];
-    limits.push_back(
-        {.owner = owner,
-         .threads = limit.threads - holders.uncounted,
-         .threads_for_leaders = limit.threads_for_leaders - holders.uncounted,
-         .crowd_step = FirstDecile(holders.steps_of_sleepers, std::greater(), UINT32_MAX),
-         .crowd_began = FirstDecile(holders.starts_of_sleepers, std::less(), SteadyTime()),
-         .near = 2 * holders.stints >= limit.threads});
+    limits.push_back({.owner = owner,
+                      .threads = limit.threads - holders.uncounted,
+                      .threads_for_leaders = limit.threads_for_leaders - holders.uncounted,
+                      .crowd_step = StepOfCrowd(holders.steps_of_sleepers),
+                      .near = 2 * holders.stints >= limit.threads});
   }
   group_.slow_lane().SetLimits(limits);
   crew.Activate(policy_.Threads(capacity));

@@ -46,7 +46,6 @@ class Supervisor {
     int stints = 0;
     int uncounted = 0;  // Held, and not known to the lane.
     std::vector<uint32_t> steps_of_sleepers;
-    std::vector<SteadyTime> starts_of_sleepers;
   };
 
   struct Survey {

@@ -12,8 +12,9 @@ namespace {
 constexpr std::chrono::microseconds kTurn{200};
 constexpr int kSweptAtOnce = 1024;  // Of one method: about 0.1 ms.
 
-// Takes out the task that began first, if any began before `first`.
-TaskList CutEldest(TaskList* tasks, SteadyTime first) {
+// Takes out the task that began first, if any has begun.
+TaskList CutEldest(TaskList* tasks) {
+  SteadyTime first = kNever;
   TaskList before;
   TaskList eldest;
   TaskList after;
@@ -42,8 +43,23 @@ struct SlowLane::Account {
 
   // The queue whose first task may have a thread, or null.
   TaskList* Admitted() {
+    if (!leaders.empty() && leaders.front().claims_lock()) [[unlikely]] {
+      return held <= limit.threads_for_leaders ? &leaders : nullptr;  // One more than the others.
+    }
     TaskList& queue = held < limit.threads ? Oldest() : leaders;
     return !queue.empty() && held < limit.threads_for_leaders ? &queue : nullptr;
+  }
+
+  // For a sweep that finds it still. The nth guess comes n sweeps after the one before, and guesses
+  // use only half of the leaders' room, so that a long wait does not spend it all on wrong ones.
+  bool TakeGuess() {
+    if (held < limit.threads || held >= std::midpoint(limit.threads_for_leaders, limit.threads) ||
+        ++still_sweeps <= guesses) {
+      return false;
+    }
+    still_sweeps = 0;
+    ++guesses;
+    return true;
   }
 
   bool empty() const { return leaders.empty() && swept.empty() && unswept.empty(); }
@@ -51,6 +67,8 @@ struct SlowLane::Account {
   Limit limit;
   uint64_t bit = 0;
   int held = 0;
+  int guesses = 0;  // Since its threads last fell below the limit.
+  int still_sweeps = 0;
   bool listed = false;  // In waiting_.
   bool moved = true;    // Since the last sweep.
   TaskList leaders;
@@ -64,6 +82,11 @@ SlowLane::~SlowLane() = default;
 void SlowLane::Push(Task* task, SteadyTime queued_at) {
   const SpinGuard guard(lock_);
   Account& account = AccountOf(task->owner());
+  if (task->claims_lock() && account.limit.owner) [[unlikely]] {
+    account.leaders.Prepend({task, queued_at});
+    Enlist(account);
+    return Publish();
+  }
   const bool leads = task->step() > account.limit.crowd_step;
   (leads ? account.leaders : account.unswept).Append({task, queued_at});
   // Behind a task that is admitted, one more changes nothing.
@@ -104,7 +127,9 @@ Task* SlowLane::Pop(SteadyTime now, Account** account) {
 
 void SlowLane::Release(Account* account) {
   const SpinGuard guard(lock_);
-  if (account->held-- >= account->limit.threads) Publish();
+  if (account->held-- < account->limit.threads) return;
+  if (account->held < account->limit.threads) account->guesses = 0;
+  Publish();
 }
 
 Task* SlowLane::Surrender(SteadyTime queued_before, const SlowLane& thief) {
@@ -158,24 +183,28 @@ void SlowLane::SweepAccount(Account& account, SteadyTime now, TaskList* expired)
   lock_.lock();
   TaskList unswept = account.unswept.CutAll();
   const Limit limit = account.limit;
-  // A guess may use only half of the leaders' room.
-  const bool guess = account.held >= limit.threads &&
-                     account.held < std::midpoint(limit.threads_for_leaders, limit.threads);
+  const bool guess = account.TakeGuess();
   Publish();
   lock_.unlock();
 
+  TaskList claimants;
   TaskList leaders;
   TaskList swept;
   for (int i = 0; i < kSweptAtOnce && !unswept.empty(); ++i) {
     Task* task = unswept.Pop();
+    if (task->claims_lock()) {
+      claimants.Append({task, task->queued_at()});
+      continue;
+    }
     TaskList& place = task->Expired(now)                ? *expired
                       : task->step() > limit.crowd_step ? leaders
                                                         : swept;
     place.Append({task, task->queued_at()});
   }
-  if (guess && leaders.empty()) leaders = CutEldest(&swept, limit.crowd_began);
+  if (guess && leaders.empty()) leaders = CutEldest(&swept);
 
   const SpinGuard guard(lock_);
+  account.leaders.Prepend(claimants);
   account.leaders.Append(leaders);
   account.swept.Append(swept);
   account.unswept.Prepend(unswept.empty() ? account.swept.CutAll() : unswept);

@@ -9,8 +9,9 @@
 // A task that is kept back may be what the method's threads are waiting for: it holds their pool's
 // last connection, or is the child that a lock's holder joins. Such a task has passed the place
 // where they sleep, so it is at a later Task::step. These *leaders* have a queue of their own, and
-// a higher limit. Calls may take different paths, so when a queue stands still, the fiber in it
-// that began first is made a leader too, if it began before the sleepers.
+// a higher limit. A fiber that claims one of our locks is known to be waited for, and leads them
+// all. Calls may take different paths, so when no thread comes back, the fibers that began first
+// are made leaders too, ever more seldom.
 //
 // All of it is under one lock. What is read without it is published before the lock is released.
 #pragma once
@@ -37,10 +38,8 @@ class SlowLane {
     TaskProfile* owner = nullptr;
     int threads = INT_MAX;  // That it may hold through the lane.
     int threads_for_leaders = INT_MAX;
-    // Nine in ten of its sleepers are at no later step, and began no sooner. Leaders that only fall
-    // asleep too soon move these marks.
+    // Nine in ten of its sleepers are at no later step. Leaders that only fall asleep raise it.
     uint32_t crowd_step = UINT32_MAX;
-    SteadyTime crowd_began{};
     bool near = false;  // Whether its fast tasks must come through the lane too.
   };
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string_view>
+#include <utility>
 
 #include "flare/base/chrono.h"
 
@@ -88,6 +89,17 @@ class Task {
   SteadyTime began() const { return began_; }
   SteadyTime queued_at() const { return queued_at_; }
 
+  // For a fiber: see lock_claim.h.
+  bool claims_lock() const { return lock_claims_ > 0; }
+  void AddLockClaim() { ++lock_claims_; }
+  // Returns whether that was its last, and it was resumed with one.
+  bool DropLockClaim() {
+    lock_claims_ -= claims_lock();  // Some code unlocks what another fiber has locked.
+    return !claims_lock() && std::exchange(waited_with_claim_, false);
+  }
+  // Before a wait that brings its call no further.
+  void StepBack() { --step_; }
+
   bool essential() const { return !owner_ || owner_->essential(); }
   // Whether it passes a backlog of slow tasks.
   bool fast() const { return !profile_ || profile_->fast() || owner_->essential(); }
@@ -112,8 +124,13 @@ class Task {
     owner_ = task.owner_;
     step_ = task.step_;
     began_ = now;
+    lock_claims_ = 0;
+    waited_with_claim_ = false;
   }
-  void Advance() { ++step_; }
+  void Advance() {
+    ++step_;
+    waited_with_claim_ = claims_lock();
+  }
 
  private:
   friend class TaskList;
@@ -124,6 +141,8 @@ class Task {
   TaskProfile* profile_ = nullptr;
   TaskProfile* owner_ = nullptr;
   uint32_t step_ = 0;
+  uint16_t lock_claims_ = 0;
+  bool waited_with_claim_ = false;
   Kind kind_ = Kind::kInline;
 };
 

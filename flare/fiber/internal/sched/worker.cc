@@ -82,10 +82,10 @@ bool Worker::RunEssentials() {
   for (size_t i = 0; i < count; ++i) {
     Task* task = ready_.Pop();
     if (!task) break;  // A slow one has shared the rest.
-    if (task->essential()) {
+    if (task->kind() == Task::Kind::kInline) {
       Execute(task);
     } else if (!Discard(task)) {
-      group_.slow_lane().Push(task, task->queued_at());
+      task->essential() ? RunOnFiber(task) : group_.slow_lane().Push(task, task->queued_at());
     }
   }
   Flush(corked_);
@@ -260,7 +260,6 @@ void Worker::RunOnFiber(Task* task) {
   *ties_ = {};  // A lock that an earlier task never unlocked is not this one's.
   profile_.store(profile, std::memory_order_release);
   owner_.store(fiber->owner(), std::memory_order_release);
-  began_.store(fiber->began(), std::memory_order_release);
   step_.store(fiber->step(), std::memory_order_release);
   stint_.store(Stint(began, fast), std::memory_order_release);
   const FiberState::Handoff handoff = fiber->Enter(&group_, exceptions_);

@@ -93,7 +93,6 @@ class alignas(kCacheLineBytes) Worker {
   TaskProfile* profile() const { return profile_.load(std::memory_order_acquire); }
   TaskProfile* owner() const { return owner_.load(std::memory_order_acquire); }
   uint32_t step() const { return step_.load(std::memory_order_acquire); }
-  SteadyTime began() const { return began_.load(std::memory_order_acquire); }
   bool counted_by_lane() const { return account_.load(std::memory_order_acquire) != nullptr; }
   // Zero while it has no thread.
   pid_t thread_id() const { return thread_id_.load(); }
@@ -151,7 +150,6 @@ class alignas(kCacheLineBytes) Worker {
   std::atomic<TaskProfile*> profile_{nullptr};
   std::atomic<TaskProfile*> owner_{nullptr};
   std::atomic<uint32_t> step_{0};
-  std::atomic<SteadyTime> began_{};
   std::atomic<SlowLane::Account*> account_{nullptr};  // If the task came through the slow lane.
   std::atomic<pid_t> thread_id_{0};
   Counters counters_;

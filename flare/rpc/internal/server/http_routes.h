@@ -28,6 +28,7 @@ class HttpRoutes {
   // For a page that is served even under overload. Does nothing if the path has a handler.
   void AddBuiltinHandler(std::string_view path, HttpHandler* handler);
 
+  bool has_filters() const { return !filters_.empty(); }
   bool empty() const { return router_.empty() && filters_.empty(); }
 
   // The method for an HttpCall to `path`: it runs the filters and the handler, or answers 404 or

@@ -29,11 +29,6 @@ Method::Method(const google::protobuf::MethodDescriptor& descriptor,
 
 Method::~Method() = default;
 
-void Method::set_limits(const MethodLimits& limits) {
-  limits_ = limits;
-  profile_ = TaskProfile::Named(name(), /*essential=*/limits.exempt);
-}
-
 void Method::set_load(std::unique_ptr<MethodLoad> load) { load_ = std::move(load); }
 
 }  // namespace flare::internal

@@ -25,7 +25,7 @@ struct MethodLimits {
   size_t max_ongoing_requests = 0;  // 0: none.
   Duration max_queueing_delay = Duration::max();
   bool automatic = true;  // Whether the server may find that it is overloaded.
-  bool exempt = false;    // A built-in page, which no limit refuses or keeps from a thread.
+  bool exempt = false;    // A built-in page, which no limit of the server's refuses.
 };
 
 // Something that calls are dispatched to: a method of a service, or an HTTP route.
@@ -54,7 +54,10 @@ class Method {
   CallMetrics& metrics() const { return metrics_; }
 
   // Only before the server starts.
-  void set_limits(const MethodLimits& limits);
+  void set_limits(const MethodLimits& limits) { limits_ = limits; }
+  // For a built-in one that runs none of the program's code: it is served when all threads are
+  // held.
+  void MakeEssential() { profile_ = TaskProfile::Named(name(), /*essential=*/true); }
   const MethodLimits& limits() const { return limits_; }
 
   // Set as the server starts.

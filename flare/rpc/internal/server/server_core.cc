@@ -98,7 +98,12 @@ Status ServerCore::Open(AddPages add_pages) {
   connections_in_group_.resize(Scheduler::Get().group_count());
   admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());
   if (!options_.no_builtin_pages) add_pages(*this, *this);
-  for (Method* method : AllMethods()) admission_->Prepare(*method);
+  for (Method* method : AllMethods()) {
+    admission_->Prepare(*method);
+    const bool guarded =
+        method->descriptor() ? !method->interceptors().empty() : http_routes_.has_filters();
+    if (method->limits().exempt && !guarded) method->MakeEssential();
+  }
   if (Status status = StartAdminPort(add_pages); !status.ok()) return status;
   for (const auto& listener : listeners_) {
     Status status = listener->Start(
