@@ -46,6 +46,7 @@ foreach(layer base fiber io http rpc init)
   flare_add_layer_test(${layer})
 endforeach()
 target_link_libraries(rpc_test PRIVATE echo_proto)  # The service of the captured vectors.
+target_link_libraries(rpc_test PRIVATE nghttp2::nghttp2)  # For its HPACK decoder.
 
 # A library that knows nothing of flare, and that fiber_test loads while it runs.
 add_library(locking_library MODULE fiber/locking_library.cc)

@@ -33,7 +33,8 @@ void HttpWriteResponse(benchmark::State& state) {
   response.set_body("hello");
   while (state.KeepRunning()) {
     HttpHeadWriter writer;
-    benchmark::DoNotOptimize(WriteResponseHead(response, HttpPersistence::kImplied, writer));
+    benchmark::DoNotOptimize(
+        WriteResponseHead(HeadOf(response), HttpPersistence::kImplied, writer));
   }
 }
 BENCHMARK(HttpWriteResponse);

@@ -20,6 +20,7 @@ endfunction()
 flare_guide_fuzzers_by(base endpoint.cc)
 flare_guide_fuzzers_by(http request.cc internal/*/*.cc)
 flare_guide_fuzzers_by(rpc protocol/internal/*.cc protocol/internal/*/*.cc
+                       protocol/internal/http/dialects/*.cc
                        naming/internal/host_list.cc naming/internal/uri.cc
                        internal/call/*compression.cc internal/call/metadata.cc
                        internal/call/protocol.cc internal/call/text_encodings.cc

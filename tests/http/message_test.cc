@@ -20,7 +20,7 @@ std::string Written(HttpResponse response,
                     HttpPersistence persistence = HttpPersistence::kImplied) {
   response.headers().Set("Date", "today");
   HttpHeadWriter writer;
-  return std::string(WriteResponseHead(response, persistence, writer));
+  return std::string(WriteResponseHead(HeadOf(response), persistence, writer));
 }
 
 TEST(HttpHeaders, MatchNamesInAnyCaseAndKeepTheirOrder) {

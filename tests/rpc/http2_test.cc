@@ -11,6 +11,7 @@
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tests/rpc/fixture.h"
+#include "tests/rpc/http2_peer.h"
 #include "tests/rpc/http_peer.h"
 #include "tests/rpc/stream_fixture.h"
 #include "tests/support/eventually.h"
@@ -19,34 +20,9 @@ namespace flare::test {
 namespace {
 
 using namespace std::chrono_literals;
+using namespace h2;
 
-enum Type : uint8_t { kData, kHeaders, kReset = 3, kSettings, kPing = 6, kGoAway, kWindow };
-constexpr Type kNoFrame{255};
-enum Flag : uint8_t { kEndStream = 1, kAck = 1, kEndHeaders = 4 };
-enum Setting : uint8_t { kMaxStreams = 3, kInitialWindow = 4, kMaxFrame = 5 };
-constexpr uint32_t kRefusedStream = 7;
-constexpr std::string_view kPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 constexpr size_t kMiB = size_t{1} << 20;
-
-std::string BigEndian(uint64_t number, int bytes) {
-  std::string text;
-  while (bytes-- != 0) text += static_cast<char>(number >> (8 * bytes));
-  return text;
-}
-
-std::string Frame(Type type, uint8_t flags, uint32_t stream, const std::string& body = "") {
-  return BigEndian(body.size(), 3) + BigEndian(type, 1) + BigEndian(flags, 1) +
-         BigEndian(stream, 4) + body;
-}
-
-std::string Settings(Setting name, uint32_t value) {
-  return Frame(kSettings, 0, 0, BigEndian(name, 2) + BigEndian(value, 4));
-}
-
-// An HPACK literal, for names and values of under 127 bytes.
-std::string Field(const std::string& name, const std::string& value) {
-  return BigEndian(name.size(), 2) + name + BigEndian(value.size(), 1) + value;
-}
 
 std::string Post(const std::string& path) {
   return Field(":method", "POST") + Field(":scheme", "http") + Field(":path", path) +
@@ -63,51 +39,6 @@ std::string Record(const std::string& body) {
   const std::string message = Saying(body).SerializeAsString();
   return BigEndian(message.size(), 5) + message;
 }
-
-class Http2Peer : public RawPeer {
- public:
-  struct Received {
-    Type type = kNoFrame;
-    uint8_t flags = 0;
-    uint8_t stream = 0;  // Its low byte.
-    std::string body;
-  };
-
-  static Http2Peer Client(const Endpoint& server, uint32_t window_bytes = 65535) {
-    Http2Peer peer(ConnectTo(server));
-    peer.Send(std::string(kPreface) + Settings(kInitialWindow, window_bytes));
-    return peer;
-  }
-
-  // Returns once the client has sent a request, and knows the limit.
-  static Http2Peer Server(RawListener& listener, uint32_t max_streams) {
-    Http2Peer peer(listener.Accept());
-    EXPECT_EQ(peer.Read(kPreface.size()), kPreface);
-    EXPECT_EQ(peer.Await(kHeaders).type, kHeaders);
-    peer.Send(Settings(kMaxStreams, max_streams)).Send(Frame(kSettings, kAck, 0));
-    EXPECT_TRUE(peer.Ping());
-    return peer;
-  }
-
-  // Skips to the next frame of that type that has those flags, or to the end of the connection.
-  Received Await(Type type, uint8_t flags = 0) {
-    for (std::string header; (header = Read(9)).size() == 9;) {
-      const auto byte = [&](size_t at) { return static_cast<uint8_t>(header[at]); };
-      Received frame{Type{byte(3)}, byte(4), byte(8), Read(byte(0) << 16 | byte(1) << 8 | byte(2))};
-      if (frame.type == type && (frame.flags & flags) == flags) return frame;
-    }
-    return {};
-  }
-
-  // True once the other side has read all that was sent before.
-  bool Ping() {
-    Send(Frame(kPing, 0, 0, "12345678"));
-    return Await(kPing, kAck).type == kPing;
-  }
-
- private:
-  explicit Http2Peer(RawPeer peer) : RawPeer(std::move(peer)) {}
-};
 
 class Http2 : public ::testing::Test {
  protected:

@@ -1,13 +1,16 @@
-// The server's side of HTTP/1.1, seen through a socket.
+// The server's side of HTTP, seen through a socket. HttpExchange is what both versions promise, and
+// HttpServer what only HTTP/1 has.
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <map>
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "echo.flare.pb.h"
@@ -15,8 +18,10 @@
 #include "flare/rpc/http_filter.h"
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/server.h"
+#include "tests/rpc/any_http_peer.h"
 #include "tests/rpc/fixture.h"
 #include "tests/rpc/http_peer.h"
+#include "tests/rpc/stream_fixture.h"
 #include "tests/support/eventually.h"
 
 namespace flare::test {
@@ -72,16 +77,19 @@ class Doorkeeper : public HttpFilter {
   }
 };
 
-class HttpServer : public testing::Test {
+class HttpServer : public ::testing::Test {
  protected:
   HttpServer() : server_(Limits()) {
     server_.AddService(std::make_unique<ScriptedEcho>(&gate_));
+    server_.AddService(&streams_);
     server_.AddHttpFilter(std::make_unique<Doorkeeper>());
     AddHandlers();
     address_ = server_.ListenOn(EndpointFromIpv4("127.0.0.1", 0));
     EXPECT_TRUE(server_.Start());
   }
 
+  const Endpoint& address() const { return address_; }
+  StreamService& streams() { return streams_; }
   uint16_t port() const { return address_.Port(); }
   HttpPeer Connect() const { return HttpPeer(RawPeer::ConnectTo(address_)); }
   RawHttpMessage Ask(std::string_view request) const { return Connect().Send(request).Read(); }
@@ -146,12 +154,33 @@ class HttpServer : public testing::Test {
   fiber::Latch gate_{1};
   std::string note_;
   std::atomic<int> counted_{0};
+  StreamService streams_;
   Server server_;
   Endpoint address_;
 };
 
-TEST_F(HttpServer, RoutesByPathAndMethod) {
-  HttpPeer peer = Connect();
+class HttpExchange : public HttpServer, public ::testing::WithParamInterface<HttpVersion> {
+ protected:
+  AnyHttpPeer Connect() const { return AnyHttpPeer(address(), GetParam()); }
+  RawHttpMessage Ask(std::string_view request) const { return Connect().Send(request).Read(); }
+
+  // For a response that ends in trailers.
+  RawHttpMessage AskAll(std::string_view request) const {
+    AnyHttpPeer peer = Connect();
+    RawHttpMessage response = peer.Send(request).Read();
+    while (peer.ReadChunk(&response)) {
+    }
+    return response;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, HttpExchange, ::testing::Values(HttpVersion::V_1_1, HttpVersion::V_2),
+                         [](const auto& version) {
+                           return version.param == HttpVersion::V_2 ? "Http2" : "Http1";
+                         });
+
+TEST_P(HttpExchange, RoutesByPathAndMethod) {
+  AnyHttpPeer peer = Connect();
   const RawHttpMessage hi = peer.Send(Get("/hi?x=1")).Read();
   EXPECT_EQ(hi.start_line, "HTTP/1.1 200 OK");
   EXPECT_EQ(hi.body, "hi");
@@ -165,25 +194,29 @@ TEST_F(HttpServer, RoutesByPathAndMethod) {
   EXPECT_TRUE(shown.header("x-peer").starts_with("127.0.0.1:"));
 }
 
-TEST_F(HttpServer, SaysWhichMethodsAreAllowed) {
-  HttpPeer peer = Connect();
+TEST_P(HttpExchange, SaysWhichMethodsAreAllowed) {
+  AnyHttpPeer peer = Connect();
   RawHttpMessage response = peer.Send("DELETE /items HTTP/1.1\r\nHost: h\r\n\r\n").Read();
   EXPECT_EQ(response.status(), 405);
   EXPECT_EQ(response.header("allow"), "GET, HEAD, POST");
   response = peer.Send(Get(kEchoPath)).Read();
   EXPECT_EQ(response.status(), 405);
   EXPECT_EQ(response.header("allow"), "POST");
+  EXPECT_EQ(response.header("rpc-error-code"), "101");
+  response = peer.Send(Get("/a.B/C", "Content-Type: application/grpc\r\n")).Read();
+  EXPECT_EQ(response.status(), 405);
+  EXPECT_EQ(response.header("allow"), "POST");
   EXPECT_EQ(peer.Send("PROPFIND /hi HTTP/1.1\r\nHost: h\r\n\r\n").Read().status(), 501);
   EXPECT_EQ(peer.Send("OPTIONS * HTTP/1.1\r\nHost: h\r\n\r\n").Read().status(), 200);
 }
 
-TEST_F(HttpServer, LetsFiltersRewriteAndRefuse) {
+TEST_P(HttpExchange, LetsFiltersRewriteAndRefuse) {
   EXPECT_EQ(Ask(Get("/old")).body, "hi");
   EXPECT_EQ(Ask(Get("/private")).status(), 403);
 }
 
-TEST_F(HttpServer, AnswersAFaultyHandlerWithA500ForThatRequestAlone) {
-  HttpPeer peer = Connect();
+TEST_P(HttpExchange, AnswersAFaultyHandlerWithA500ForThatRequestAlone) {
+  AnyHttpPeer peer = Connect();
   const RawHttpMessage thrown = peer.Send(Get("/throw") + Get("/interim") + Get("/hi")).Read();
   EXPECT_EQ(thrown.status(), 500);
   EXPECT_EQ(thrown.header("x-half"), "(absent)");
@@ -192,8 +225,8 @@ TEST_F(HttpServer, AnswersAFaultyHandlerWithA500ForThatRequestAlone) {
   EXPECT_EQ(peer.Read().body, "hi");
 }
 
-TEST_F(HttpServer, AnswersHeadWithALengthAndNoBody) {
-  HttpPeer peer = Connect();
+TEST_P(HttpExchange, AnswersHeadWithALengthAndNoBody) {
+  AnyHttpPeer peer = Connect();
   EXPECT_EQ(peer.Send("HEAD /hi HTTP/1.1\r\nHost: h\r\n\r\n").Read(false).header("content-length"),
             "2");
   EXPECT_EQ(peer.Send("HEAD /no HTTP/1.1\r\nHost: h\r\n\r\n").Read(false).status(), 404);
@@ -315,7 +348,7 @@ TEST_F(HttpServer, KeepsNoMoreContinuesWaitingThanAPipelineIsLong) {
   EXPECT_LE(continues, 64);
 }
 
-TEST_F(HttpServer, ReadsChunkedBodies) {
+TEST_P(HttpExchange, ReadsChunkedBodies) {
   EXPECT_EQ(Ask("POST /items HTTP/1.1\r\nHost: h\r\ntransfer-encoding: Chunked\r\n\r\n"
                 "2\r\nab\r\n1;x=y\r\nc\r\n0\r\nX-Sum: 1\r\n\r\n")
                 .body,
@@ -361,7 +394,7 @@ TEST_F(HttpServer, RefusesALargeBodyInsteadOfInvitingIt) {
             413);
 }
 
-TEST_F(HttpServer, NeverMakesAHeaderOfUsersText) {
+TEST_P(HttpExchange, NeverMakesAHeaderOfUsersText) {
   for (const std::string& request : {Get("/show?say=a%0D%0ASet-Cookie:%20b"), Call("forge")}) {
     const RawHttpMessage response = Ask(request);
     EXPECT_EQ(response.header("set-cookie"), "(absent)");
@@ -370,7 +403,7 @@ TEST_F(HttpServer, NeverMakesAHeaderOfUsersText) {
   }
 }
 
-TEST_F(HttpServer, AnswersInTheEncodingOfTheRequest) {
+TEST_P(HttpExchange, AnswersInTheEncodingOfTheRequest) {
   const auto ask = [this](std::string_view type, std::string_view body) {
     return Ask(Post(kEchoPath, body, fmt::format("content-type: {}\r\n", type)));
   };
@@ -391,8 +424,8 @@ TEST_F(HttpServer, AnswersInTheEncodingOfTheRequest) {
   EXPECT_TRUE(Has(mismatch.body, "body")) << mismatch.body;
 }
 
-TEST_F(HttpServer, GivesEachFailureItsHttpStatus) {
-  HttpPeer peer = Connect();
+TEST_P(HttpExchange, GivesEachFailureItsHttpStatus) {
+  AnyHttpPeer peer = Connect();
   for (const auto& [code, status] : std::map<int, int>{{3, 504},
                                                        {5, 400},
                                                        {9, 404},
@@ -415,8 +448,8 @@ TEST_F(HttpServer, GivesEachFailureItsHttpStatus) {
   }
 }
 
-TEST_F(HttpServer, CountsEachOfTheFrameworksCodesUnderItsName) {
-  HttpPeer peer = Connect();
+TEST_P(HttpExchange, CountsEachOfTheFrameworksCodesUnderItsName) {
+  AnyHttpPeer peer = Connect();
   for (const auto& [code, name] : std::map<int, std::string>{
            {3, "timeout"}, {200, "cancelled"}, {305, "not_found"}, {316, "unauthenticated"}}) {
     peer.Send(Call(fmt::format("status {}", code))).Read();
@@ -425,14 +458,14 @@ TEST_F(HttpServer, CountsEachOfTheFrameworksCodesUnderItsName) {
   }
 }
 
-TEST_F(HttpServer, PassesTheTimeoutToTheHandler) {
+TEST_P(HttpExchange, PassesTheTimeoutToTheHandler) {
   EXPECT_EQ(Ask(Call("timeout", "Rpc-Timeout: 60000\r\n")).body, Json("has one"));
   EXPECT_EQ(Ask(Call("timeout")).body, Json("timeout"));
   EXPECT_EQ(Ask(Call("timeout", "Rpc-Timeout: 2s\r\n")).status(), 400);
 }
 
 // The requests are what Tencent's flare was seen to send, and to be sent.
-TEST_F(HttpServer, AnswersCapturedRequests) {
+TEST_P(HttpExchange, AnswersCapturedRequests) {
   struct Exchange {
     std::string method, type, body;
     int status;
@@ -453,7 +486,7 @@ TEST_F(HttpServer, AnswersCapturedRequests) {
     exchanges.push_back({"EchoService.Nope", json, "{}", 404, "10", "EchoService.Nope"});
     exchanges.push_back({echo, json, "{", 400, "5", "cannot parse the request"});
   }
-  HttpPeer peer = Connect();
+  AnyHttpPeer peer = Connect();
   for (const Exchange& exchange : exchanges) {
     SCOPED_TRACE(exchange.type + " " + exchange.body);
     const bool is_binary = exchange.type == binary;
@@ -473,6 +506,126 @@ TEST_F(HttpServer, AnswersCapturedRequests) {
       EXPECT_TRUE(Has(response.header("rpc-error-reason"), exchange.reply));
     }
   }
+}
+
+TEST_P(HttpExchange, InvitesABodyAndRefusesOtherExpectations) {
+  const std::string request = Post("/items", "late", "Expect: 100-continue\r\n");
+  AnyHttpPeer peer = Connect();
+  EXPECT_EQ(peer.Send(request.substr(0, request.size() - 4)).Read().status(), 100);
+  EXPECT_EQ(peer.Send("late").Read().body, "late");
+  EXPECT_EQ(peer.Send(Get("/hi", "Expect: miracles\r\n")).Read().status(), 417);
+}
+
+TEST_P(HttpExchange, RefusesInTheDialectOfTheRequest) {
+  const RawHttpMessage call = Ask(Call("a", "Rpc-SeqNo: one\r\n"));
+  EXPECT_EQ(call.status(), 400);
+  EXPECT_EQ(call.header("rpc-error-code"), "102");
+  const RawHttpMessage plain = Ask(Post("/items", "not gzip", "Content-Encoding: gzip\r\n"));
+  EXPECT_EQ(plain.status(), 400);
+  EXPECT_EQ(plain.header("rpc-error-code"), "(absent)");
+  const RawHttpMessage grpc = Ask(Post("/a.B/C", "", "Content-Type: application/grpc\r\n"));
+  EXPECT_EQ(grpc.status(), 200);
+  EXPECT_EQ(grpc.header("grpc-status"), "12");
+}
+
+TEST_P(HttpExchange, StartsACallsTimeWhenItsBodyHasArrived) {
+  const std::string request = Call("a", "Rpc-Timeout: 400\r\nExpect: 100-continue\r\n");
+  const size_t head_bytes = request.size() - Json("a").size();
+  AnyHttpPeer peer = Connect();
+  ASSERT_EQ(peer.Send(request.substr(0, head_bytes)).Read().status(), 100);
+  std::this_thread::sleep_for(std::chrono::milliseconds(450));  // Only so that time passes.
+  EXPECT_EQ(peer.Send(Json("a")).Read().body, Json("a"));
+}
+
+std::string JsonCall(std::string_view method, std::string_view body) {
+  return Post(fmt::format("/rpc/flare.testing.EchoService.{}", method), Json(body),
+              "Content-Type: application/json\r\n");
+}
+
+TEST_P(HttpExchange, StreamsRepliesWithTheStatusInTrailers) {
+  RawHttpMessage response = AskAll(JsonCall("EchoStreamResponse", "ab"));
+  EXPECT_EQ(response.status(), 200);
+  EXPECT_EQ(response.body, Json("a") + "\n" + Json("b") + "\n");
+  EXPECT_EQ(response.trailers["rpc-error-code"], "success");
+
+  response = AskAll(JsonCall("EchoStreamResponse", "!"));
+  EXPECT_EQ(response.body, "");
+  EXPECT_EQ(response.trailers["rpc-error-code"], "12345");
+  EXPECT_EQ(response.trailers["rpc-error-reason"], "boom");
+
+  EXPECT_EQ(Ask(JsonCall("EchoStreamRequest", "a")).header("rpc-error-code"), "101");
+}
+
+TEST_P(HttpExchange, StopsAStreamThatItsClientGivesUp) {
+  streams().download = [this](auto&&, Writer& writer, auto*) {
+    while (writer.Write(Saying<Response>(std::string(1000, 'x')))) {
+    }
+    OpenGate();
+  };
+  EXPECT_EQ(Ask(JsonCall("EchoStreamResponse", "")).status(), 200);
+  EXPECT_EQ(Ask(Call("wait")).status(), 200);
+}
+
+template <class Message = Request>
+std::string Record(const std::string& body) {
+  const std::string message = Saying<Message>(body).SerializeAsString();
+  return h2::BigEndian(message.size(), 5) + message;
+}
+
+std::string GrpcCall(std::string_view method, std::string_view body) {
+  return Post(fmt::format("/flare.testing.EchoService/{}", method), body,
+              "Content-Type: application/grpc\r\n");
+}
+
+TEST_P(HttpExchange, TakesExactlyOneFramedMessageForAUnaryCall) {
+  RawHttpMessage response = AskAll(GrpcCall("Echo", Record("a")));
+  EXPECT_EQ(response.body, Record<Response>("a"));
+  EXPECT_EQ(response.trailers["grpc-status"], "0");
+  for (const std::string& body : {std::string(), Record("a") + Record("b"), Record("a").erase(6)}) {
+    EXPECT_EQ(Ask(GrpcCall("Echo", body)).header("grpc-status"), "13");
+  }
+  EXPECT_EQ(Ask(GrpcCall("Echo", h2::BigEndian(kMaxBodyBytes + 1, 5))).header("grpc-status"), "8");
+}
+
+TEST_P(HttpExchange, StreamsInBothDirectionsAtOnce) {
+  const auto chunk = [](std::string_view bytes) {
+    return fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
+  };
+  AnyHttpPeer peer = Connect();
+  peer.Send(
+      "POST /flare.testing.EchoService/EchoStreamBoth HTTP/1.1\r\nHost: h\r\n"
+      "Content-Type: application/grpc\r\nTransfer-Encoding: chunked\r\n\r\n");
+  RawHttpMessage response = peer.Send(chunk(Record("a") + Record("b").substr(0, 3))).Read();
+  ASSERT_TRUE(peer.ReadChunk(&response));
+  EXPECT_EQ(response.body, Record<Response>("a"));
+  ASSERT_TRUE(peer.Send(chunk(Record("b").substr(3))).ReadChunk(&response));
+  EXPECT_EQ(response.body, Record<Response>("a") + Record<Response>("b"));
+  EXPECT_FALSE(peer.Send(chunk("")).ReadChunk(&response));
+  EXPECT_EQ(response.trailers["grpc-status"], "0");
+  EXPECT_EQ(peer.Send(Get("/hi")).Read().body, "hi");
+}
+
+TEST_P(HttpExchange, LimitsEachMessageOfAnUploadAndNotTheWhole) {
+  constexpr size_t kMessages = 8;
+  streams().upload = [](Reader& reader, Response* response, auto*) {
+    response->set_body(std::to_string(ReadAll(reader).size()));
+  };
+  std::string body;
+  for (size_t i = 0; i != kMessages; ++i) body += Record(std::string(kMaxBodyBytes / 4, 'x'));
+  EXPECT_EQ(AskAll(GrpcCall("EchoStreamRequest", body)).body,
+            Record<Response>(std::to_string(kMessages)));
+  EXPECT_EQ(Ask(Post("/items", body)).status(), 413);
+}
+
+TEST_F(HttpServer, FailsAStreamedUploadWhoseChunksAreMalformed) {
+  HttpPeer peer = Connect();
+  peer.Send(
+      "POST /flare.testing.EchoService/EchoStreamRequest HTTP/1.1\r\nHost: h\r\n"
+      "Content-Type: application/grpc\r\nTransfer-Encoding: chunked\r\n\r\nno size\r\n");
+  RawHttpMessage response = peer.Read();
+  EXPECT_EQ(response.header("grpc-status"), "13");
+  EXPECT_FALSE(peer.ReadChunk(&response));
+  EXPECT_TRUE(peer.Ends());
 }
 
 std::unique_ptr<HttpHandler> NewIdleHandler() {

@@ -1,7 +1,7 @@
 #include <string>
 
 #include "flare/fiber/internal/sched/current.h"
-#include "flare/rpc/protocol/internal/http/h2_server_calls.h"
+#include "flare/rpc/internal/server/server_call.h"
 #include "interop.flare.pb.h"
 #include "tests/interop/grpc/interop.h"
 
@@ -39,9 +39,10 @@ void CompressIf(const google::protobuf::BoolValue& wanted, RpcServerController* 
 bool CheckCompression(const google::protobuf::BoolValue& expected,
                       RpcServerController* controller) {
   auto* call = static_cast<internal::ServerCall*>(internal::CurrentFiber()->call);
-  const auto* stream = dynamic_cast<internal::GrpcStreamingCall*>(call);
-  const bool compressed = stream ? stream->last_read_was_compressed()
-                                 : call->compression().request.algorithm != internal::kUncompressed;
+  const internal::CallCompression& compression = call->compression();
+  const bool compressed = call->AsStreaming()
+                              ? compression.last_read_was_compressed
+                              : compression.request.algorithm != internal::kUncompressed;
   if (compressed || !expected.value()) return true;
   controller->SetFailed(rpc::STATUS_INVALID_ARGUMENT, "the message is not compressed");
   return false;

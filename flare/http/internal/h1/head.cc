@@ -1,9 +1,9 @@
-// The only file that includes Beast, which is slow to compile.
-#include "flare/http/internal/h1/head.h"
-
+// ParseHttpHead. This is the only file that includes Beast, which is slow to compile.
 #include <boost/beast/http/basic_parser.hpp>
 #include <cstdint>
 #include <limits>
+
+#include "flare/http/internal/h1/parser.h"
 
 namespace flare::internal {
 namespace {

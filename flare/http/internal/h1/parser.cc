@@ -6,6 +6,7 @@
 #include <charconv>
 #include <utility>
 
+#include "flare/base/internal/compact.h"
 #include "flare/http/internal/syntax.h"
 
 namespace flare::internal {
@@ -13,10 +14,6 @@ namespace {
 
 // A chunk's size line, with its extensions. Nobody sends more than a signature there.
 constexpr size_t kMaxChunkLineBytes = 1024;
-
-// Smaller pieces of a body are copied. A slice keeps its whole block alive, framing included, so
-// that cutting tiny chunks would let a small body pin a great deal of memory.
-constexpr size_t kMinSharedPieceBytes = 4096;
 
 // RFC 9112 asks us to skip a blank line before a request; some clients end a body with a few.
 constexpr int kMaxBlankBytes = 16;
@@ -43,7 +40,7 @@ HttpParser::Result HttpParser::Parse(NoncontiguousBuffer& input) {
       case State::kSizedBody: moved = ReadSizedBody(input); break;
       case State::kBodyUntilClose: moved = ReadBodyUntilClose(input); break;
       case State::kChunkSize: moved = ReadChunkSize(input); break;
-      case State::kChunkData: moved = ReadChunkData(input); break;
+      case State::kPieces: moved = ReadPieces(input); break;
       case State::kChunkEnd: moved = ReadChunkEnd(input); break;
       case State::kTrailers: moved = ReadTrailer(input); break;
       case State::kDone: return Result::kMessage;
@@ -141,6 +138,7 @@ bool HttpParser::ReadSplitHead(NoncontiguousBuffer& input) {
 
 // RFC 9112, section 6.3.
 bool HttpParser::ChooseFraming() {
+  in_pieces_ = OnHead();
   const bool is_response = kind_ == HttpMessageKind::kResponse;
   if (is_response &&
       (answers_head_ || head_.status / 100 == 1 || head_.status == 204 || head_.status == 304)) {
@@ -161,9 +159,9 @@ bool HttpParser::ChooseFraming() {
     }
     state_ = State::kChunkSize;
   } else if (head_.content_length) {
-    if (*head_.content_length > max_body_bytes_) return FailBodyTooLarge(*head_.content_length);
     remaining_ = *head_.content_length;
-    state_ = State::kSizedBody;
+    if (remaining_ > max_body_bytes_ && !in_pieces_) return FailBodyTooLarge(remaining_);
+    state_ = in_pieces_ ? State::kPieces : State::kSizedBody;
   } else if (is_response) {
     head_.keep_alive = false;
     state_ = State::kBodyUntilClose;
@@ -182,8 +180,8 @@ bool HttpParser::ReadSizedBody(NoncontiguousBuffer& input) {
 
 bool HttpParser::ReadBodyUntilClose(NoncontiguousBuffer& input) {
   const size_t size = body_.ByteSize() + input.ByteSize();
-  if (size > max_body_bytes_) return FailBodyTooLarge(size);
-  TakeBody(input, input.ByteSize());
+  if (size > max_body_bytes_ && !in_pieces_) return FailBodyTooLarge(size);
+  MoveCompactly(input, input.ByteSize(), &body_);
   return false;
 }
 
@@ -196,21 +194,21 @@ bool HttpParser::ReadChunkSize(NoncontiguousBuffer& input) {
   if (error != std::errc() || !(extensions.empty() || extensions[0] == ';')) {
     return Fail(HttpStatus::BadRequest, "a chunk's size is not a hexadecimal number");
   }
-  if (size > max_body_bytes_ - body_.ByteSize()) {
+  if (!in_pieces_ && size > max_body_bytes_ - body_.ByteSize()) {
     return FailBodyTooLarge(std::max<uint64_t>(size, size + body_.ByteSize()));
   }
   line_.clear();
   remaining_ = size != 0 ? size : kMaxHttpHeadBytes;
-  state_ = size != 0 ? State::kChunkData : State::kTrailers;
+  state_ = size != 0 ? State::kPieces : State::kTrailers;
   return true;
 }
 
-bool HttpParser::ReadChunkData(NoncontiguousBuffer& input) {
+bool HttpParser::ReadPieces(NoncontiguousBuffer& input) {
   const size_t bytes = std::min(remaining_, input.ByteSize());
-  TakeBody(input, bytes);
+  MoveCompactly(input, bytes, &body_);
   remaining_ -= bytes;
   if (remaining_ != 0) return false;
-  state_ = State::kChunkEnd;
+  state_ = coding_ == Coding::kChunked ? State::kChunkEnd : State::kDone;
   return true;
 }
 
@@ -264,12 +262,6 @@ bool HttpParser::ReadLine(NoncontiguousBuffer& input, size_t max_bytes) {
   }
   line_.resize(line_.size() - 2);
   return true;
-}
-
-void HttpParser::TakeBody(NoncontiguousBuffer& input, size_t bytes) {
-  NoncontiguousBuffer piece = input.Cut(bytes);
-  if (bytes >= kMinSharedPieceBytes) return body_.Append(std::move(piece));
-  for (const std::string_view slice : piece) body_.Append(slice);
 }
 
 bool HttpParser::Fail(HttpStatus status, std::string cause) {

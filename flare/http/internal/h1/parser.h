@@ -2,15 +2,47 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "flare/base/buffer.h"
 #include "flare/http/headers.h"
-#include "flare/http/internal/h1/head.h"
 #include "flare/http/response.h"
 
 namespace flare::internal {
+
+enum class HttpMessageKind : uint8_t { kRequest, kResponse };
+
+// The views point into the bytes that were parsed.
+struct HttpHead {
+  std::string_view method;       // Of a request.
+  std::string_view target;       // Of a request.
+  std::string_view field_lines;  // Each ends in CRLF.
+  std::optional<uint64_t> content_length;
+  int status = 0;  // Of a response.
+  HttpVersion version = HttpVersion::V_1_1;
+  bool keep_alive = true;  // What the version and the Connection field ask for.
+};
+
+// Sees each field as it is parsed, so that nobody has to search for one afterwards.
+class HttpFieldVisitor {
+ public:
+  virtual void OnField(std::string_view name, std::string_view value) = 0;
+
+ protected:
+  ~HttpFieldVisitor() = default;
+};
+
+struct HttpHeadResult {
+  size_t size = 0;    // Of the head, with its blank line. 0 if it is malformed or not all there.
+  std::string error;  // What is malformed.
+};
+
+// Parses the head at the front of `bytes` into `head`, which must be as new. It keeps no state, so
+// after an incomplete head the next try starts over.
+HttpHeadResult ParseHttpHead(HttpMessageKind kind, std::string_view bytes, HttpHead* head,
+                             HttpFieldVisitor* visitor);
 
 // The most that a head may take, and the trailers too. Room for large cookies and tokens.
 inline constexpr size_t kMaxHttpHeadBytes = 64 * 1024;
@@ -18,6 +50,11 @@ inline constexpr size_t kMaxHttpHeadBytes = 64 * 1024;
 // Cuts HTTP/1 messages (RFC 9112) from a stream of bytes, however the stream is split. It looks at
 // each byte at most three times, holds only what has arrived, and holds nothing between messages.
 // Whatever two readers could frame differently is refused.
+//
+// Beast parses the head, but does not frame the body. It has no limit for a chunk's size line or
+// for trailers: with a header_limit of 64 KiB, Beast 1.74 still asks for more after 16 MiB of
+// either. It also needs each of them in one piece. Collecting such lines within a bound is most of
+// what framing takes, and a sized body is one Cut.
 //
 // A subclass may pick out the fields that it needs while they are parsed.
 class HttpParser : private HttpFieldVisitor {
@@ -35,7 +72,7 @@ class HttpParser : private HttpFieldVisitor {
   virtual ~HttpParser() = default;
 
   // Removes bytes of one message from the front of `input`. A body of known length stays there
-  // until it is complete.
+  // until it is complete, unless it is taken in pieces.
   Result Parse(NoncontiguousBuffer& input);
   // The peer has closed, and Parse has seen all input. That completes a response which has no other
   // end. kNeedMore means that no message had begun.
@@ -70,6 +107,10 @@ class HttpParser : private HttpFieldVisitor {
   // be incomplete or malformed.
   virtual void OnHeader(std::string_view /*name*/, std::string_view /*value*/) {}
   virtual void ForgetHeaders() {}
+  // The head is there, though its framing may yet be refused. Returns whether the body is taken in
+  // pieces: body() then grows as bytes arrive, without a limit, and must be emptied after each
+  // Parse.
+  virtual bool OnHead() { return false; }
   // A chunk is complete, at the end of body(). What is taken from there is free of the size limit.
   virtual void OnChunk() {}
 
@@ -79,7 +120,7 @@ class HttpParser : private HttpFieldVisitor {
     kSizedBody,
     kBodyUntilClose,
     kChunkSize,
-    kChunkData,
+    kPieces,  // Of a chunk, or of a sized body.
     kChunkEnd,
     kTrailers,
     kDone,
@@ -95,14 +136,13 @@ class HttpParser : private HttpFieldVisitor {
   bool ReadSizedBody(NoncontiguousBuffer& input);
   bool ReadBodyUntilClose(NoncontiguousBuffer& input);
   bool ReadChunkSize(NoncontiguousBuffer& input);
-  bool ReadChunkData(NoncontiguousBuffer& input);
+  bool ReadPieces(NoncontiguousBuffer& input);
   bool ReadChunkEnd(NoncontiguousBuffer& input);
   bool ReadTrailer(NoncontiguousBuffer& input);
 
   void ForgetHead();
   bool ChooseFraming();
   bool ReadLine(NoncontiguousBuffer& input, size_t max_bytes);
-  void TakeBody(NoncontiguousBuffer& input, size_t bytes);
   bool Fail(HttpStatus status, std::string cause);
   bool FailBodyTooLarge(uint64_t at_least);
 
@@ -111,6 +151,7 @@ class HttpParser : private HttpFieldVisitor {
   State state_ = State::kHead;
   Coding coding_ = Coding::kNone;
   bool answers_head_ = false;
+  bool in_pieces_ = false;
   uint8_t blank_bytes_ = 0;  // Skipped in front of this message.
   HttpStatus error_status_ = HttpStatus::OK;
   size_t remaining_ = 0;  // Bytes of the body or chunk; or the room left for trailers.

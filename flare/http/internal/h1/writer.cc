@@ -1,10 +1,8 @@
 #include "flare/http/internal/h1/writer.h"
 
-#include <fmt/format.h>
+#include <fmt/chrono.h>
 
 #include <algorithm>
-#include <array>
-#include <chrono>
 
 #include "flare/base/internal/thread_local.h"
 #include "flare/http/internal/syntax.h"
@@ -18,6 +16,19 @@ bool IsFramingField(std::string_view name) {
 }
 
 bool IsTargetChar(char c) { return c > ' ' && c < '\x7F' && c != '#'; }
+
+// Leaves out those that are the writer's own. Returns whether one was a Date.
+bool WriteFields(const HttpFields& fields, HttpHeadWriter& writer) {
+  for (const auto& [name, value] : fields.list) writer.Field(name, value);
+  if (!fields.others) return false;
+  bool has_date = false;
+  for (const auto& [name, value] : *fields.others) {
+    if (IsFramingField(name) || EqualsIgnoringCase(name, "Connection")) continue;
+    has_date = has_date || EqualsIgnoringCase(name, "Date");
+    writer.Field(name, value);
+  }
+  return has_date;
+}
 
 }  // namespace
 
@@ -48,36 +59,12 @@ void HttpHeadWriter::RequestLine(HttpMethod method, std::string_view prefix,
 
 void HttpHeadWriter::StatusLine(HttpStatus status) {
   if (status == HttpStatus::OK) return Put("HTTP/1.1 200 OK\r\n");
-  Put("HTTP/1.1 ");
-  PutNumber(static_cast<uint64_t>(status));
-  Put(" ");
-  if (const std::string_view reason = ToStringView(status); !reason.empty()) Put(reason);
-  Put("\r\n");
+  Put(fmt::format("HTTP/1.1 {} {}\r\n", static_cast<int>(status), ToStringView(status)));
 }
 
 void HttpHeadWriter::DateField() {
   const HttpDate date = CurrentHttpDate();
   Field("Date", {date.data(), date.size()});
-}
-
-void HttpHeadWriter::PutNumber(uint64_t number) {
-  const fmt::format_int digits(number);
-  Put({digits.data(), digits.size()});
-}
-
-void HttpHeadWriter::Grow(size_t more) {
-  const size_t used = next_ - start_;
-  std::string larger(start_, used);
-  larger.resize(2 * (used + more));
-  spilled_.swap(larger);
-  start_ = spilled_.data();
-  next_ = start_ + used;
-  end_ = start_ + spilled_.size();
-}
-
-void WriteConnectionField(HttpPersistence persistence, HttpHeadWriter& writer) {
-  if (persistence == HttpPersistence::kImplied) return;
-  writer.Field("Connection", persistence == HttpPersistence::kClose ? "close" : "keep-alive");
 }
 
 bool AsksToClose(const HttpHeaders& headers) {
@@ -102,36 +89,36 @@ std::string_view WriteRequestHead(const HttpRequest& request, std::string_view h
   return writer.End();
 }
 
-std::string_view WriteResponseHead(const HttpResponse& response, HttpPersistence persistence,
+std::string_view WriteResponseHead(const HttpResponseHead& head, HttpPersistence persistence,
                                    HttpHeadWriter& writer) {
-  bool has_date = false;
-  writer.StatusLine(response.status());
-  for (const auto& [name, value] : response.headers()) {
-    if (IsFramingField(name) || EqualsIgnoringCase(name, "Connection")) continue;
-    has_date = has_date || EqualsIgnoringCase(name, "Date");
-    writer.Field(name, value);
+  writer.StatusLine(head.status);
+  if (!WriteFields(head.fields, writer) && head.dated) writer.DateField();
+  if (persistence != HttpPersistence::kImplied) {
+    writer.Field("Connection", persistence == HttpPersistence::kClose ? "close" : "keep-alive");
   }
-  if (!has_date) writer.DateField();
-  WriteConnectionField(persistence, writer);
-  if (HasContent(response.status())) writer.Field("Content-Length", response.body_size());
+  if (!head.body_bytes) {
+    writer.Field("Transfer-Encoding", "chunked");
+  } else if (HasContent(head.status)) {
+    writer.Field("Content-Length", *head.body_bytes);
+  }
   return writer.End();
 }
 
-// The calendar comes from <chrono> because gmtime_r takes a process-wide lock.
+void WriteChunk(size_t bytes, const HttpFields* trailers, HttpHeadWriter& front,
+                NoncontiguousBuffer* back) {
+  if (bytes != 0) {
+    front.ChunkSize(bytes);
+    back->Append("\r\n");
+  }
+  if (!trailers) return;
+  HttpHeadWriter end;
+  end.ChunkSize(0);
+  WriteFields(*trailers, end);
+  back->Append(end.End());
+}
+
 std::string FormatHttpDate(time_t time) {
-  namespace chrono = std::chrono;
-  constexpr std::string_view kDays = "SunMonTueWedThuFriSat";
-  constexpr std::string_view kMonths = "JanFebMarAprMayJunJulAugSepOctNovDec";
-  const chrono::sys_seconds moment{chrono::seconds(time)};
-  const auto day = chrono::floor<chrono::days>(moment);
-  const chrono::year_month_day date(day);
-  const chrono::hh_mm_ss clock(moment - day);
-  return fmt::format("{}, {:02} {} {:04} {:02}:{:02}:{:02} GMT",
-                     kDays.substr(size_t{3} * chrono::weekday(day).c_encoding(), 3),
-                     static_cast<unsigned>(date.day()),
-                     kMonths.substr(size_t{3} * (static_cast<unsigned>(date.month()) - 1), 3),
-                     static_cast<int>(date.year()), clock.hours().count(), clock.minutes().count(),
-                     clock.seconds().count());
+  return fmt::format("{:%a, %d %b %Y %H:%M:%S} GMT", fmt::gmtime(time));
 }
 
 }  // namespace flare::internal

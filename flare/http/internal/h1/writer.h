@@ -1,64 +1,61 @@
-// Turns the heads of HTTP/1.1 messages into bytes.
+// Turns the heads and chunks of HTTP/1.1 messages into bytes.
 #pragma once
+
+#include <fmt/format.h>
 
 #include <array>
 #include <cstdint>
-#include <cstring>
 #include <ctime>
 #include <string>
 #include <string_view>
 
-#include "flare/http/request.h"
-#include "flare/http/response.h"
+#include "flare/base/buffer.h"
+#include "flare/http/internal/heads.h"
 
 namespace flare::internal {
 
 // Builds a head: one start line, any fields, then End. One of ordinary size needs no allocation.
 class HttpHeadWriter {
  public:
-  HttpHeadWriter() = default;
-  HttpHeadWriter(const HttpHeadWriter&) = delete;
-  HttpHeadWriter& operator=(const HttpHeadWriter&) = delete;
-
   // The target is `prefix`, which is trusted, and then `target`, which is escaped as need be.
   void RequestLine(HttpMethod method, std::string_view prefix, std::string_view target);
   void StatusLine(HttpStatus status);
 
   // For values that are known to be valid: constants, and those from an HttpHeaders.
   void Field(std::string_view name, std::string_view value) {
-    Put(name);
-    Put(": ");
-    Put(value);
-    Put("\r\n");
+    char* out = Extend(name.size() + value.size() + 4);
+    out = Copy(": ", Copy(name, out));
+    Copy("\r\n", Copy(value, out));
   }
   void Field(std::string_view name, uint64_t value) {
-    Put(name);
-    Put(": ");
-    PutNumber(value);
-    Put("\r\n");
+    const fmt::format_int digits(value);
+    Field(name, {digits.data(), digits.size()});
   }
   void DateField();
 
-  // Returns the head, which lasts as long as this object.
+  // The line in front of a chunk.
+  void ChunkSize(size_t bytes) { fmt::format_to(fmt::appender(text_), "{:x}\r\n", bytes); }
+
+  // Both return what has been written, which lasts until more is.
+  std::string_view text() const { return {text_.data(), text_.size()}; }
   std::string_view End() {
     Put("\r\n");
-    return {start_, next_};
+    return text();
   }
 
  private:
-  void Put(std::string_view bytes) {
-    if (bytes.size() > static_cast<size_t>(end_ - next_)) Grow(bytes.size());
-    memcpy(next_, bytes.data(), bytes.size());
-    next_ += bytes.size();
+  static char* Copy(std::string_view bytes, char* out) {
+    return std::char_traits<char>::copy(out, bytes.data(), bytes.size()) + bytes.size();
   }
-  void PutNumber(uint64_t number);
-  void Grow(size_t more);
+  // Returns where the new bytes go.
+  char* Extend(size_t bytes) {
+    const size_t used = text_.size();
+    text_.resize(used + bytes);
+    return text_.data() + used;
+  }
+  void Put(std::string_view bytes) { Copy(bytes, Extend(bytes.size())); }
 
-  std::array<char, 512> local_;
-  std::string spilled_;
-  char* start_ = local_.data();
-  char* next_ = start_;
-  char* end_ = start_ + local_.size();
+  fmt::basic_memory_buffer<char, 512> text_;
 };
 
 // What a response says about its connection.
@@ -68,22 +65,20 @@ enum class HttpPersistence : uint8_t {
   kClose,
 };
 
-void WriteConnectionField(HttpPersistence persistence, HttpHeadWriter& writer);
-
 // Whether the headers have "Connection: close".
 bool AsksToClose(const HttpHeaders& headers);
 
-// Whether a response with this status has a body, if only an empty one.
-inline bool HasContent(HttpStatus status) {
-  return status != HttpStatus::NoContent && status != HttpStatus::NotModified;
-}
-
 // These write a whole head, and return it. They frame the body themselves, and add Host or Date
-// unless the message has one. The status must be a final one.
+// unless the message has one. A response of unknown size is chunked.
 std::string_view WriteRequestHead(const HttpRequest& request, std::string_view host,
                                   HttpHeadWriter& writer);
-std::string_view WriteResponseHead(const HttpResponse& response, HttpPersistence persistence,
+std::string_view WriteResponseHead(const HttpResponseHead& head, HttpPersistence persistence,
                                    HttpHeadWriter& writer);
+
+// Adds what goes in `front` and at the `back` of a chunk of so many `bytes`, if there are any. With
+// `trailers`, the body ends there.
+void WriteChunk(size_t bytes, const HttpFields* trailers, HttpHeadWriter& front,
+                NoncontiguousBuffer* back);
 
 // "Sun, 06 Nov 1994 08:49:37 GMT", whatever the locale.
 std::string FormatHttpDate(time_t time);

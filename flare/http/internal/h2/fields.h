@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <span>
@@ -7,6 +8,7 @@
 #include <string_view>
 
 #include "flare/http/headers.h"
+#include "flare/http/internal/syntax.h"
 
 namespace flare::internal {
 
@@ -17,10 +19,23 @@ class Http2Fields {
   // `constant` is in lower case, and lasts for ever.
   explicit Http2Fields(std::span<const HttpHeaders::Field> constant) : first_(constant) {}
 
-  // `value` has no control characters. Pseudo-fields come first.
-  void Add(std::string_view name, std::string_view value);
+  // `value` has no control characters. Pseudo-fields come first. nghttp2 lowers the name's case.
+  void Add(std::string_view name, std::string_view value) {
+    constexpr size_t kUsualBytes = 256;
+    if (added_.empty()) added_.reserve(kUsualBytes);
+    value = TrimBlanks(value);
+    const Sizes sizes{name.size(), value.size()};
+    added_.append(reinterpret_cast<const char*>(&sizes), sizeof sizes).append(name).append(value);
+  }
   // Leaves out those that HTTP/2 forbids, and Content-Length.
-  void Add(const HttpHeaders& headers);
+  void Add(const HttpHeaders& headers) {
+    for (const HttpHeaders::Field& field : headers) {
+      const auto is_named = [&](std::string_view name) {
+        return EqualsIgnoringCase(field.name, name);
+      };
+      if (std::ranges::none_of(kOmittedFields, is_named)) Add(field.name, field.value);
+    }
+  }
   // More like the constructor's. At most once.
   void AddConstant(std::span<const HttpHeaders::Field> constant) {
     later_ = constant;
@@ -28,7 +43,12 @@ class Http2Fields {
   }
 
   // Like Add, but in front of those of AddConstant.
-  void Insert(std::string_view name, std::string_view value);
+  void Insert(std::string_view name, std::string_view value) {
+    const size_t size = added_.size();
+    Add(name, value);
+    std::rotate(added_.data() + later_at_, added_.data() + size, added_.data() + added_.size());
+    later_at_ += added_.size() - size;
+  }
 
   bool empty() const { return first_.empty() && later_.empty() && added_.empty(); }
 
@@ -42,6 +62,10 @@ class Http2Fields {
   }
 
  private:
+  static constexpr std::string_view kOmittedFields[] = {
+      "connection", "keep-alive", "proxy-connection", "transfer-encoding",
+      "upgrade",    "te",         "content-length"};
+
   struct Sizes {
     size_t name;
     size_t value;

@@ -146,6 +146,12 @@ void Http2Session::Refuse(Http2Stream& stream) {
   nghttp2_submit_rst_stream(session_, 0, stream.id_, NGHTTP2_REFUSED_STREAM);
 }
 
+void Http2Session::SendContinue(Http2Stream& stream) {
+  static constexpr HttpHeaders::Field kContinue[] = {{":status", "100"}};
+  const NameValues fields{Http2Fields(kContinue)};
+  nghttp2_submit_headers(session_, 0, stream.id_, nullptr, fields.data(), fields.size(), nullptr);
+}
+
 void Http2Session::RefuseWaiting() {
   ExecuteQueue();
   while (!waiting_.empty()) Close(*waiting_.front().stream, Http2Error::kRefusedStream);

@@ -146,6 +146,8 @@ class Http2Session : private Task {
   void Flush();
   // On a server: resets the stream in a way that lets the client retry.
   void Refuse(Http2Stream& stream);
+  // On a server: invites the body of a request that expects it.
+  void SendContinue(Http2Stream& stream);
   // On a client whose connection has closed: ends the requests that wait as refused.
   void RefuseWaiting();
   // The connection has closed. Frees the output that waits, and any that is still to come.

@@ -23,6 +23,7 @@ using CompressionMask = uint8_t;
 constexpr CompressionMask MaskOf(CompressionAlgorithm algorithm) {
   return algorithm < 8 ? 1U << algorithm : 0;
 }
+inline constexpr CompressionMask kGzipMask = MaskOf(rpc::COMPRESSION_ALGORITHM_GZIP);
 
 // As in "lz4-frame".
 std::string_view NameOf(CompressionAlgorithm algorithm);
@@ -47,6 +48,7 @@ struct CallCompression {
   // For the codec.
   CompressionAlgorithm reply = kUncompressed;
   bool request_too_large = false;
+  bool last_read_was_compressed = false;  // On a stream. It is the reader's.
 };
 
 // Empty bytes stay empty, in both directions, and so does anything under kUncompressed stay as it

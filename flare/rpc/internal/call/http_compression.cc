@@ -49,22 +49,31 @@ bool AcceptsGzip(std::string_view value) {
   return accepts_any;
 }
 
-Status DecompressBody(size_t max_bytes, HttpMessage* message) {
-  if (message->body_size() == 0) return {};
-  HttpHeaders& headers = message->headers();
+CompressionAlgorithm CodingOf(const HttpHeaders& headers) {
   std::optional<CompressionAlgorithm> algorithm = kUncompressed;
-  for (const std::string_view value : headers.TryGetMultiple(kContentEncoding)) {
-    algorithm = AddContentEncoding(algorithm, value);
+  for (const auto& [name, value] : headers) {
+    if (EqualsIgnoringCase(name, kContentEncoding))
+      algorithm = AddContentEncoding(algorithm, value);
   }
-  if (!algorithm || algorithm == kUncompressed) return {};
-  NoncontiguousBuffer body = message->noncontiguous_body();
-  if (Status status = Decompress({*algorithm}, max_bytes, &body); !status.ok()) return status;
+  return algorithm.value_or(kUncompressed);
+}
+
+void SetDecompressedBody(NoncontiguousBuffer body, HttpMessage* message) {
+  HttpHeaders& headers = message->headers();
   headers.Remove(kContentEncoding);
   if (headers.Remove("Content-Length")) {
     headers.Append("Content-Length", std::to_string(body.ByteSize()));
   }
   message->set_body(std::move(body));
-  return {};
+}
+
+Status DecompressBody(size_t max_bytes, HttpMessage* message) {
+  const CompressionAlgorithm algorithm = CodingOf(message->headers());
+  if (message->body_size() == 0 || algorithm == kUncompressed) return {};
+  NoncontiguousBuffer body = message->noncontiguous_body();
+  Status status = Decompress({algorithm}, max_bytes, &body);
+  if (status.ok()) SetDecompressedBody(std::move(body), message);
+  return status;
 }
 
 void GzipBody(HttpMessage* message) {

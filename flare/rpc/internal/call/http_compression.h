@@ -24,8 +24,14 @@ std::optional<CompressionAlgorithm> AddContentEncoding(std::optional<Compression
 // Whether the value of an Accept-Encoding allows gzip.
 bool AcceptsGzip(std::string_view value);
 
-// Decompresses the body, and mends the headers to match. A coding that is unknown stays as it is,
-// for whoever reads the message. Fails as Decompress does.
+// What a body with those headers is to be decompressed with. A coding that is unknown stays as it
+// is, for whoever reads the message.
+CompressionAlgorithm CodingOf(const HttpHeaders& headers);
+
+// Gives `message` the `body` that its own stands for, and mends the headers to match.
+void SetDecompressedBody(NoncontiguousBuffer body, HttpMessage* message);
+
+// Both steps, for a response. Fails as Decompress does.
 Status DecompressBody(size_t max_bytes, HttpMessage* message);
 
 // Gzips the body, unless it is empty or has a coding already.

@@ -2,31 +2,21 @@
 
 #include <fmt/core.h>
 
-#include "flare/base/logging.h"
+#include <utility>
+
+#include "flare/rpc/internal/call/http_compression.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
-namespace {
 
-bool IsFinal(HttpStatus status) { return status >= HttpStatus::OK && status < HttpStatus{1000}; }
-
-}  // namespace
-
-void HttpCall::WriteReply(const Payload& /*unused*/) {
-  if (status().ok() && IsFinal(http_response_.status())) return WriteResponse(http_response_);
-  if (status().ok()) {
-    FLARE_LOG_ERROR_EVERY_SECOND("{} set the status {}, which is not from 200 to 999",
-                                 method()->name(), static_cast<int>(http_response_.status()));
-  }
-  // What a handler threw is in the log, and is not for whoever is on the web.
-  const HttpStatus code = HttpStatusOfFailure(status().code());
-  HttpResponse error;
-  SetHttpError(code,
-               code == HttpStatus::InternalServerError
-                   ? "the handler failed; the server's log has the cause"
-                   : std::string_view(status().message()),
-               &error);
-  WriteResponse(error);
+bool HttpCall::TakeBody() {
+  if (request().Empty()) return true;
+  const CompressionAlgorithm coding = CodingOf(http_request_.headers());
+  compression().request.algorithm = coding;
+  if (!DecompressRequest()) return false;
+  coding == kUncompressed ? http_request_.set_body(std::move(request()))
+                          : SetDecompressedBody(std::move(request()), &http_request_);
+  return true;
 }
 
 void SetHttpError(HttpStatus status, std::string_view cause, HttpResponse* response) {

@@ -17,12 +17,10 @@ class HttpCall : public ServerCall {
   HttpRequest& http_request() { return http_request_; }
   HttpResponse& http_response() { return http_response_; }
 
- protected:
-  // Sends a response whose status is a final one. See WriteReply.
-  virtual void WriteResponse(const HttpResponse& response) = 0;
+  // Moves the body into http_request(), decompressed. Fails the call if it returns false.
+  bool TakeBody();
 
  private:
-  void WriteReply(const Payload& unused) final;
   const HttpHeaders& headers() final { return http_request_.headers(); }
   size_t HeadBytes() final { return http_request_.uri().size() + BytesOf(http_request_.headers()); }
   int CountedCode() const final {

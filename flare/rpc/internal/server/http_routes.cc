@@ -8,8 +8,6 @@
 
 #include "flare/rpc/internal/call/http_compression.h"
 #include "flare/rpc/internal/server/http_call.h"
-#include "flare/rpc/internal/server/server_connection.h"
-#include "flare/rpc/internal/server/server_core.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -39,16 +37,8 @@ class HttpRoutes::Route final : public Method {
 
   void Invoke(ServerCall& any_call) const override {
     auto& call = static_cast<HttpCall&>(any_call);
+    if (!call.TakeBody()) return;
     HttpRequest& request = call.http_request();
-    request.set_body(std::move(call.request()));
-    const size_t received_bytes = request.body_size();
-    const size_t max_bytes = call.connection().server().options().maximum_packet_size;
-    if (const Status status = DecompressBody(max_bytes, &request); !status.ok()) {
-      return SetHttpError(
-          status.code() == EMSGSIZE ? HttpStatus::ContentTooLarge : HttpStatus::BadRequest,
-          "cannot read the request: " + status.message(), &call.http_response());
-    }
-    if (!call.ChargeExpansion(received_bytes, request.body_size())) return;
     HttpServerContext context{call.controller().GetRemotePeer(),
                               call.controller().GetTimestampReceived(),
                               call.controller().GetPeerIdentity()};
@@ -68,6 +58,7 @@ class HttpRoutes::Route final : public Method {
     if (HttpHandler* handler = FindHandler(request.method())) {
       handler->HandleRequest(request, response, context);
     } else if (handlers_.empty()) {
+      if (request.uri() == "*") return;  // "OPTIONS *" asks only whether the server is there.
       SetHttpError(HttpStatus::NotFound, fmt::format("nothing is served at {}", request.path()),
                    response);
     } else {

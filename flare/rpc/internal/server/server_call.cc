@@ -82,6 +82,12 @@ void ServerCall::SetTimeout(uint64_t milliseconds) {
   controller_.deadline_ = controller_.received_ + std::chrono::milliseconds(milliseconds);
 }
 
+void ServerCall::NoteArrival() {
+  const Duration later = connection_.received_at() - controller_.received_;
+  controller_.received_ += later;
+  if (controller_.deadline_ != kNever) controller_.deadline_ += later;
+}
+
 size_t ServerCall::HeadBytes() { return metadata().empty() ? 0 : BytesOf(metadata()); }
 
 size_t ServerCall::BytesOf(const HttpHeaders& headers) {

@@ -54,6 +54,8 @@ class ServerCall : public Task, public CallScopeSource {
   // Looks the protobuf method up, and fails the call if there is none.
   void SetMethod(std::string_view full_name);
   void SetTimeout(uint64_t milliseconds);  // 0: none.
+  // For a call that was made before all of its request was there: its time starts now.
+  void NoteArrival();
   NoncontiguousBuffer& request() { return request_; }
   NoncontiguousBuffer& request_attachment() { return controller_.request_attachment_; }
   HttpHeaders& metadata() { return controller_.metadata_; }
@@ -65,9 +67,6 @@ class ServerCall : public Task, public CallScopeSource {
   // These two fail the call if they return false. Parsing decompresses first.
   bool DecompressRequest();
   bool ParseRequest(google::protobuf::Message* request);
-  // The request has been decompressed, and `before` bytes of it have become `after`. Refuses the
-  // call, and returns false, if the server has no room for them.
-  bool ChargeExpansion(size_t before, size_t after);
   // `response` may be null, and must last until the reply.
   void set_response(const google::protobuf::Message* response) { response_ = response; }
   // Sends status() and the response, unless the call has been answered, and moves on to `next`.
@@ -95,6 +94,9 @@ class ServerCall : public Task, public CallScopeSource {
 
   void Fail(Status status) { controller_.status_ = std::move(status); }
   const Status& status() const { return controller_.status_; }
+  // Whether the server refused it for overload or for stopping. The reply should say so, as the
+  // caller may then try it elsewhere. No handler can make this true.
+  bool never_started() const { return never_started_; }
   Encoding encoding() const { return encoding_; }
   const ResponseMetadata* response_metadata() const { return controller_.response_metadata_.get(); }
   const Method* method() const { return method_; }
@@ -102,9 +104,6 @@ class ServerCall : public Task, public CallScopeSource {
   ServerConnection& connection() const { return connection_; }
 
  protected:
-  // Whether the server refused it for overload or for stopping. The reply should say so, as the
-  // caller may then try it elsewhere. No handler can make this true.
-  bool never_started() const { return never_started_; }
   bool has_run() const { return !RunsOn(nullptr); }
   // What a message that is sent now should be compressed with.
   CompressionAlgorithm ChooseCompression() const {
@@ -143,6 +142,9 @@ class ServerCall : public Task, public CallScopeSource {
   void Release();
 
   void Refuse(Status why);
+  // The request has been decompressed, and `before` bytes of it have become `after`. Refuses the
+  // call, and returns false, if the server has no room for them.
+  bool ChargeExpansion(size_t before, size_t after);
   void RunCancelCallback();
   void NoteLoad(SteadyTime now, bool handler_failed);
   // As status(), unless the reply was late.

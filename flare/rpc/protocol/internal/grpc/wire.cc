@@ -100,8 +100,11 @@ int CodeOfHttpStatus(int status) {
 }  // namespace
 
 bool IsGrpcMediaType(std::string_view value) {
-  const std::string_view type = TrimBlanks(TakeUntil(&value, ';'));
-  return type == kGrpcMediaType || type == "application/grpc+proto";
+  if (!value.starts_with(kGrpcMediaType)) return false;
+  value.remove_prefix(kGrpcMediaType.size());
+  if (value.empty()) return true;
+  const std::string_view suffix = TrimBlanks(TakeUntil(&value, ';'));
+  return suffix.empty() || suffix == "+proto";
 }
 
 std::optional<CompressionAlgorithm> ParseGrpcEncoding(std::string_view value) {
@@ -195,13 +198,13 @@ Status UnwrapGrpcRecord(CompressionAlgorithm encoding, size_t max_bytes,
   return Decompress(packing, max_bytes, record);
 }
 
-void AddGrpcFailure(const Status& failure, bool never_started, Http2Fields* fields) {
+void AddGrpcFailure(const Status& failure, bool never_started, HttpHeaders* fields) {
   const int nearest = NearestCode(failure.code());
-  fields->Add(kGrpcStatus, std::to_string(std::ranges::find(kCodes, nearest) - kCodes.begin()));
+  fields->Append(kGrpcStatus, std::to_string(std::ranges::find(kCodes, nearest) - kCodes.begin()));
   if (!failure.message().empty())
-    fields->Add(kGrpcMessage, PercentEncode(Truncate(failure.message(), kMaxStatusTextBytes)));
-  if (nearest != failure.code()) fields->Add(kRpcErrorCode, std::to_string(failure.code()));
-  if (never_started) fields->Add(kRpcNeverStarted, "1");
+    fields->Append(kGrpcMessage, PercentEncode(Truncate(failure.message(), kMaxStatusTextBytes)));
+  if (nearest != failure.code()) fields->Append(kRpcErrorCode, std::to_string(failure.code()));
+  if (never_started) fields->Append(kRpcNeverStarted, "1");
 }
 
 bool GrpcVerdict::Note(std::string_view name, std::string_view value) {

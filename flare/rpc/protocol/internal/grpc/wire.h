@@ -61,7 +61,7 @@ Status UnwrapGrpcRecord(CompressionAlgorithm encoding, size_t max_bytes,
 // Statuses.
 
 // Adds the fields that report `failure`: gRPC's, and two that give our own clients the exact code.
-void AddGrpcFailure(const Status& failure, bool never_started, Http2Fields* fields);
+void AddGrpcFailure(const Status& failure, bool never_started, HttpHeaders* fields);
 
 // Collects what a server says about how a call went.
 class GrpcVerdict {

@@ -13,7 +13,6 @@
 #include "flare/rpc/internal/client/client_connection.h"
 #include "flare/rpc/internal/client/client_stream.h"
 #include "flare/rpc/protocol/internal/http/codec.h"
-#include "flare/rpc/protocol/internal/http/streams.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {

@@ -1,22 +1,39 @@
-// HTTP/1.1: plain requests, and protobuf calls as POSTs. docs/http.md describes both.
+// HTTP: plain requests, and protobuf calls as POSTs. docs/http.md describes both.
 #pragma once
 
+#include <array>
 #include <charconv>
 #include <optional>
 #include <string_view>
 
 #include "flare/rpc/internal/call/protocol.h"
-#include "flare/rpc/protocol/internal/http/media_types.h"
 
 namespace flare::internal {
 
-// One server codec serves all of the HTTP protocols, as a connection may mix them.
+// A server has one codec for each version, which serves every dialect. See exchange.h.
 Protocol::Match DetectHttp(std::string_view prefix);
+Protocol::Match DetectHttp2(std::string_view prefix);
 std::unique_ptr<ServerCodec> NewHttpServerCodec(ServerConnection& connection);
+std::unique_ptr<ServerCodec> NewHttp2ServerCodec(ServerConnection& connection);
+
 std::unique_ptr<ClientCodec> NewHttpRpcClientCodec(ClientConnection& connection);
 std::unique_ptr<ClientCodec> NewPlainHttpClientCodec(ClientConnection& connection);
 
 // The rest is what the two sides agree on.
+
+// The Content-Type of a protobuf call. Each is a protocol of its own.
+struct RpcMediaType {
+  std::string_view name;
+  std::string_view protocol;
+  Encoding encoding;
+};
+
+inline constexpr std::array<RpcMediaType, 4> kRpcMediaTypes = {{
+    {"application/x-protobuf", "http+pb", Encoding::kBinary},
+    {"application/json", "http+json", Encoding::kJson},
+    {"application/x-proto3-json", "http+proto3-json", Encoding::kJson},
+    {"text/x-protobuf", "http+pb-text", Encoding::kText},
+}};
 
 inline constexpr std::string_view kRpcPathPrefix = "/rpc/";
 inline constexpr std::string_view kRpcSeqNo = "Rpc-SeqNo";
@@ -24,6 +41,11 @@ inline constexpr std::string_view kRpcTimeout = "Rpc-Timeout";
 inline constexpr std::string_view kRpcErrorCode = "Rpc-Error-Code";
 inline constexpr std::string_view kRpcErrorReason = "Rpc-Error-Reason";
 inline constexpr std::string_view kRpcNeverStarted = "Rpc-Never-Started";
+inline constexpr std::string_view kStreamSuccess = "success";  // As a stream's kRpcErrorCode.
+
+// A chunk of no bytes would end the response. This stands for an empty binary message: field number
+// 2^29 - 1 with the value 0, which a parser that does not know it passes over.
+inline constexpr std::string_view kEmptyMessageChunk("\xF8\xFF\xFF\xFF\x0F\x00", 6);
 
 // Nothing unless all of `text` is a decimal number that fits.
 template <class Integer>

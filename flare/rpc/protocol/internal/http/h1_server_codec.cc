@@ -1,21 +1,15 @@
-#include <fmt/format.h>
-#include <google/protobuf/descriptor.h>
-
+// The transport of exchanges over HTTP/1: one request after another, and replies in their order.
 #include <algorithm>
 #include <limits>
-#include <string>
 #include <utility>
 
 #include "flare/http/internal/h1/parser.h"
+#include "flare/http/internal/h1/writer.h"
 #include "flare/http/internal/syntax.h"
-#include "flare/rpc/internal/call/http_compression.h"
-#include "flare/rpc/internal/call/metadata.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
-#include "flare/rpc/protocol/internal/http/codec.h"
-#include "flare/rpc/protocol/internal/http/h1_server_calls.h"
-#include "flare/rpc/protocol/internal/http/streams.h"
-#include "flare/rpc/status_code.h"
+#include "flare/rpc/protocol/internal/http/exchange.h"
+#include "flare/rpc/protocol/internal/http/reply_queue.h"
 
 namespace flare::internal {
 namespace {
@@ -27,280 +21,233 @@ constexpr uint64_t kNoLimit = std::numeric_limits<uint64_t>::max();
 
 bool IsLetter(char c) { return ToLower(c) >= 'a' && ToLower(c) <= 'z'; }
 
-bool IsSafe(HttpMethod method) {
-  return method == HttpMethod::Get || method == HttpMethod::Head || method == HttpMethod::Options ||
-         method == HttpMethod::Trace;
+// Reads a target in origin form or absolute form (RFC 9112, section 3.2), if it is in either.
+bool ReadTarget(std::string_view text, HttpRequestHead* head) {
+  head->target = text;
+  if (text.starts_with('/')) return true;
+  const std::string_view scheme = TakeUntil(&text, ':');
+  if (!text.starts_with("//")) return false;
+  text.remove_prefix(2);
+  head->authority = text.substr(0, text.find_first_of("/?"));
+  head->target = text.substr(head->authority.size());
+  return (EqualsIgnoringCase(scheme, "http") || EqualsIgnoringCase(scheme, "https")) &&
+         !head->authority.empty() && head->authority.find('@') == std::string_view::npos;
 }
 
-// A request's target, in origin form or absolute form (RFC 9112, section 3.2).
-struct Target {
-  explicit Target(std::string_view text) {
-    if (text.starts_with('/')) {
-      uri = text;
-      valid = true;
-      return;
+class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange> {
+ public:
+  Http1Exchange(HttpConnectionState& shared, const HttpParser& parser, HttpReplyQueue& replies)
+      : HttpExchange(shared), parser_(parser), replies_(replies) {
+    if (!parser.head().keep_alive) {
+      persistence_ = HttpPersistence::kClose;
+    } else if (parser.head().version == HttpVersion::V_1_0) {
+      persistence_ = HttpPersistence::kKeepAlive;
     }
-    const std::string_view scheme = TakeUntil(&text, ':');
-    if (!text.starts_with("//")) return;
-    text.remove_prefix(2);
-    authority = text.substr(0, text.find_first_of("/?"));
-    uri = text.substr(authority.size());
-    valid = (EqualsIgnoringCase(scheme, "http") || EqualsIgnoringCase(scheme, "https")) &&
-            !authority.empty() && authority.find('@') == std::string_view::npos;
   }
 
-  std::string_view authority;
-  std::string_view uri;  // An absolute target's may lack the '/'.
-  bool valid = false;
-};
+  void Ref() const override { RefCounted::Ref(); }
+  void Unref() const override { RefCounted::Unref(); }
 
-class HttpServerCodec final : public ServerCodec, private HttpParser {
+ private:
+  friend class Http1ServerCodec;
+
+  // Nothing may come between the chunks of a stream.
+  bool runs_alone() const { return streams_ || order_ == Order::kAlone; }
+  bool needs_turn() const { return streams_ || order_ != Order::kAny; }
+
+  HttpHeaders CopyFields() const override { return parser_.CopyHeaders(); }
+  bool HasRoom() override { return true; }  // The connection's is all that there is.
+  void ResumeReceiving() override { connection().ResumeReading(); }
+
+  void Send(HttpOutput&& output) override {
+    HttpHeadWriter front;
+    if (output.head) {
+      CloseIfLast(output.head->fields);
+      WriteResponseHead(*output.head, persistence_, front);
+      chunked_ = !output.head->body_bytes;
+    }
+    const Payload none;
+    const Payload& message = output.message && !head_only_ ? *output.message : none;
+    if (head_only_) {
+      output.bytes.Clear();
+    } else if (chunked_) {
+      WriteChunk(message.size() + output.bytes.ByteSize(), output.last ? &output.trailers : nullptr,
+                 front, &output.bytes);
+    }
+    if (output.last && needs_turn()) {
+      replies_.Send(ticket_, front.text(), message, output.bytes,
+                    /*last=*/persistence_ == HttpPersistence::kClose);
+    } else {  // Only a stream sends before its end, and it has had the turn from its start.
+      SendFrame(connection(), front.text(), message, output.bytes);
+    }
+  }
+
+  // HTTP/1's go-away. Has the reply say that the connection closes, if it takes no more calls and
+  // that costs no other call its reply. A request that gets its ticket after this has looked is
+  // refused, so its reply may be dropped.
+  void CloseIfLast(const HttpFields& fields) {
+    if (fields.others && AsksToClose(*fields.others)) {
+      persistence_ = HttpPersistence::kClose;
+      connection().Drain();
+    } else if (connection().refuses_calls() &&
+               (needs_turn() ? replies_.IsNewest(ticket_) : call_->never_started())) {
+      persistence_ = HttpPersistence::kClose;
+    }
+  }
+
+  const HttpParser& parser_;
+  HttpReplyQueue& replies_;
+  HttpReplyQueue::Ticket ticket_ = 0;
+  HttpPersistence persistence_ = HttpPersistence::kImplied;
+  bool begun_ = false;
+  bool chunked_ = false;
+};
+static_assert(sizeof(Http1Exchange) <= HttpExchange::kMaxBytes);
+
+class Http1ServerCodec final : public ServerCodec, private HttpParser {
  public:
-  explicit HttpServerCodec(ServerConnection& connection)
+  explicit Http1ServerCodec(ServerConnection& connection)
       : HttpParser(HttpMessageKind::kRequest, connection.server().options().maximum_packet_size),
-        connection_(connection),
-        replies_(connection),
-        media_types_(connection.server()) {}
+        shared_(connection),
+        replies_(connection) {}
 
   Status Decode(NoncontiguousBuffer& input) override {
     awaited_room_ = kNoLimit;
-    Result result = Result::kNeedMore;
-    while ((result = Parse(input)) == Result::kMessage) {
-      const Target target(head().target);
-      if (const char* fault = FindFault(target)) return Refuse(HttpStatus::BadRequest, fault);
-      if (!TryStart(target)) return {};
-      const bool keep_alive = head().keep_alive;
-      Reset();
-      if (!keep_alive) {
+    while (current_ || !input.Empty()) {
+      const Result result = Parse(input);
+      if (result == Result::kError) return RefuseMalformed();
+      if (!current_) break;
+      if (current_->refusal_ == HttpStatus::BadRequest) return AnswerLast();
+      const bool complete = result == Result::kMessage;
+      if (!complete) InviteBody();
+      if (!complete && !current_->framing_) break;  // Such a body is taken whole.
+      if (!current_->begun_ && !TryBegin()) break;
+      current_->Receive(std::move(body()));
+      body().Clear();
+      if (!complete) break;
+      current_->End();
+      if (!head().keep_alive) {
         input.Clear();
-        connection_.Drain();
+        shared_.connection.Drain();
       }
-    }
-    if (result == Result::kError) return Refuse(error_status(), error());
-    // Behind a full pipeline, the client has to send its body unasked.
-    if (awaits_body() && std::exchange(fields_.expects_continue, false) &&
-        head().version == HttpVersion::V_1_1 && replies_.unsent() < kMaxPipelinedRequests) {
-      replies_.Send(replies_.NewTicket(), "HTTP/1.1 100 Continue\r\n\r\n", {}, /*last=*/false);
+      current_ = nullptr;
+      Reset();
     }
     return {};
   }
 
   bool WantsInput() override {
-    return replies_.unsent() < awaited_room_ && parked_bytes() < ServerConnection::kMaxUnsentBytes;
+    return replies_.unsent() < awaited_room_ && (!current_ || current_->WantsBody()) &&
+           parked_bytes() < ServerConnection::kMaxUnsentBytes;
   }
-  size_t partial_bytes() const override { return held_bytes(); }
-  void DropPartialRequest() override { Reset(); }
+  // The client of a stream may pause between its messages for as long as it likes.
+  size_t partial_bytes() const override {
+    return shared_.partial_bytes + (current_ && current_->stream_ ? 0 : held_bytes());
+  }
+  void DropPartialRequest() override {
+    if (current_) current_->StopReceiving();
+    current_ = nullptr;
+    Reset();
+  }
   size_t parked_bytes() const override { return replies_.waiting_bytes(); }
   void DropParkedReplies() override { replies_.DropWaiting(); }
   bool ClientsHalfClose() const override { return true; }
 
  private:
-  // What the codec itself reads from the headers.
-  struct Fields {
-    std::string_view content_type;
-    std::optional<uint64_t> seqno;
-    uint64_t timeout_ms = 0;
-    std::optional<CompressionAlgorithm> compression = kUncompressed;  // Nothing if it is unknown.
-    int hosts = 0;
-    bool has_metadata = false;
-    bool bad_seqno = false;
-    bool bad_timeout = false;
-    bool accepts_gzip = false;
-    bool expects_continue = false;
-    bool expects_other = false;
-  };
-
   void OnHeader(std::string_view name, std::string_view value) override {
     if (EqualsIgnoringCase(name, "Host")) {
-      ++fields_.hosts;
+      ++hosts_;
     } else if (EqualsIgnoringCase(name, "Content-Type")) {
-      fields_.content_type = value;
-    } else if (EqualsIgnoringCase(name, kRpcSeqNo)) {
-      fields_.seqno = ParseDecimal<uint64_t>(value);
-      fields_.bad_seqno |= !fields_.seqno;
-    } else if (EqualsIgnoringCase(name, kRpcTimeout)) {
-      const auto timeout = ParseDecimal<uint64_t>(value);
-      fields_.timeout_ms = timeout.value_or(0);
-      fields_.bad_timeout |= !timeout;
-    } else if (EqualsIgnoringCase(name, kContentEncoding)) {
-      fields_.compression = AddContentEncoding(fields_.compression, value);
-    } else if (EqualsIgnoringCase(name, kAcceptEncoding)) {
-      fields_.accepts_gzip |= AcceptsGzip(value);
+      shared_.head.content_type = value;
     } else if (EqualsIgnoringCase(name, "Expect")) {
-      const bool known = EqualsIgnoringCase(value, "100-continue");
-      fields_.expects_continue |= known;
-      fields_.expects_other |= !known && !value.empty();
-    } else {
-      fields_.has_metadata = fields_.has_metadata || !IsReservedMetadataName(name);
+      shared_.head.Expect(value);
+    } else if (!EqualsIgnoringCase(name, "Content-Length")) {
+      shared_.head.fields.push_back({name, value});
     }
   }
 
-  void ForgetHeaders() override { fields_ = {}; }
-
-  bool IsRpc(const Target& target) const {
-    return target.uri.starts_with(kRpcPathPrefix) && media_types_.any();
+  void ForgetHeaders() override {
+    shared_.head.Clear();
+    hosts_ = 0;
   }
 
-  // What makes the request so wrong that the connection ends with it, if anything.
-  const char* FindFault(const Target& target) const {
-    if (fields_.hosts > 1) return "there is more than one Host field";
-    if (IsRpc(target)) {  // Tencent's clients send no Host.
-      if (fields_.bad_seqno) return "Rpc-SeqNo is not a decimal number";
-    } else if (fields_.hosts == 0 && head().version == HttpVersion::V_1_1) {
-      return "HTTP/1.1 requires a Host field";
+  bool OnHead() override {
+    HttpRequestHead& request = shared_.head;
+    request.version = head().version;
+    request.SetMethod(head().method);
+    if (!ReadTarget(head().target, &request) && head().method != "CONNECT" &&
+        !(request.method == HttpMethod::Options && head().target == "*")) {
+      request.fault = {HttpStatus::BadRequest, "the target is no path and no http:// URI"};
     }
-    const bool has_other_form =
-        head().method == "CONNECT" || (head().method == "OPTIONS" && head().target == "*");
-    return target.valid || has_other_form ? nullptr : "the target is no path and no http:// URI";
+    if (hosts_ > 1) request.fault = {HttpStatus::BadRequest, "there is more than one Host field"};
+    owes_continue_ = request.expects_continue && request.version == HttpVersion::V_1_1;
+    current_ = MakeRef<Http1Exchange>(shared_, static_cast<HttpParser&>(*this), replies_);
+    current_->Open();
+    request.Clear();  // The body may be long in coming.
+    return current_->framing_ != nullptr;
   }
 
-  Status Refuse(HttpStatus http_status, std::string cause) {
-    Status failure(rpc::STATUS_MALFORMED_DATA, std::move(cause));
-    HttpReplySlot slot = NewSlot(IsRpc(Target(head().target)));
-    slot.persistence = HttpPersistence::kClose;
-    slot.SendFailure(http_status, failure);
-    return failure;
+  // Behind a full pipeline, the client has to send its body unasked.
+  void InviteBody() {
+    if (!std::exchange(owes_continue_, false) || replies_.unsent() >= kMaxPipelinedRequests) return;
+    replies_.Send(replies_.NewTicket(), "HTTP/1.1 100 Continue\r\n\r\n", {}, {}, /*last=*/false);
   }
 
-  // Starts or answers the request that has been parsed, unless it must wait for earlier ones.
-  bool TryStart(const Target& target) {
-    const bool is_rpc = IsRpc(target);
-    const std::optional<HttpMethod> method = HttpMethodFromString(head().method);
-    // A plain request that may change something runs alone (RFC 9112, section 9.3.2). Protobuf
-    // calls are as independent here as on any other protocol.
-    // A stream runs alone too, as nothing may come between its chunks.
-    const Method* called =
-        is_rpc ? connection_.server().methods().Find(MethodName(target)) : nullptr;
-    const bool streams = called && called->streams();
-    const bool alone = streams || (!is_rpc && method && !IsSafe(*method));
-    if (!(is_rpc && fields_.seqno) || streams || last_ran_alone_) {
-      const uint64_t room = alone || last_ran_alone_ ? 1 : kMaxPipelinedRequests;
+  // False if the request must wait for earlier ones.
+  bool TryBegin() {
+    Http1Exchange& exchange = *current_;
+    if (exchange.needs_turn() || last_ran_alone_) {
+      const uint64_t room = exchange.runs_alone() || last_ran_alone_ ? 1 : kMaxPipelinedRequests;
       if (replies_.unsent() >= room) {
         awaited_room_ = room;
-        connection_.DeferInput();
+        shared_.connection.DeferInput();
         return false;
       }
-      last_ran_alone_ = alone;
+      last_ran_alone_ = exchange.runs_alone();
     }
-    const HttpReplySlot slot = NewSlot(is_rpc);
-    if (!method || method == HttpMethod::Connect) {
-      Decline(slot, HttpStatus::NotImplemented,
-              fmt::format("the method {} is not supported", head().method));
-    } else if (fields_.expects_other) {
-      Decline(slot, HttpStatus::ExpectationFailed, "the only supported Expect is 100-continue");
-    } else if (!target.valid) {
-      slot.SendResponse(HttpResponse());  // "OPTIONS *" asks only whether the server is there.
-    } else if (is_rpc) {
-      StartRpc(slot, *method, target, called);
-    } else {
-      StartPlain(slot, *method, target);
+    if (exchange.streams_ && head().version != HttpVersion::V_1_1) {
+      exchange.call_->Fail(
+          Status(rpc::STATUS_NOT_SUPPORTED, "a stream needs the chunks of HTTP/1.1"));
+    } else if (exchange.streams_ && has_multiplexed_) {
+      exchange.call_->Fail(
+          Status(rpc::STATUS_MALFORMED_DATA,
+                 "the method streams, and this connection carries multiplexed unary calls"));
     }
+    has_multiplexed_ |= !exchange.needs_turn();
+    Begin();
     return true;
   }
 
-  HttpReplySlot NewSlot(bool is_rpc) {
-    HttpReplySlot slot;
-    slot.queue = &replies_;
-    slot.media_type = is_rpc ? media_types_.Find(fields_.content_type) : nullptr;
-    slot.is_rpc = is_rpc;
-    slot.multiplexed = is_rpc && fields_.seqno;
-    slot.number = is_rpc && fields_.seqno ? *fields_.seqno : replies_.NewTicket();
-    slot.head_only = head().method == "HEAD";
-    if (!head().keep_alive) {
-      slot.persistence = HttpPersistence::kClose;
-    } else if (head().version == HttpVersion::V_1_0) {
-      slot.persistence = HttpPersistence::kKeepAlive;
+  void Begin() {
+    if (!std::exchange(current_->begun_, true) && current_->needs_turn()) {
+      current_->ticket_ = replies_.NewTicket();
     }
-    return slot;
+    current_->Begin();
   }
 
-  static void Decline(const HttpReplySlot& slot, HttpStatus http_status, std::string cause) {
-    slot.SendFailure(http_status, Status(rpc::STATUS_NOT_SUPPORTED, std::move(cause)));
+  // A call that has been dispatched is left to answer by itself.
+  Status RefuseMalformed() {
+    if (!current_) OnHead();
+    if (!current_->awaits_body()) return Status(rpc::STATUS_MALFORMED_DATA, error());
+    current_->Refuse(*current_->call_, error_status(), error());
+    return AnswerLast();
   }
 
-  static std::string_view MethodName(const Target& target) {
-    std::string_view rest = target.uri.substr(kRpcPathPrefix.size());
-    return TakeUntil(&rest, '?');
+  // Answers a request that has failed, and with which the connection ends.
+  Status AnswerLast() {
+    Status failure = current_->call_->status();
+    current_->persistence_ = HttpPersistence::kClose;
+    Begin();
+    return failure;
   }
 
-  void StartRpc(const HttpReplySlot& slot, HttpMethod method, const Target& target,
-                const Method* called) {
-    if (method != HttpMethod::Post) {
-      return Decline(slot, HttpStatus::MethodNotAllowed, "a method is called with POST");
-    }
-    if (!slot.media_type) {
-      return Decline(slot, HttpStatus::UnsupportedMediaType,
-                     media_types_.WhyNot(fields_.content_type));
-    }
-    if (!fields_.compression) {
-      return Decline(slot, HttpStatus::UnsupportedMediaType,
-                     "Content-Encoding must be one of: gzip, deflate, identity");
-    }
-    if (called && called->streams()) return StartStream(slot, called);
-    auto call = std::make_unique<Http1RpcCall>(connection_, slot);
-    called ? call->SetMethod(called) : call->Fail(MethodTable::NotFound(MethodName(target)));
-    Describe(*call, slot);
-    call->compression().request.algorithm = *fields_.compression;
-    if (fields_.accepts_gzip)
-      call->compression().acceptable = MaskOf(rpc::COMPRESSION_ALGORITHM_GZIP);
-    has_multiplexed_ |= slot.multiplexed;
-    call->request() = std::move(body());
-    connection_.Dispatch(std::move(call));
-  }
-
-  void StartStream(const HttpReplySlot& slot, const Method* called) {
-    const HttpReplyQueue::Ticket ticket = slot.multiplexed ? replies_.NewTicket() : slot.number;
-    auto call = std::make_unique<Http1StreamingCall>(connection_, slot, ticket);
-    call->SetMethod(called);
-    Describe(*call, slot);
-    if (called->descriptor()->client_streaming()) {
-      call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "HTTP/1 carries no stream from the client"));
-    } else if (head().version != HttpVersion::V_1_1) {
-      call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "a stream needs the chunks of HTTP/1.1"));
-    } else if (fields_.compression != kUncompressed) {
-      call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "streams are not compressed"));
-    } else if (has_multiplexed_) {
-      call->Fail(Status(rpc::STATUS_MALFORMED_DATA,
-                        "the method streams, and this connection carries multiplexed unary calls"));
-    }
-    call->Open(ticket);
-    call->stream()->Deliver(std::move(body()));
-    call->stream()->EndInput();
-    connection_.Dispatch(std::move(call));
-  }
-
-  // Gives a protobuf call what the head says about it.
-  void Describe(ServerCall& call, const HttpReplySlot& slot) {
-    call.SetTimeout(fields_.timeout_ms);
-    if (fields_.bad_timeout) {
-      call.Fail(Status(rpc::STATUS_PARSE_REQUEST, "Rpc-Timeout is not a number of milliseconds"));
-    }
-    call.set_encoding(slot.media_type->encoding);
-    if (!fields_.has_metadata) return;
-    for (const HttpHeaders headers = CopyHeaders(); const auto& [name, value] : headers) {
-      if (!IsReservedMetadataName(name)) call.metadata().Append(name, value);
-    }
-  }
-
-  void StartPlain(const HttpReplySlot& slot, HttpMethod method, const Target& target) {
-    auto call = std::make_unique<Http1PlainCall>(connection_, slot);
-    HttpRequest& request = call->http_request();
-    request.set_method(method);
-    request.set_uri(std::string(target.uri.starts_with('/') ? "" : "/").append(target.uri));
-    request.set_version(head().version);
-    request.headers() = CopyHeaders();
-    if (!target.authority.empty()) request.headers().Set("Host", target.authority);
-    call->SetMethod(connection_.server().http_routes().Find(request.path()));
-    call->request() = std::move(body());
-    connection_.Dispatch(std::move(call));
-  }
-
-  ServerConnection& connection_;
+  HttpConnectionState shared_;
   HttpReplyQueue replies_;
-  const SpokenMediaTypes media_types_;
-  Fields fields_;
+  RefPtr<Http1Exchange> current_;  // From the end of its head to the end of its body.
   // While a parsed request waits: it can start when fewer replies than this are unsent.
   uint64_t awaited_room_ = kNoLimit;
+  int hosts_ = 0;
+  bool owes_continue_ = false;
   bool last_ran_alone_ = false;
   bool has_multiplexed_ = false;  // Replies to those may be written at any time.
 };
@@ -321,7 +268,7 @@ Protocol::Match DetectHttp(std::string_view prefix) {
 }
 
 std::unique_ptr<ServerCodec> NewHttpServerCodec(ServerConnection& connection) {
-  return std::make_unique<HttpServerCodec>(connection);
+  return std::make_unique<Http1ServerCodec>(connection);
 }
 
 }  // namespace flare::internal

@@ -10,9 +10,11 @@
 #include <cstdint>
 #include <map>
 #include <string_view>
+#include <utility>
 
 #include "flare/base/buffer.h"
 #include "flare/base/internal/spin_lock.h"
+#include "flare/io/internal/connection.h"
 #include "flare/rpc/internal/call/message_encoding.h"
 
 namespace flare::internal {
@@ -30,22 +32,63 @@ class HttpReplyQueue {
   bool IsNewest(Ticket ticket) const { return ticket + 1 == issued_.load(); }
 
   // Once for each ticket, from any thread. Never waits. Replies behind a `last` one are dropped.
-  void Send(Ticket ticket, std::string_view head, const Payload& body, bool last);
+  void Send(Ticket ticket, std::string_view head, const Payload& body,
+            const NoncontiguousBuffer& tail, bool last) {
+    if (turn_.load() != ticket) {
+      Reply reply{CreateBufferSlow(head), last};
+      body.AppendTo(&reply.bytes);
+      reply.bytes.Append(tail);
+      if (TryPark(ticket, std::move(reply))) {
+        if (waiting_bytes() >= kMinReportedBytes) connection_.Poke();
+        return;
+      }
+    }
+    if (!ended_) SendFrame(connection_, head, body, tail);
+    ended_ |= last;
+    PassTurn();
+    connection_.ResumeReading();
+  }
 
   size_t waiting_bytes() const { return waiting_bytes_.load(); }
   // For a closed connection: replies that wait for their turn keep no bytes from now on.
-  void DropWaiting();
-
-  Connection& connection() const { return connection_; }
+  void DropWaiting() {
+    const SpinGuard guard(lock_);
+    dropping_ = true;
+    for (auto& [ticket, reply] : waiting_) {
+      waiting_bytes_ -= reply.bytes.ByteSize();
+      reply.bytes.Clear();
+    }
+  }
 
  private:
+  // From here on, the strand is told of each reply that waits, so that it can charge for them.
+  static constexpr size_t kMinReportedBytes = size_t{128} * 1024;
+
   struct Reply {
     NoncontiguousBuffer bytes;
     bool last;
   };
 
-  bool TryPark(Ticket ticket, Reply reply);
-  void PassTurn();
+  bool TryPark(Ticket ticket, Reply reply) {
+    const SpinGuard guard(lock_);
+    if (turn_.load() == ticket) return false;
+    if (dropping_) reply.bytes.Clear();
+    waiting_bytes_ += reply.bytes.ByteSize();
+    waiting_.emplace(ticket, std::move(reply));
+    return true;
+  }
+
+  void PassTurn() {
+    while (true) {
+      lock_.lock();
+      auto next = waiting_.extract(++turn_);
+      lock_.unlock();
+      if (!next) return;
+      waiting_bytes_ -= next.mapped().bytes.ByteSize();
+      if (!ended_) connection_.Write(std::move(next.mapped().bytes));
+      ended_ |= next.mapped().last;
+    }
+  }
 
   Connection& connection_;
   std::atomic<Ticket> issued_{0};

@@ -1,0 +1,170 @@
+// gRPC's server, as a dialect of HTTP. docs/grpc.md describes it.
+#include <fmt/format.h>
+
+#include <cstring>
+#include <memory>
+#include <utility>
+
+#include "flare/http/internal/syntax.h"
+#include "flare/rpc/internal/call/metadata.h"
+#include "flare/rpc/internal/server/server_connection.h"
+#include "flare/rpc/internal/server/server_core.h"
+#include "flare/rpc/protocol/internal/grpc/wire.h"
+#include "flare/rpc/protocol/internal/http/dialects/table.h"
+
+namespace flare::internal {
+namespace {
+
+// Replies.
+
+constexpr HttpHeaders::Field kHead[] = {{"content-type", kGrpcMediaType}, {kGrpcEncoding, "gzip"}};
+constexpr HttpHeaders::Field kSuccess[] = {{"grpc-status", "0"}};
+
+// It has no Date, which clients would take for metadata.
+HttpResponseHead MakeHead(const ServerCall& call, bool gzip) {
+  const HttpHeaders* others =
+      call.response_metadata() ? &call.response_metadata()->headers : nullptr;
+  return {.fields = {{kHead, gzip ? 2U : 1U}, /*constant=*/true, others}, .dated = false};
+}
+
+void SendFailure(HttpExchange& exchange, const ServerCall& call, bool with_head) {
+  const HttpStatus http_status = exchange.FailureStatus();
+  if (http_status == HttpStatus::MethodNotAllowed) return exchange.Respond(exchange.FailurePage());
+  const bool too_large = http_status == HttpStatus::ContentTooLarge ||
+                         http_status == HttpStatus::RequestHeaderFieldsTooLarge;
+  const Status& failure = call.status();
+  HttpHeaders trailers;
+  AddGrpcFailure(too_large ? Status(rpc::STATUS_RESOURCE_EXHAUSTED, failure.message()) : failure,
+                 call.never_started(), &trailers);
+  if (failure.code() == rpc::STATUS_NOT_SUPPORTED) {
+    trailers.Append(kGrpcAcceptEncoding, kGrpcReadableEncodings);
+  }
+  const ResponseMetadata* metadata = call.response_metadata();
+  if (metadata) {
+    for (const auto& [name, value] : metadata->trailers) trailers.Append(name, value);
+  }
+  // A failure that is all there is to say goes in the head, which lets gRPC's clients retry it.
+  const bool trailers_only = with_head && (!metadata || metadata->headers.empty());
+  HttpResponseHead head = MakeHead(call, /*gzip=*/false);
+  if (trailers_only) head.fields.others = &trailers;
+  exchange.Send({.head = with_head ? &head : nullptr,
+                 .trailers = {.others = trailers_only ? nullptr : &trailers},
+                 .last = true});
+}
+
+// The end of a response, with `message` if that is not null.
+void SendSuccess(HttpExchange& exchange, ServerCall& call, const Payload* message, bool with_head) {
+  const bool gzip = message && call.compression().reply != kUncompressed;
+  const ResponseMetadata* metadata = call.response_metadata();
+  const HttpResponseHead head = MakeHead(call, gzip);
+  exchange.Send(
+      {.head = with_head ? &head : nullptr,
+       .bytes = message ? MakeGrpcRecord(*message, gzip) : NoncontiguousBuffer(),
+       .trailers = {kSuccess, /*constant=*/true, metadata ? &metadata->trailers : nullptr},
+       .last = true});
+}
+
+class GrpcUnaryCall final : public ExchangeCall<ServerCall> {
+  using ExchangeCall::ExchangeCall;
+
+  void WriteReply(const Payload& response) override {
+    if (!RefuseAttachment().ok()) return SendFailure(exchange(), *this, /*with_head=*/true);
+    SendSuccess(exchange(), *this, &response, /*with_head=*/true);
+  }
+};
+
+// Its stream is given whole records.
+class GrpcStreamingCall final : public StreamingExchangeCall {
+  using StreamingExchangeCall::StreamingExchangeCall;
+
+  Status Unwrap(NoncontiguousBuffer* message) override {
+    compression().last_read_was_compressed = IsCompressedGrpcRecord(*message);
+    return UnwrapGrpcRecord(compression().request.algorithm, exchange().shared().max_body_bytes,
+                            message);
+  }
+
+  // The head allows gzip whenever the client does, as the handler chooses for each message.
+  void Send(const Payload* message, bool /*last*/) override {
+    const HttpResponseHead head = MakeHead(*this, compression().acceptable != 0);
+    exchange().Send({.head = TakeHead() ? &head : nullptr,
+                     .bytes = PackGrpcRecord(*message, ChooseCompression() != kUncompressed)});
+  }
+
+  void WriteEnd(const Payload* message) override {
+    status().ok() ? SendSuccess(exchange(), *this, message, TakeHead())
+                  : SendFailure(exchange(), *this, TakeHead());
+  }
+};
+
+// Requests. A call's compression().request is what its head declares, until a record says more.
+
+Status UnwrapRequest(ServerCall& call) {
+  Packing& packing = call.compression().request;
+  return OpenGrpcRecord(std::exchange(packing.algorithm, kUncompressed), &call.request(), &packing);
+}
+
+constexpr HttpFraming kRecords = {.measure = MeasureGrpcRecord, .unwrap = UnwrapRequest};
+
+// "/pkg.Service/Method" names pkg.Service.Method. No other path does, as proxies guard by path.
+const Method* FindMethod(const MethodTable& methods, std::string_view path) {
+  if (!path.starts_with('/')) return nullptr;
+  path.remove_prefix(1);
+  const size_t slash = path.find('/');
+  if (slash == std::string_view::npos || path.find('.', slash) != std::string_view::npos) {
+    return nullptr;
+  }
+  fmt::memory_buffer name;
+  name.resize(path.size());
+  memcpy(name.data(), path.data(), path.size());
+  name[slash] = '.';
+  return methods.Find({name.data(), name.size()});
+}
+
+void ReadField(std::string_view name, std::string_view value, ServerCall& call) {
+  if (EqualsIgnoringCase(name, kGrpcTimeout)) {
+    const auto timeout_ms = ParseGrpcTimeoutMs(value);
+    if (timeout_ms) return call.SetTimeout(*timeout_ms);
+    call.Fail(Status(rpc::STATUS_MALFORMED_DATA, "grpc-timeout must be up to 8 digits and a unit"));
+  } else if (EqualsIgnoringCase(name, kGrpcAcceptEncoding)) {
+    if (value == kGrpcReadableEncodings || ListHas(value, "gzip")) {
+      call.compression().acceptable = kGzipMask;
+    }
+  } else if (EqualsIgnoringCase(name, kGrpcEncoding)) {
+    const auto encoding = ParseGrpcEncoding(value);
+    if (encoding) return void(call.compression().request.algorithm = *encoding);
+    call.Fail(Status(rpc::STATUS_NOT_SUPPORTED,
+                     fmt::format("grpc-encoding must be one of {}", kGrpcReadableEncodings)));
+  } else if (!IsReservedMetadataName(name)) {
+    call.metadata().Append(name, value);
+  }
+}
+
+}  // namespace
+
+// HTTP/1.0 has no trailers.
+std::unique_ptr<ServerCall> GrpcDialect(HttpExchange& exchange, const HttpRequestHead& head) {
+  if (!IsGrpcMediaType(head.content_type) || head.version == HttpVersion::V_1_0) return {};
+  const bool spoken = exchange.shared().speaks_grpc;
+  const Method* method =
+      spoken ? FindMethod(exchange.connection().server().methods(), head.target) : nullptr;
+  std::unique_ptr<ServerCall> call;
+  if (method && method->streams()) {
+    call = std::make_unique<GrpcStreamingCall>(exchange);
+  } else {
+    call = std::make_unique<GrpcUnaryCall>(exchange);
+  }
+  exchange.set_framing(&kRecords);
+  if (method) {
+    call->SetMethod(method);
+    for (const auto& [name, value] : head.fields) ReadField(name, value, *call);
+  } else {
+    call->Fail(spoken ? MethodTable::NotFound(head.target)
+                      : Status(rpc::STATUS_METHOD_NOT_FOUND, "this port does not serve gRPC"));
+  }
+  if (head.method != HttpMethod::Post) {
+    exchange.Refuse(*call, HttpStatus::MethodNotAllowed, "a method is called with POST");
+  }
+  return call;
+}
+
+}  // namespace flare::internal

@@ -1,0 +1,190 @@
+// One HTTP request and its response, on a server. It is the seam between two kinds of code:
+//
+//   - A *transport* (h1_server_codec.cc, h2_server_codec.cc) derives from it. It gives the exchange
+//     a head and then a body, writes its output, and cancels its call if the client gives up.
+//   - A *dialect* (dialects/table.h) says what a request means. It makes a call of the head, and
+//     that call sends the response.
+//
+// Neither knows the other. Every request becomes a call, also one that is refused, so each is
+// answered in its own dialect, and is counted.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "flare/base/internal/ref_ptr.h"
+#include "flare/base/internal/thread_cache.h"
+#include "flare/http/internal/heads.h"
+#include "flare/rpc/internal/server/streaming_call.h"
+#include "flare/rpc/protocol/internal/http/codec.h"
+#include "flare/rpc/status_code.h"
+
+namespace flare::internal {
+
+// What the exchanges of one connection share. All that changes in it is the strand's.
+struct HttpConnectionState {
+  explicit HttpConnectionState(ServerConnection& owner);
+
+  ServerConnection& connection;
+  const size_t max_body_bytes;
+  const bool speaks_grpc;
+  bool speaks_http;
+  std::vector<const RpcMediaType*> media_types;  // Those that the server speaks.
+  HttpRequestHead head;                          // Of the request that is about to open.
+  size_t partial_bytes = 0;  // Of requests and messages whose rest the peer could send.
+  uint64_t last_stream_id = 0;
+};
+
+// How a dialect divides a request's body into messages.
+struct HttpFraming {
+  // The size of the framed message that `bytes` begin with, or 0 until all of it is there. It must
+  // fail as soon as that is known to exceed `max_bytes`.
+  Status (*measure)(const NoncontiguousBuffer& bytes, size_t max_bytes, size_t* size);
+  // Takes the frame off the request() of a unary call. A stream does that in StreamCodec::Unwrap.
+  Status (*unwrap)(ServerCall& call);
+};
+
+// The next part of a response. The first has the head, and any part may have some of the body.
+struct HttpOutput {
+  const HttpResponseHead* head = nullptr;
+  const Payload* message = nullptr;
+  NoncontiguousBuffer bytes = {};  // They follow the message.
+  HttpFields trailers = {};        // Only with `last`.
+  bool last = false;
+};
+
+class HttpExchange {
+ public:
+  // Exchanges are pooled. Each transport asserts that its own fits.
+  static constexpr size_t kMaxBytes = 448;
+  static void* operator new(size_t /*bytes*/) { return Pool::Allocate(); }
+  static void operator delete(void* memory) { Pool::Free(memory); }
+
+  // Its call and its transport both hold it. Like a call, it may outlive the connection.
+  virtual void Ref() const = 0;
+  virtual void Unref() const = 0;
+
+  // For a dialect, while it makes the call.
+
+  const HttpConnectionState& shared() const { return shared_; }
+  ServerConnection& connection() const { return shared_.connection; }
+  // All of the request's fields.
+  virtual HttpHeaders CopyFields() const = 0;
+  // Without one, the whole body is the only message. With one, a streaming call starts at once and
+  // is given each message as it arrives.
+  void set_framing(const HttpFraming* framing) { framing_ = framing; }
+  // What HTTP/1 may do with requests that are pipelined. A streaming call always runs alone.
+  enum class Order : uint8_t {
+    kAlone,   // It runs after those before it, and before those after it.
+    kInTurn,  // It runs beside others, and is answered in its turn.
+    kAny,     // Its response says which request it is for, and may pass others.
+  };
+  void set_order(Order order) { order_ = order; }
+  // Fails `call` for a fault in HTTP itself. On HTTP/1, a 400 also ends the connection.
+  void Refuse(ServerCall& call, HttpStatus status, std::string cause);
+
+  // For the call, from any thread. None of these waits.
+
+  // One at a time. The body is left out if the request's method is HEAD.
+  virtual void Send(HttpOutput&& output) = 0;
+  void Respond(const HttpResponse& response);
+  // For a call that has failed: its HTTP status, and a response that says why in plain text.
+  HttpStatus FailureStatus() const;
+  HttpResponse FailurePage() const;
+  // Flow control, as in StreamCodec.
+  virtual bool HasRoom() = 0;
+  virtual void ResumeReceiving() = 0;
+
+  // For the transport, on the strand, in this order.
+
+  // Has a dialect make the call of shared().head, which is not needed afterwards.
+  void Open();
+  // From here on the call may be dispatched, which is as soon as it has failed or can run.
+  void Begin() {
+    if (!call_->status().ok() || (streams_ && framing_)) Dispatch();
+  }
+  void Receive(NoncontiguousBuffer&& data);
+  void End();
+  // At any time: drops what has arrived and all that follows, and a call that is not dispatched.
+  void StopReceiving();
+
+  // Whether the peer should send more now. After a false, ResumeReceiving is called.
+  bool WantsBody();
+  // Whether it has a call that is not dispatched.
+  bool awaits_body() const { return state_ == State::kCollecting; }
+
+ protected:
+  explicit HttpExchange(HttpConnectionState& shared) : shared_(shared) {}
+  ~HttpExchange() = default;
+
+  // Sets its part of HttpConnectionState::partial_bytes.
+  void Hold(size_t bytes) { shared_.partial_bytes += bytes - std::exchange(held_bytes_, bytes); }
+
+  HttpConnectionState& shared_;
+  ServerCall* call_ = nullptr;      // It lasts until it has sent its last output.
+  std::shared_ptr<Stream> stream_;  // Once a streaming call is dispatched.
+  const HttpFraming* framing_ = nullptr;
+  HttpStatus refusal_ = HttpStatus::OK;
+  Order order_ = Order::kInTurn;
+  bool streams_ = false;
+  bool head_only_ = false;
+
+ private:
+  using Pool = ThreadCache<kMaxBytes, 1024>;
+  enum class State : uint8_t { kHead, kCollecting, kStreaming, kDone };
+
+  void Collect(NoncontiguousBuffer&& data);
+  void DeliverMessages();
+  void Dispatch();
+
+  State state_ = State::kHead;
+  bool has_message_ = false;  // A unary call's framed message is complete.
+  size_t held_bytes_ = 0;
+  std::unique_ptr<ServerCall> pending_;  // The call, until it is dispatched. It has the body.
+  NoncontiguousBuffer unfinished_;       // The beginning of a stream's next message.
+};
+
+// What a dialect's call derives from. `Base` is ServerCall or one of its subclasses.
+template <class Base>
+class ExchangeCall : public Base {
+ public:
+  explicit ExchangeCall(HttpExchange& exchange)
+      : Base(exchange.connection()), exchange_(&exchange) {}
+
+ protected:
+  HttpExchange& exchange() const { return *exchange_; }
+  // For a unary reply: fails the call if it has an attachment. Returns the call's status.
+  const Status& RefuseAttachment() {
+    if (this->status().ok() && !this->controller().GetResponseAttachment().Empty()) {
+      this->Fail(
+          Status(rpc::STATUS_NOT_SUPPORTED, "the response has an attachment; HTTP carries none"));
+    }
+    return this->status();
+  }
+
+ private:
+  const RefPtr<HttpExchange> exchange_;
+};
+
+class StreamingExchangeCall : public ExchangeCall<StreamingCall> {
+ public:
+  using ExchangeCall::ExchangeCall;
+
+ protected:
+  // True only the first time: whether the next output must have the head.
+  bool TakeHead() { return std::exchange(owes_head_, false); }
+
+ private:
+  bool HasRoom() final { return exchange().HasRoom() && StreamingCall::HasRoom(); }
+  void OnConsumed(size_t /*bytes*/) final {
+    if (!stream()->full()) exchange().ResumeReceiving();
+  }
+
+  bool owes_head_ = true;
+};
+
+}  // namespace flare::internal
