@@ -17,7 +17,6 @@
 #include "flare/init/internal/flags.h"
 #include "flare/init/internal/protobuf_logging.h"
 #include "flare/rpc/internal/client/channel.h"
-#include "flare/rpc/internal/client/defaults.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
 
 namespace flare {

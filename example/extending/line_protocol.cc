@@ -1,7 +1,6 @@
 #include "example/extending/line_protocol.h"
 
 #include <fmt/core.h>
-#include <google/protobuf/descriptor.h>
 
 #include <algorithm>
 #include <charconv>
@@ -130,14 +129,13 @@ class LineClientCodec final : public internal::ClientCodec {
  public:
   explicit LineClientCodec(internal::ClientConnection& connection) : connection_(connection) {}
 
-  Status Send(const internal::ClientCall& call) override {
-    const internal::ClientRequest& request = call.request;
-    if (!request.method || !request.attachment->Empty() ||
-        !internal::IsOnlyTraceContext(*request.metadata) ||
+  Status Send(const internal::Attempt& attempt) override {
+    const auto& request = attempt.request_as<internal::MethodRequest>();
+    if (!request.attachment->Empty() || !internal::IsOnlyTraceContext(*request.metadata) ||
         request.compression != internal::kUncompressed) {
       return Status(rpc::STATUS_NOT_SUPPORTED, "line:// carries nothing but a message");
     }
-    if (!WriteLine(connection_, {call.id, request.method->full_name(), TextOf(request.body)})) {
+    if (!WriteLine(connection_, {attempt.id, request.name, TextOf(request.body)})) {
       return Status(rpc::STATUS_SERIALIZE_REQUEST, "the request exceeds 64 KiB");
     }
     return {};
@@ -149,11 +147,11 @@ class LineClientCodec final : public internal::ClientCodec {
       if (!ReadNumber(line.word, &code)) {
         return Status(rpc::STATUS_MALFORMED_DATA, "a reply has no status");
       }
-      internal::ClientCall* call = connection_.Claim(line.id);
-      if (!call) return Status();  // It has timed out, or was cancelled.
-      call->status = Status(code, std::string(line.rest));
-      if (call->status.ok()) call->response = CreateBufferSlow(line.rest);
-      call->done.Wake();  // From here on, `call` may be gone.
+      internal::Attempt* attempt = connection_.Claim(line.id);
+      if (!attempt) return Status();  // It has timed out, or was cancelled.
+      attempt->status = Status(code, std::string(line.rest));
+      if (attempt->status.ok()) attempt->response = CreateBufferSlow(line.rest);
+      attempt->done.Wake();  // From here on, `attempt` may be gone.
       return Status();
     });
   }
@@ -176,7 +174,7 @@ bool RegisterLineProtocol() {
   return internal::RegisterProtocol({
       .name = "line",
       .encoding = internal::Encoding::kJson,
-      .multiplexed = true,
+      .replies = internal::Replies::kById,
       .detect = [](std::string_view prefix) { return internal::MatchMagic(prefix, "@"); },
       .new_server_codec = NewServerCodec,
       .new_client_codec = NewClientCodec,

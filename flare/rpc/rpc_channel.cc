@@ -2,12 +2,12 @@
 
 #include <google/protobuf/message.h>
 
+#include "flare/base/internal/hash.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/rpc/internal/call/http_compression.h"
-#include "flare/rpc/internal/client/channel.h"
-#include "flare/rpc/internal/client/client_connection.h"
+#include "flare/rpc/internal/client/plain_http.h"
 
 namespace flare {
 namespace {
@@ -47,7 +47,7 @@ void RpcChannel::CallMethod(const google::protobuf::MethodDescriptor* method,
   }
   std::unique_ptr<google::protobuf::Message> copy(request->New());
   copy->CopyFrom(*request);
-  Fiber([=, channel = internal::ChannelHold(channel_), copy = std::move(copy)] {
+  Fiber([=, channel = internal::Channel::Hold(channel_), copy = std::move(copy)] {
     Call(*channel, method, controller, *copy, response);
     done->Run();
   }).detach();
@@ -61,25 +61,24 @@ Expected<HttpResponse, Status> RpcChannel::CallHttp(const HttpRequest& request,
   }
   const internal::RuntimeHold hold;
   if (hold.refusal()) return internal::Channel::Refuse(hold.refusal(), *controller);
-  HttpResponse response;
-  internal::ClientRequest outgoing;
   std::optional<HttpRequest> gzipped;
   if (controller->settings_.compression == rpc::COMPRESSION_ALGORITHM_GZIP) {
     internal::GzipBody(&gzipped.emplace(request));
     gzipped->headers().Set(internal::kAcceptEncoding, "gzip");
   }
-  outgoing.http_request = gzipped ? &*gzipped : &request;
-  outgoing.http_response = &response;
+  HttpResponse response;
+  internal::PlainHttpRequest outgoing("HTTP", gzipped ? *gzipped : request, response);
   NoncontiguousBuffer unused;
-  if (Status status = channel_->Call(outgoing, &unused, *controller); !status.ok()) return status;
+  Status& status = controller->outcome_.status;
+  if (!internal::Channel::Call(*channel_, outgoing, *controller).Run(&unused)) return status;
   if (!gzipped) return response;
-  const Status status =
-      internal::DecompressBody(internal::ClientConnection::kMaxReplyBytes, &response);
-  if (!status.ok()) {
-    return controller->outcome_.status =
-               Status(rpc::STATUS_PARSE_RESPONSE, "cannot parse the response: " + status.message());
-  }
+  status = internal::DecompressBody(internal::ClientConnection::kMaxReplyBytes, &response);
+  if (!status.ok()) return status = internal::UnparsableResponse(status);
   return response;
+}
+
+void RpcClientController::SetBalancingKey(std::string_view key) {
+  settings_.key = internal::HashBytes(key);
 }
 
 }  // namespace flare

@@ -7,7 +7,6 @@
 #include "flare/base/logging.h"
 #include "flare/rpc/protocol/internal/baidu/frame.h"
 #include "flare/rpc/protocol/internal/flare/frame.h"
-#include "flare/rpc/protocol/internal/flare/metadata.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace flare::test {

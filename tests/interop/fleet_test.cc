@@ -12,7 +12,7 @@
 #include "echo.pb.h"
 #include "flare/fiber/fiber.h"
 #include "flare/init.h"
-#include "flare/rpc/balancing/internal/balancers.h"
+#include "flare/rpc/balancing/internal/rotation.h"
 #include "flare/rpc/naming/internal/resolvers.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tests/interop/etcd_server.h"
@@ -64,7 +64,7 @@ class Spy : public LoadBalancer {
   static inline std::mutex mutex_;
   static inline std::map<int, int> attempts_;
 
-  const std::unique_ptr<LoadBalancer> real_ = internal::NewTwoChoices();
+  const std::unique_ptr<LoadBalancer> real_ = *internal::NewLoadBalancer("p2c");
 };
 
 // Callers in a closed loop.

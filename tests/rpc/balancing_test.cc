@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "flare/base/internal/hash.h"
-#include "flare/rpc/balancing/internal/balancers.h"
 #include "flare/rpc/balancing/internal/rotation.h"
 
 namespace flare::internal {
@@ -130,6 +129,22 @@ TEST(Ejection, ProbesLessAndLessOftenAndEndsWithAnAnswer) {
   fleet.now += 10s;
   fleet.Run(3);
   EXPECT_EQ(fleet.Run(300)[2], 100);
+}
+
+TEST(Ejection, EndsWithTheFirstAnswerOfAProbeThatStreamsOn) {
+  Simulation fleet("rr", {1, 2});
+  fleet.verdicts[2] = Verdict::kGone;
+  fleet.Run(2);
+  fleet.verdicts[2] = Verdict::kAnswered;
+  fleet.now += 10s;
+  RefPtr<Rotation::Seat> probe;
+  while (!probe || probe->address.Port() != 2) {
+    Route route({});
+    probe = fleet.rotation().Pick(route, Rotation::Repeat::kNo, fleet.now);
+  }
+  EXPECT_EQ(fleet.Run(10)[2], 0);
+  fleet.rotation().Readmit(*probe, fleet.now);
+  EXPECT_EQ(fleet.Run(10)[2], 5);
 }
 
 TEST(Ejection, IsJittered) {

@@ -243,6 +243,7 @@ TEST_F(Http2, CallsThatWaitForAStreamTakeTurnsAndAreRefusedByGoAway) {
   const auto first = stub.EchoStreamBoth(nullptr);
   Http2Peer peer = Http2Peer::Server(listener, /*max_streams=*/1);
   const auto second = stub.EchoStreamResponse(Saying("second"), nullptr);
+  controller_.SetMaxRetries(0);  // To see the refusal.
   auto third = stub.EchoStreamResponse(Saying("third"), &controller_);
   peer.Send(Frame(kReset, 0, 1, BigEndian(8, 4)));
   EXPECT_EQ(peer.Await(kData).body, Record("second"));
@@ -256,6 +257,7 @@ TEST_F(Http2, CallsThatWaitForAStreamAreRefusedWhenTheConnectionIsLost) {
   Stub stub("grpc://" + listener.address().ToString());
   auto sent = stub.EchoStreamResponse(Saying("sent"), nullptr);
   std::optional peer = Http2Peer::Server(listener, /*max_streams=*/1);
+  controller_.SetMaxRetries(0);  // To see the refusal.
   auto waiting = stub.EchoStreamResponse(Saying("waiting"), &controller_);
   peer.reset();
   EXPECT_FALSE(sent.Read());

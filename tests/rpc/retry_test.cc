@@ -5,7 +5,7 @@
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/latch.h"
 #include "flare/rpc/balancing/load_balancer.h"
-#include "flare/rpc/internal/client/retry_budget.h"
+#include "flare/rpc/internal/client/retry_policy.h"
 #include "tests/rpc/fixture.h"
 #include "tests/rpc/store.flare.pb.h"
 

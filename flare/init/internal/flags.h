@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "flare/init.h"
-#include "flare/rpc/internal/client/defaults.h"
+#include "flare/rpc/internal/client/channel.h"
 #include "flare/rpc/server.h"
 
 namespace flare::internal {

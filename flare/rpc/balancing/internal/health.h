@@ -10,7 +10,6 @@ namespace flare::internal {
 // What an attempt says about its server.
 enum class Verdict : uint8_t {
   kAnswered,   // With success, or with an error that is about the request.
-  kConnected,  // For a stream, which says nothing about its speed.
   kFailed,     // In a way that another server might not have.
   kGone,       // It cannot be reached, or is stopping.
   kAbandoned,  // Nothing, but that it takes at least this long.

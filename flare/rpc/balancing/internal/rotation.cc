@@ -89,13 +89,13 @@ const Rotation::Candidates& Rotation::CandidatesFor(const Route& route, Repeat r
   return repeat == Repeat::kYes ? available_ : untried_;
 }
 
-void Rotation::Finish(Seat& seat, Verdict verdict, SteadyTime started, SteadyTime now) {
+void Rotation::Finish(Seat& seat, Verdict verdict, SteadyTime started, SteadyTime now, bool timed) {
   {
     const SpinGuard guard(lock_);
     --seat.calls_in_flight;
-    if (verdict != Verdict::kConnected) Measure(seat, verdict, now - started);
+    if (timed) Measure(seat, verdict, now - started);
     if (verdict == Verdict::kAbandoned || seat.removed) return;
-    if (verdict == Verdict::kAnswered || verdict == Verdict::kConnected) {
+    if (verdict == Verdict::kAnswered) {
       if (seat.health.NoteAnswer(started)) Recount();
       return;
     }
@@ -106,6 +106,11 @@ void Rotation::Finish(Seat& seat, Verdict verdict, SteadyTime started, SteadyTim
   }
   FLARE_LOG_WARNING_EVERY_SECOND("Ejected {} until it answers a probe: it {}.", seat.address,
                                  verdict == Verdict::kGone ? "takes no calls" : "keeps failing");
+}
+
+void Rotation::Readmit(Seat& seat, SteadyTime started) {
+  const SpinGuard guard(lock_);
+  if (seat.health.state() != State::kHealthy && seat.health.NoteAnswer(started)) Recount();
 }
 
 // Failures may be the callers' fault, or come from overload, which ejecting makes worse. So they

@@ -1,18 +1,48 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "flare/base/expected.h"
 #include "flare/base/internal/ref_ptr.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/rpc/balancing/internal/health.h"
-#include "flare/rpc/balancing/internal/route.h"
 #include "flare/rpc/balancing/load_balancer.h"
 
 namespace flare::internal {
 
 class Backend;
+
+// One that is built in, or registered. In balancers.cc.
+Expected<std::unique_ptr<LoadBalancer>> NewLoadBalancer(std::string_view name);
+
+// What the balancing knows of one call: its key, and the servers that it has tried.
+class Route {
+ public:
+  explicit Route(std::optional<uint64_t> key) : key_(key) {}
+
+  std::optional<uint64_t> key() const { return key_; }
+  bool fresh() const { return count_ == 0; }
+
+  void Add(uint64_t address_hash) { tried_[count_++ % kRemembered] = address_hash; }
+  bool Tried(uint64_t address_hash) const {
+    const auto end = tried_.begin() + std::min(count_, kRemembered);
+    return std::find(tried_.begin(), end, address_hash) != end;
+  }
+
+ private:
+  static constexpr size_t kRemembered = 8;  // The latest. By default there are three attempts.
+
+  std::optional<uint64_t> key_;
+  size_t count_ = 0;
+  std::array<uint64_t, kRemembered> tried_;
+};
 
 // One scheduling group's view of a channel's servers: their load and health, and its balancer. Like
 // its connections, these are the group's own, so a call writes nothing that another group reads.
@@ -44,7 +74,10 @@ class alignas(kCacheLineBytes) Rotation {
 
   // Adds its pick to `route`. Null if there is none. Each pick must be followed by Finish.
   RefPtr<Seat> Pick(Route& route, Repeat repeat, SteadyTime now);
-  void Finish(Seat& seat, Verdict verdict, SteadyTime started, SteadyTime now);
+  // The attempt counts towards the server's latency only if it is `timed`.
+  void Finish(Seat& seat, Verdict verdict, SteadyTime started, SteadyTime now, bool timed = true);
+  // Ends an ejection, for an attempt that has been answered and is not finished.
+  void Readmit(Seat& seat, SteadyTime started);
 
  private:
   using Candidates = std::vector<const LoadBalancer::Candidate*>;

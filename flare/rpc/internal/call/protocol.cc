@@ -28,7 +28,7 @@ ProtocolTable& TheProtocols() {
 
 }  // namespace
 
-Expected<std::unique_ptr<StreamCodec>, Status> ClientCodec::OpenStream(const ClientCall& /*call*/) {
+Expected<std::unique_ptr<StreamCodec>, Status> ClientCodec::OpenStream(const Attempt& /*attempt*/) {
   return Status(rpc::STATUS_NOT_SUPPORTED, "this protocol carries no streams");
 }
 
@@ -61,6 +61,7 @@ Expected<const Protocol*, Status> DetectProtocol(const NoncontiguousBuffer& inpu
                                                  std::span<const Protocol* const> spoken) {
   const std::string prefix = FlattenSlow(input, Protocol::kDetectionBytes);
   for (const Protocol* protocol : spoken) {
+    if (!protocol->detect) continue;
     const Protocol* const first = protocol->tried_first;
     if (first && first->detect(prefix) != Protocol::Match::kNo) protocol = first;
     const Protocol::Match match = protocol->detect(prefix);

@@ -17,7 +17,7 @@
 
 namespace flare::internal {
 
-struct ClientCall;
+struct Attempt;
 class ClientConnection;
 class ServerConnection;
 class StreamCodec;
@@ -71,14 +71,14 @@ class ClientCodec {
 
   // Writes the request, on the caller's fiber; others may be sending too. A failure says that this
   // protocol cannot carry it. A closed connection is no failure: that ends the call by itself.
-  virtual Status Send(const ClientCall& call) = 0;
+  virtual Status Send(const Attempt& attempt) = 0;
 
-  // Cuts the complete replies from `input`. For each it claims the call from the connection, fills
-  // it in and wakes it. A failure closes the connection.
+  // Cuts the complete replies from `input`. For each it claims the attempt from the connection,
+  // fills it in and wakes it. A failure closes the connection.
   virtual Status Decode(NoncontiguousBuffer& input) = 0;
 
-  // Tells the server, if the protocol can, that nobody waits for that unary call any more. Any
-  // thread may call it, and it must not wait.
+  // Where replies come by id: tells the server, if the protocol can, that nobody waits for that
+  // one any more. Any thread may call it, and it must not wait.
   virtual void SendCancel(uint64_t /*id*/) {}
   // The same, for one whose deadline has passed, which the server knows without being told.
   virtual void OnTimedOut(uint64_t /*id*/) {}
@@ -86,10 +86,10 @@ class ClientCodec {
   // Follows each turn of the strand, once the connection is established.
   virtual void EndTurn() {}
 
-  // The protocol's part in the stream that the connection lists under the id of `call`, which does
-  // not outlive this function. Decode gives that stream its messages and its end. A failure says
+  // The protocol's part in the stream that the connection lists under the id of `attempt`, which
+  // outlives it. Decode gives that stream its messages and its end. A failure says
   // that this protocol cannot carry it.
-  virtual Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const ClientCall& call);
+  virtual Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const Attempt& attempt);
 
   // The server has finished sending, and the connection is about to close.
   virtual void OnEndOfInput() {}
@@ -97,6 +97,21 @@ class ClientCodec {
   // those whose requests it has kept back, which are safe to retry.
   virtual void OnClosed() {}
 };
+
+// How a client tells which request a reply answers.
+enum class Replies : uint8_t {
+  kById,        // It repeats the request's id. Calls share a connection.
+  kInOrder,     // It answers the oldest that has none. Calls share a connection.
+  kOneAtATime,  // There is only one: each call in flight has a connection to itself.
+};
+
+// Stands, by its address, for a subclass of ClientRequest. Its strings are for error messages.
+struct RequestKind {
+  std::string_view name;
+  std::string_view example;  // A protocol that carries it.
+};
+
+inline constexpr RequestKind kMethodRequests = {.name = "protobuf calls", .example = "http+pb"};
 
 struct Protocol {
   enum class Match : uint8_t { kNo, kYes, kNeedMore };
@@ -106,14 +121,16 @@ struct Protocol {
   std::string_view name;
   // How the client encodes messages.
   Encoding encoding;
-  // Whether a client's connection carries many calls at once. Replies must then repeat an id.
-  bool multiplexed;
+  Replies replies;
 
-  // Judges the first bytes of a connection. It must decide once it has kDetectionBytes.
+  // Judges the first bytes of a connection. It must decide once it has kDetectionBytes. Null if
+  // the protocol has no server.
   Match (*detect)(std::string_view prefix);
   std::unique_ptr<ServerCodec> (*new_server_codec)(ServerConnection& connection);
   std::unique_ptr<ClientCodec> (*new_client_codec)(ClientConnection& connection);
 
+  // The requests that its client codec is given. The channel fails all others.
+  const RequestKind* kind = &kMethodRequests;
   // Whether it has flow control for each stream. If not, each gets a connection of its own.
   bool streams_share_connections = false;
   // What its clients offer by ALPN, as TlsContext takes it.

@@ -1,5 +1,6 @@
 #include "flare/rpc/internal/call/stream.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "flare/base/internal/compact.h"
@@ -29,6 +30,7 @@ void Stream::Connect(StreamCodec* codec, Encoding encoding, SteadyTime deadline)
 void Stream::Deliver(NoncontiguousBuffer message) {
   WaitList::Guard guard(waiters_);
   if (input_ended_ || discarding_) return;
+  heard_ = true;
   const size_t size = message.ByteSize();
   MoveCompactly(message, size, &inbox_);
   sizes_.push_back(size);
@@ -42,10 +44,12 @@ void Stream::EndInput() {
   guard.WakeAll();
 }
 
-void Stream::End(Status status) {
+void Stream::End(Status status, bool never_started, std::unique_ptr<ResponseMetadata> metadata) {
   WaitList::Guard guard(waiters_);
   if (std::exchange(ended_, true)) return;
   input_ended_ = true;
+  metadata_ = std::move(metadata);
+  never_started_ = never_started && !status.ok() && !heard_;
   status_ = std::move(status);
   guard.WakeAll();
 }
@@ -95,16 +99,29 @@ bool Stream::aborted() {
   return aborted_;
 }
 
+bool Stream::heard() {
+  const WaitList::Guard guard(waiters_);
+  return heard_;
+}
+
 void Stream::TimeOut() {
   if (!ended()) Abort(Status(rpc::STATUS_TIMEOUT, "the stream's deadline has passed"));
 }
 
 bool Stream::Read(google::protobuf::Message* message) {
   NoncontiguousBuffer bytes;
-  if (InForkedChild() || !Take(&bytes)) return false;
-  codec_->OnConsumed(bytes.ByteSize());
-  Status parsed = codec_->Unwrap(&bytes);
-  if (parsed.ok()) parsed = DecodeMessage(bytes, encoding_, message);
+  return Receive(&bytes, kNever) == Arrival::kMessage && Parse(&bytes, message);
+}
+
+Stream::Arrival Stream::Receive(NoncontiguousBuffer* bytes, SteadyTime until) {
+  const Arrival arrival = InForkedChild() ? Arrival::kEnd : Take(bytes, until);
+  if (arrival == Arrival::kMessage) codec_->OnConsumed(bytes->ByteSize());
+  return arrival;
+}
+
+bool Stream::Parse(NoncontiguousBuffer* bytes, google::protobuf::Message* message) {
+  Status parsed = codec_->Unwrap(bytes);
+  if (parsed.ok()) parsed = DecodeMessage(*bytes, encoding_, message);
   if (parsed.ok()) return true;
   Reject(Status(side_ == Side::kServer ? rpc::STATUS_PARSE_REQUEST : rpc::STATUS_PARSE_RESPONSE,
                 "cannot parse a message of the stream: " + parsed.message()));
@@ -117,7 +134,7 @@ void Stream::Reject(const Status& why) {
   if (status_.ok()) status_ = why;
 }
 
-bool Stream::Take(NoncontiguousBuffer* message) {
+Stream::Arrival Stream::Take(NoncontiguousBuffer* message, SteadyTime until) {
   while (true) {
     WaitList::Entry entry;
     const bool late = IsLate();
@@ -127,12 +144,14 @@ bool Stream::Take(NoncontiguousBuffer* message) {
         *message = inbox_.Cut(sizes_.front());
         charged_bytes_ -= sizes_.front() + kMessageOverheadBytes;
         sizes_.pop_front();
-        return true;
+        return Arrival::kMessage;
       }
-      if (sizes_.empty() && (input_ended_ || discarding_)) return false;
+      if (sizes_.empty() && (input_ended_ || discarding_)) return Arrival::kEnd;
       if (!late) guard.PushBack(entry);
     }
-    if (late || !waiters_.Wait(entry, deadline_)) TimeOut();
+    if (!late && waiters_.Wait(entry, std::min(until, deadline_))) continue;
+    if (!late && until < deadline_) return Arrival::kNotYet;
+    TimeOut();
   }
 }
 
@@ -167,7 +186,7 @@ bool Stream::Send(const google::protobuf::Message* message, bool last, bool comp
   }
   if (ended()) return false;
   payload.set_compressible(compressible);
-  codec_->Send(message ? &payload : nullptr, last);
+  Transmit(message ? &payload : nullptr, last);
   bytes_since_yield_ += payload.size() + kMessageOverheadBytes;
   return true;
 }

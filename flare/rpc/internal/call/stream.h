@@ -44,15 +44,14 @@ class StreamCodec {
 
   // On the reader's fiber, where it may take its time: turns what was delivered into the message.
   virtual Status Unwrap(NoncontiguousBuffer* /*message*/) { return {}; }
-
-  // On a client, once the call has ended. Null if there is none.
-  virtual std::unique_ptr<ResponseMetadata> TakeResponseMetadata() { return nullptr; }
 };
 
 class Stream : public StreamEnd {
  public:
   // What an inbox holds before it is full(), beside the one message that fills it.
   static constexpr size_t kInboxBytes = size_t{1} << 20;
+
+  enum class Arrival : uint8_t { kMessage, kEnd, kNotYet };
 
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
@@ -66,7 +65,9 @@ class Stream : public StreamEnd {
   // The peer's direction is complete, and this side's goes on.
   void EndInput();
   // The call is over. What has been delivered can still be read. The first end is the one reported.
-  void End(Status status);
+  // `never_started` passes on proof that the server did not start the call.
+  void End(Status status, bool never_started = false,
+           std::unique_ptr<ResponseMetadata> metadata = nullptr);
   // The same, but only if the peer's direction is not complete.
   void EndIfIncomplete(Status status);
   // Fails the call now, and drops what has not been read.
@@ -77,6 +78,13 @@ class Stream : public StreamEnd {
   void CloseReader() override;
   bool Write(const google::protobuf::Message* message, bool last, bool compressible) final;
   Status status() final;
+
+  // The halves of Read. Receive waits for a message, but not beyond `until`.
+  Arrival Receive(NoncontiguousBuffer* bytes, SteadyTime until);
+  bool Parse(NoncontiguousBuffer* bytes, google::protobuf::Message* message);
+
+  // Whether it has ended with that proof, and without a message.
+  bool never_started() const { return never_started_.load(); }
 
  protected:
   enum class Side : uint8_t { kServer, kClient };
@@ -91,6 +99,8 @@ class Stream : public StreamEnd {
   virtual bool SendLast(const google::protobuf::Message* message) = 0;
   // Abort has ended the call.
   virtual void OnAborted() {}
+  // Gives the codec what has been written.
+  virtual void Transmit(const Payload* message, bool last) { codec_->Send(message, last); }
 
   bool Send(const google::protobuf::Message* message, bool last, bool compressible = true);
   // Aborts for a fault in what was read, even if the call had ended well.
@@ -98,9 +108,13 @@ class Stream : public StreamEnd {
   bool ended();
   // Whether it was Abort that ended it, so that the peer may still be sending.
   bool aborted();
+  // Whether any message has been delivered.
+  bool heard();
+  // Once it has ended. Null if End was given none.
+  std::unique_ptr<ResponseMetadata> TakeMetadata() { return std::move(metadata_); }
 
  private:
-  bool Take(NoncontiguousBuffer* message);
+  Arrival Take(NoncontiguousBuffer* message, SteadyTime until);
   bool AwaitRoom();
   bool IsLate() const { return deadline_ != kNever && ReadSteadyClock() >= deadline_; }
   void TimeOut();
@@ -119,7 +133,10 @@ class Stream : public StreamEnd {
   bool discarding_ = false;
   bool ended_ = false;
   bool aborted_ = false;
+  bool heard_ = false;
+  std::atomic<bool> never_started_{false};
   Status status_;
+  std::unique_ptr<ResponseMetadata> metadata_;
 
   // The writer's.
   bool output_ended_ = false;

@@ -1,15 +1,19 @@
 #include "flare/rpc/internal/client/backend.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/scheduler.h"
-#include "flare/rpc/internal/client/client_stream.h"
 
 namespace flare::internal {
 namespace {
 
-constexpr size_t kMaxIdleConnections = 1024;  // In one shard.
+// Where every call needs a connection of its own.
+constexpr size_t kMaxIdleForCalls = 1024;
+// Where only streams do: enough for steady traffic, without keeping every descriptor of a burst.
+constexpr size_t kMaxIdleForStreams = 64;
 
 size_t CountShards(int max_connections) {
   const size_t groups = Scheduler::Get().group_count();
@@ -19,74 +23,67 @@ size_t CountShards(int max_connections) {
 }  // namespace
 
 Backend::Backend(const Protocol& protocol, ServerAddress address, int max_connections)
-    : protocol_(protocol), address_(std::move(address)), shards_(CountShards(max_connections)) {
-  if (!protocol.multiplexed) return;
+    : protocol_(protocol),
+      address_(std::move(address)),
+      shards_(CountShards(max_connections)),
+      max_idle_(protocol.replies == Replies::kOneAtATime ? kMaxIdleForCalls : kMaxIdleForStreams) {
   const size_t total = std::max<size_t>(max_connections, shards_.size());
-  for (size_t i = 0; i < total; ++i) shards_[i % shards_.size()].connections.emplace_back();
+  for (size_t i = 0; i < total; ++i) shards_[i % shards_.size()].shared.emplace_back();
 }
 
 Backend::~Backend() {
   for (const Shard& shard : shards_) {
-    for (const ConnectionPtr& connection : shard.connections) {
+    for (const ConnectionPtr& connection : shard.idle) connection->Retire();
+    for (const ConnectionPtr& connection : shard.shared) {
       if (connection) connection->Retire();
     }
   }
 }
 
-void Backend::Call(ClientCall& call) {
+void Backend::Call(Attempt& attempt) {
+  Lease lease = Connect(attempt, protocol_.replies != Replies::kOneAtATime);
+  if (!lease.connection) return;
+  lease.connection->Call(attempt);
+  if (lease.lender) Return(std::move(lease), /*reusable=*/true);
+}
+
+Backend::Lease Backend::Connect(Attempt& attempt, bool shared) {
   Shard& shard = shards_[static_cast<uint32_t>(CurrentGroup().index()) % shards_.size()];
-  ClientStream* const stream = call.request.stream;
-  auto connection = Connect(shard, stream != nullptr);
-  if (!connection) {
-    call.status = connection.error();
-    call.never_ran = true;
-    return;
-  }
-  call.host = address_.host;
-  if (stream) return stream->Attach(call, std::move(*connection), stream_pool_);
-  (*connection)->Call(call);
-  if (!protocol_.multiplexed) Return(shard, std::move(*connection));
+  attempt.host = address_.host;
+  return shared ? Lease{Share(shard, attempt)} : Lease{Borrow(shard, attempt), &shard};
 }
 
-Expected<Backend::ConnectionPtr, Status> Backend::Connect(Shard& shard, bool for_stream) {
-  if (!for_stream || !stream_pool_) return protocol_.multiplexed ? Share(shard) : Borrow(shard);
-  if (ConnectionPtr idle = stream_pool_->Take()) return idle;
-  return ClientConnection::Open(protocol_, address_);
-}
-
-Expected<Backend::ConnectionPtr, Status> Backend::Share(Shard& shard) {
+Backend::ConnectionPtr Backend::Share(Shard& shard, Attempt& attempt) {
   const SpinGuard guard(shard.lock);
-  if (++shard.turn == shard.connections.size()) shard.turn = 0;
-  ConnectionPtr& connection = shard.connections[shard.turn];
+  if (++shard.turn == shard.shared.size()) shard.turn = 0;
+  ConnectionPtr& connection = shard.shared[shard.turn];
+  // Under the lock, as those who wait for it need this same connection. It does not block.
   if (!connection || !connection->usable()) {
-    // Under the lock, as those who wait for it need this same connection. It does not block.
-    auto opened = ClientConnection::Open(protocol_, address_);
-    if (!opened) return opened;
-    connection = std::move(*opened);
+    connection = ClientConnection::Open(protocol_, address_, attempt);
   }
   return connection;
 }
 
-Expected<Backend::ConnectionPtr, Status> Backend::Borrow(Shard& shard) {
+Backend::ConnectionPtr Backend::Borrow(Shard& shard, Attempt& attempt) {
   {
     const SpinGuard guard(shard.lock);
-    while (!shard.connections.empty()) {
-      ConnectionPtr connection = std::move(shard.connections.back());
-      shard.connections.pop_back();
+    while (!shard.idle.empty()) {
+      ConnectionPtr connection = std::move(shard.idle.back());
+      shard.idle.pop_back();
       if (connection->usable()) return connection;
     }
   }
-  return ClientConnection::Open(protocol_, address_);
+  return ClientConnection::Open(protocol_, address_, attempt);
 }
 
-void Backend::Return(Shard& shard, ConnectionPtr connection) {
-  if (connection->usable()) {
-    const SpinGuard guard(shard.lock);
-    if (shard.connections.size() < kMaxIdleConnections) {
-      return shard.connections.push_back(std::move(connection));
-    }
+void Backend::Return(Lease lease, bool reusable) {
+  Shard* const shard = lease.lender;
+  if (!shard) return;
+  if (reusable && lease.connection->usable()) {
+    const SpinGuard guard(shard->lock);
+    if (shard->idle.size() < max_idle_) return shard->idle.push_back(std::move(lease.connection));
   }
-  connection->Retire();
+  lease.connection->Retire();
 }
 
 }  // namespace flare::internal

@@ -1,13 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <vector>
 
 #include "flare/base/endpoint.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/rpc/internal/client/client_connection.h"
-#include "flare/rpc/internal/client/stream_pool.h"
 #include "flare/rpc/naming/internal/uri.h"
 
 namespace flare::internal {
@@ -15,38 +13,45 @@ namespace flare::internal {
 // One server, and a channel's connections to it. Each scheduling group uses its own, unless there
 // are to be fewer connections than groups. Thread-safe.
 class Backend {
+  using ConnectionPtr = RefPtr<ClientConnection>;
+  struct Shard;
+
  public:
-  // `max_connections` is 0 for one in each group. It does not bind a protocol that is not
-  // multiplexed, which needs one for each call in flight.
+  // The connection of one attempt.
+  struct Lease {
+    ConnectionPtr connection;
+    Shard* lender = nullptr;  // Null if other attempts share it.
+  };
+
+  // `max_connections` is 0 for one in each group. It counts only those that are shared.
   Backend(const Protocol& protocol, ServerAddress address, int max_connections);
   ~Backend();
 
-  // Makes one attempt, connecting first if need be.
-  void Call(ClientCall& call);
+  // Makes an attempt that has one reply, connecting first if need be.
+  void Call(Attempt& attempt);
 
+  // If the lease has no connection, `attempt` says why. Otherwise it must be returned.
+  Lease Connect(Attempt& attempt, bool shared);
+  void Return(Lease lease, bool reusable);
+
+  const Protocol& protocol() const { return protocol_; }
   const Endpoint& address() const { return address_.endpoint; }
 
  private:
-  using ConnectionPtr = RefPtr<ClientConnection>;
-
   struct alignas(kCacheLineBytes) Shard {
     SpinLock lock;
     size_t turn = 0;
-    // Multiplexed: a fixed number, used in turn, and null until then. Otherwise: the idle ones.
-    std::vector<ConnectionPtr> connections;
+    std::vector<ConnectionPtr> shared;  // A fixed number, used in turn, and null until then.
+    std::vector<ConnectionPtr> idle;    // Those that are lent to one attempt at a time.
   };
 
-  Expected<ConnectionPtr, Status> Connect(Shard& shard, bool for_stream);
-  Expected<ConnectionPtr, Status> Share(Shard& shard);
-  Expected<ConnectionPtr, Status> Borrow(Shard& shard);
-  void Return(Shard& shard, ConnectionPtr connection);
+  ConnectionPtr Share(Shard& shard, Attempt& attempt);
+  ConnectionPtr Borrow(Shard& shard, Attempt& attempt);
 
   const Protocol& protocol_;
   const ServerAddress address_;
   std::vector<Shard> shards_;
-  // Null if streams share connections. Streams may outlive this object.
-  const std::shared_ptr<StreamPool> stream_pool_ =
-      protocol_.streams_share_connections ? nullptr : std::make_shared<StreamPool>();
+  const size_t max_idle_;  // In one shard.
 };
 
 }  // namespace flare::internal

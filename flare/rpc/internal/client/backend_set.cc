@@ -6,8 +6,7 @@
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/scheduler.h"
-#include "flare/rpc/balancing/internal/balancers.h"
-#include "flare/rpc/internal/client/defaults.h"
+#include "flare/rpc/internal/client/channel.h"
 #include "flare/rpc/naming/internal/dns.h"
 #include "flare/rpc/naming/internal/resolvers.h"
 #include "flare/rpc/naming/internal/uri.h"
@@ -15,14 +14,13 @@
 namespace flare::internal {
 namespace {
 
-Verdict Judge(const ClientCall& call) {
-  if (call.interrupted) return Verdict::kAbandoned;
-  if (call.request.stream && call.status.ok()) return Verdict::kConnected;
-  switch (call.status.code()) {
+Verdict Judge(const Attempt& attempt) {
+  if (attempt.cancelled) return Verdict::kAbandoned;
+  switch (attempt.status.code()) {
     case rpc::STATUS_FAIL_TO_CONNECT:
     case rpc::STATUS_OUT_OF_SERVICE:
       // Without that proof, a relay may be speaking of another server.
-      return call.never_ran ? Verdict::kGone : Verdict::kFailed;
+      return attempt.never_ran ? Verdict::kGone : Verdict::kFailed;
     case rpc::STATUS_TIMEOUT:
     case rpc::STATUS_OVERLOADED:
     case rpc::STATUS_NO_PEER:
@@ -37,9 +35,10 @@ Verdict Judge(const ClientCall& call) {
 
 }  // namespace
 
-void Ticket::Report(const ClientCall& call) {
-  const SteadyTime now = call.status.ok() ? TaskStartTime() : ReadSteadyClock();
-  rotation_->Finish(*seat_, Judge(call), call.started, now);
+void Ticket::Report(const Attempt& attempt, bool timed) {
+  if (!rotation_) return;
+  const SteadyTime now = attempt.status.ok() ? TaskStartTime() : ReadSteadyClock();
+  rotation_->Finish(*seat_, Judge(attempt), attempt.started, now, timed);
 }
 
 Expected<std::unique_ptr<BackendSet>> BackendSet::Open(const Protocol& protocol,

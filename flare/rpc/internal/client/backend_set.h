@@ -12,7 +12,7 @@
 
 namespace flare::internal {
 
-// The server that was picked for one attempt. Call it, once.
+// The server that was picked for one attempt. Call it, once; or use its backend, and Report.
 class Ticket {
  public:
   Ticket() = default;
@@ -21,16 +21,22 @@ class Ticket {
       : backend_(seat->backend.get()), rotation_(rotation), seat_(std::move(seat)) {}
 
   explicit operator bool() const { return backend_ != nullptr; }
+  Backend& backend() const { return *backend_; }
 
   // Makes the attempt, and tells the balancing how it went.
-  void Call(ClientCall& call) {
-    backend_->Call(call);
-    if (rotation_) Report(call);
+  void Call(Attempt& attempt) {
+    backend_->Call(attempt);
+    if (rotation_) Report(attempt, /*timed=*/true);
+  }
+
+  // A stream is not `timed`, as its length says nothing of its server's speed.
+  void Report(const Attempt& attempt, bool timed);
+  // A stream has had its first message, and may go on for long before it is reported.
+  void NoteAnswer(const Attempt& attempt) {
+    if (rotation_) rotation_->Readmit(*seat_, attempt.started);
   }
 
  private:
-  void Report(const ClientCall& call);
-
   Backend* backend_ = nullptr;
   Rotation* rotation_ = nullptr;  // Null where there is no choice.
   RefPtr<Rotation::Seat> seat_;

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "flare/rpc/internal/client/client_call.h"
+#include "flare/rpc/internal/client/attempt.h"
 
 namespace flare::internal {
 
@@ -13,30 +13,33 @@ namespace flare::internal {
 // its slot and the rest is its generation, so a late reply finds nothing. Not thread-safe.
 class CallTable {
  public:
-  // Gives the call its id.
-  void Add(ClientCall* call) {
+  // Gives the attempt its id.
+  void Add(Attempt* attempt) {
     if (2 * ++size_ > slots_.size()) Grow();
-    while (SlotOf(++last_id_).call) {
+    while (SlotOf(++last_id_).attempt) {
     }
-    call->id = last_id_;
-    SlotOf(last_id_) = {last_id_, call};
+    attempt->id = last_id_;
+    SlotOf(last_id_) = {last_id_, attempt};
   }
 
   // Null if that call is not here.
-  ClientCall* Remove(uint64_t id) {
-    if (size_ == 0 || SlotOf(id).id != id || !SlotOf(id).call) return nullptr;
+  Attempt* Remove(uint64_t id) {
+    if (size_ == 0 || SlotOf(id).id != id || !SlotOf(id).attempt) return nullptr;
     --size_;
-    return std::exchange(SlotOf(id).call, nullptr);
+    return std::exchange(SlotOf(id).attempt, nullptr);
   }
 
-  std::vector<ClientCall*> RemoveAll() {
-    std::vector<ClientCall*> calls;
+  std::vector<Attempt*> RemoveAll() {
+    std::vector<Attempt*> calls;
     for (const Slot& slot : std::exchange(slots_, {})) {
-      if (slot.call) calls.push_back(slot.call);
+      if (slot.attempt) calls.push_back(slot.attempt);
     }
     size_ = 0;
     return calls;
   }
+
+  // For a stream, which is not listed here.
+  uint64_t NewId() { return ++last_id_; }
 
   size_t size() const { return size_; }
   uint64_t last_id() const { return last_id_; }
@@ -44,7 +47,7 @@ class CallTable {
  private:
   struct Slot {
     uint64_t id = 0;
-    ClientCall* call = nullptr;
+    Attempt* attempt = nullptr;
   };
 
   Slot& SlotOf(uint64_t id) { return slots_[id & (slots_.size() - 1)]; }
@@ -54,7 +57,7 @@ class CallTable {
     const std::vector<Slot> old = std::exchange(slots_, {});
     slots_.resize(old.empty() ? 4 : 2 * old.size());
     for (const Slot& slot : old) {
-      if (slot.call) SlotOf(slot.id) = slot;
+      if (slot.attempt) SlotOf(slot.id) = slot;
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <google/protobuf/descriptor.h>
+#include <google/protobuf/descriptor.pb.h>
 
 #include <map>
 #include <mutex>
@@ -12,16 +13,9 @@
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/scheduler.h"
-#include "flare/http/request.h"
 #include "flare/io/internal/tls_context.h"
-#include "flare/rpc/internal/call/call_metrics.h"
 #include "flare/rpc/internal/call/interception.h"
-#include "flare/rpc/internal/call/metadata.h"
-#include "flare/rpc/internal/call/tracing.h"
-#include "flare/rpc/internal/client/attempts.h"
-#include "flare/rpc/internal/client/client_stream.h"
-#include "flare/rpc/internal/client/defaults.h"
-#include "flare/rpc/internal/client/hedge.h"
+#include "flare/rpc/internal/client/call.h"
 #include "flare/rpc/naming/internal/uri.h"
 
 namespace flare::internal {
@@ -37,15 +31,6 @@ struct SharedChannels {
 SharedChannels& TheSharedChannels() {
   static auto& channels = *new SharedChannels;
   return channels;
-}
-
-void DecompressReply(ClientCall& call) {
-  const Status status =
-      Decompress(call.packing, ClientConnection::kMaxReplyBytes, &call.response, &call.attachment);
-  if (status.ok()) return;
-  call.attachment.Clear();
-  call.status =
-      Status(rpc::STATUS_PARSE_RESPONSE, "cannot parse the response: " + status.message());
 }
 
 }  // namespace
@@ -117,7 +102,7 @@ Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
   protocol_ = *protocol;
   backends_ = std::move(*backends);
   budget_ = std::make_unique<RetryBudget>(Scheduler::Get().group_count());
-  anchors_ = std::vector<ChannelHold::Anchor>(Scheduler::Get().group_count());
+  anchors_ = std::vector<Anchor>(Scheduler::Get().group_count());
   return {};
 }
 
@@ -131,132 +116,47 @@ Status Channel::CallMethod(const google::protobuf::MethodDescriptor* method,
   const RuntimeHold hold;
   if (hold.refusal()) [[unlikely]]
     return Refuse(hold.refusal(), *controller);
-  if (interceptors_.empty()) return Exchange(method, request, response, controller);
+  if (interceptors_.empty()) return Exchange(*method, request, response, *controller);
   ClientInterception interception(interceptors_, method, *controller);
   controller->outcome_ = {};
   if (Status refusal = interception.Start(); !refusal.ok()) {
     return controller->outcome_.status = std::move(refusal);
   }
-  return Exchange(method, request, response, controller);
+  return Exchange(*method, request, response, *controller);
 }
 
-Status Channel::Exchange(const google::protobuf::MethodDescriptor* method,
+Status Channel::Exchange(const google::protobuf::MethodDescriptor& method,
                          const google::protobuf::Message& request,
-                         google::protobuf::Message* response, RpcClientController* controller) {
-  const auto fail = [&](int code, const char* what, const Status& cause) {
-    return controller->outcome_.status = Status(code, what + cause.message());
-  };
+                         google::protobuf::Message* response, RpcClientController& controller) {
   const Encoding encoding = protocol_ ? protocol_->encoding : Encoding::kBinary;
-  ClientRequest outgoing;
-  outgoing.method = method;
+  MethodRequest outgoing(method, method.full_name());
+  outgoing.idempotent =
+      method.options().idempotency_level() != google::protobuf::MethodOptions::IDEMPOTENCY_UNKNOWN;
   if (const Status encoded = outgoing.body.Encode(request, encoding); !encoded.ok()) {
-    controller->outcome_ = {};
-    return fail(rpc::STATUS_SERIALIZE_REQUEST, "cannot serialise the request: ", encoded);
+    controller.outcome_ = {};
+    return controller.outcome_.status = Status(
+               rpc::STATUS_SERIALIZE_REQUEST, "cannot serialise the request: " + encoded.message());
   }
+  const CompressionAlgorithm compression = controller.settings_.compression;
+  if (compression != kUncompressed) outgoing.body.Compress(compression);
   NoncontiguousBuffer reply;
-  if (Status status = Call(outgoing, &reply, *controller); !status.ok()) return status;
+  if (!Call(*this, outgoing, controller).Run(&reply)) return controller.outcome_.status;
   if (const Status decoded = DecodeMessage(reply, encoding, response); !decoded.ok()) {
-    return fail(rpc::STATUS_PARSE_RESPONSE, "cannot parse the response: ", decoded);
+    return controller.outcome_.status = UnparsableResponse(decoded);
   }
   return {};
 }
 
-Status Channel::Call(ClientRequest& request, NoncontiguousBuffer* response,
-                     RpcClientController& controller) {
-  const std::string_view name =
-      request.method ? std::string_view(request.method->full_name()) : "HTTP";
-  request.metadata = &controller.settings_.metadata;
-  Status status = GetCurrentTrace().trace_id.empty()
-                      ? Begin(request, response, controller)
-                      : BeginTraced(name, request, response, controller);
-  if (!request.stream) {
-    CallMetrics::Of(CallMetrics::Side::kClient, name)
-        .Record(status.code(), controller.outcome_.received - controller.outcome_.sent);
-  }
-  return status;
+Channel::Hold::Hold(const std::shared_ptr<Channel>& channel)
+    : anchor_(&channel->anchors_[CurrentGroup().index() % channel->anchors_.size()]) {
+  const SpinGuard guard(anchor_->lock);
+  if (anchor_->holds++ == 0) anchor_->channel = channel;
 }
 
-Status Channel::BeginTraced(std::string_view name, ClientRequest& request,
-                            NoncontiguousBuffer* response, RpcClientController& controller) {
-  if (request.stream) {  // It outlasts this function, and has no span on this side.
-    HttpHeaders& metadata = request.stream->traced_metadata() = *request.metadata;
-    WriteTraceContext(GetCurrentTrace(), &metadata);
-    request.metadata = &metadata;
-    return Begin(request, response, controller);
-  }
-  const TracedCall traced(GetCurrentTrace());
-  HttpHeaders metadata;
-  HttpRequest http_request;
-  if (request.http_request) {
-    WriteTraceContext(traced.context(), &(http_request = *request.http_request).headers());
-    request.http_request = &http_request;
-  } else {
-    WriteTraceContext(traced.context(), &(metadata = *request.metadata));
-    request.metadata = &metadata;
-  }
-  Status status = Begin(request, response, controller);
-  request.http_request = nullptr;
-  request.metadata = nullptr;
-  traced.End(Span::Kind::kClient, name, controller.outcome_.sent, status);
-  return status;
-}
-
-Status Channel::Begin(ClientRequest& request, NoncontiguousBuffer* response,
-                      RpcClientController& controller) {
-  const RpcClientController::Settings& settings = controller.settings_;
-  RpcClientController::Outcome& outcome = controller.outcome_;
-  const SteadyTime now = outcome.sent = outcome.received = ReadSteadyClock();
-  outcome.attachment.Clear();
-  outcome.metadata.reset();
-  if (!open_status_.ok()) return outcome.status = open_status_;
-
-  request.compression = settings.compression;
-  if (request.compression != kUncompressed) request.body.Compress(request.compression);
-  request.attachment = &settings.attachment;
-  if (!settings.metadata.empty()) {
-    if (Status fault = CheckMetadata(settings.metadata); !fault.ok()) {
-      return outcome.status = std::move(fault);
-    }
-  }
-  const Duration usual = request.stream ? Duration::max() : Duration(Defaults().timeout);
-  request.deadline =
-      settings.deadline ? *settings.deadline : TimeAfter(settings.timeout.value_or(usual), now);
-  request.cancellation = &controller.cancellation_;
-  request.parent = settings.detached ? nullptr : CallScope::Current();
-  if (request.parent) request.deadline = std::min(request.deadline, request.parent->deadline());
-  if (request.cancellation->cancelled() || (request.parent && request.parent->cancelled())) {
-    return outcome.status = Status(rpc::STATUS_CANCELLED, "the call was cancelled before it began");
-  }
-  if (now >= request.deadline) {
-    return outcome.status =
-               Status(rpc::STATUS_TIMEOUT, "the deadline passed before the call began");
-  }
-  return outcome.status = Attempt(request, response, controller);
-}
-
-Status Channel::Attempt(const ClientRequest& request, NoncontiguousBuffer* response,
-                        RpcClientController& controller) {
-  const RpcClientController::Settings& settings = controller.settings_;
-  RpcClientController::Outcome& outcome = controller.outcome_;
-  SteadyTime now = outcome.sent;
-  Attempts attempts(*backends_, *budget_, settings.key, settings.max_retries);
-  Ticket ticket = attempts.First(now);
-  if (!ticket) return backends_->NoPeer();
-
-  const bool hedged = settings.hedging_delay && !request.stream && IsIdempotent(request);
-  while (true) {
-    ClientCall call(request, now);
-    hedged ? CallHedged(ticket, call, *settings.hedging_delay, attempts) : ticket.Call(call);
-    now = call.status.ok() ? TaskStartTime() : ReadSteadyClock();
-    if (!call.status.ok() && (ticket = attempts.After(call, now))) continue;
-
-    if (call.packing.algorithm != kUncompressed && call.status.ok()) DecompressReply(call);
-    *response = std::move(call.response);
-    outcome.attachment = std::move(call.attachment);
-    outcome.metadata = std::move(call.response_metadata);
-    outcome.received = std::max(now, outcome.sent);
-    return std::move(call.status);
-  }
+void Channel::Hold::Release() {
+  std::shared_ptr<Channel> last;  // Outlives the guard, whose lock is a part of the channel.
+  const SpinGuard guard(anchor_->lock);
+  if (--anchor_->holds == 0) last = std::move(anchor_->channel);
 }
 
 }  // namespace flare::internal

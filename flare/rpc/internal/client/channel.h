@@ -1,12 +1,14 @@
 #pragma once
 
+#include <chrono>
+#include <cstddef>
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "flare/rpc/internal/client/channel_hold.h"
-#include "flare/rpc/internal/client/client_call.h"
+#include "flare/base/internal/spin_lock.h"
 #include "flare/rpc/rpc_channel.h"
 
 namespace flare::internal {
@@ -15,10 +17,25 @@ class BackendSet;
 class RetryBudget;
 struct Protocol;
 
-// What an RpcChannel is made of: the steps of a call that are the same for every protocol. A call
-// runs on its caller's fiber from start to end; an asynchronous one is given a fiber. Thread-safe.
+// What the process's flags say about channels and calls that do not say otherwise.
+struct ClientDefaults {
+  std::chrono::milliseconds timeout{2000};
+  int max_connections_per_server = 0;  // 0: one for each group.
+  TlsClientOptions tls;
+};
+
+// Written only while no runtime is running.
+inline ClientDefaults& Defaults() {
+  static auto& defaults = *new ClientDefaults;
+  return defaults;
+}
+
+// What an RpcChannel is made of: a protocol, its servers, and what its calls share. Thread-safe.
 class Channel {
  public:
+  class Call;  // In call.h.
+  class Hold;
+
   // One that is not open.
   Channel();
   Channel(std::string_view uri, const RpcChannel::Options& options);
@@ -34,36 +51,50 @@ class Channel {
 
   const Status& open_status() const { return open_status_; }
   std::span<const std::shared_ptr<ClientInterceptor>> interceptors() const { return interceptors_; }
-  ChannelHold::Anchor& AnchorFor(size_t group) { return anchors_[group % anchors_.size()]; }
 
-  // Both wait until the call has ended. `controller` may be null.
+  // Waits until the call has ended. `controller` may be null.
   Status CallMethod(const google::protobuf::MethodDescriptor* method,
                     const google::protobuf::Message& request, google::protobuf::Message* response,
                     RpcClientController* controller);
-  // Fills in the rest of `request` from the controller, and the reply's body into `response`. The
-  // caller has a RuntimeHold.
-  Status Call(ClientRequest& request, NoncontiguousBuffer* response,
-              RpcClientController& controller);
 
  private:
+  // One for each group. It owns the channel exactly while `holds` is not zero.
+  struct alignas(kCacheLineBytes) Anchor {
+    SpinLock lock;
+    size_t holds = 0;
+    std::shared_ptr<Channel> channel;
+  };
+
   Status Open(std::string_view uri, const RpcChannel::Options& options);
-  Status Exchange(const google::protobuf::MethodDescriptor* method,
+  Status Exchange(const google::protobuf::MethodDescriptor& method,
                   const google::protobuf::Message& request, google::protobuf::Message* response,
-                  RpcClientController* controller);
-  Status Begin(ClientRequest& request, NoncontiguousBuffer* response,
-               RpcClientController& controller);
-  Status BeginTraced(std::string_view name, ClientRequest& request, NoncontiguousBuffer* response,
-                     RpcClientController& controller);
-  // Makes attempts until one is final, and leaves its reply in `response` and the controller.
-  Status Attempt(const ClientRequest& request, NoncontiguousBuffer* response,
-                 RpcClientController& controller);
+                  RpcClientController& controller);
 
   const Protocol* protocol_ = nullptr;
   std::unique_ptr<BackendSet> backends_;
   std::unique_ptr<RetryBudget> budget_;
-  std::vector<ChannelHold::Anchor> anchors_{1};
+  std::vector<Anchor> anchors_{1};
   Status open_status_;
   std::vector<std::shared_ptr<ClientInterceptor>> interceptors_;
+};
+
+// Keeps a channel alive for a call that may outlive its stub. A copy of the shared_ptr would do,
+// but all groups would write its count. So the calls of one group share one copy.
+class Channel::Hold {
+ public:
+  explicit Hold(const std::shared_ptr<Channel>& channel);
+  Hold(Hold&& other) noexcept : anchor_(std::exchange(other.anchor_, nullptr)) {}
+  // May close the channel, which may wait.
+  ~Hold() {
+    if (anchor_) Release();
+  }
+
+  Channel& operator*() const { return *anchor_->channel; }
+
+ private:
+  void Release();
+
+  Anchor* anchor_;
 };
 
 }  // namespace flare::internal

@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <mutex>
+#include <utility>
+#include <vector>
+
 #include "flare/fiber/internal/context/call_scope.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/io/internal/listener.h"
 #include "flare/io/internal/tls_session.h"
-#include "flare/rpc/internal/client/interrupter.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -15,12 +18,24 @@ namespace {
 // Requests that the server has not yet taken. Beyond this, new calls fail at once.
 constexpr size_t kMaxUnsentBytes = size_t{256} << 20;
 
+// Where replies come in order: how many may be owed to calls that were given up.
+constexpr size_t kMaxForsaken = 1024;
+
+bool Refuse(Attempt& attempt, const Status& why) {
+  attempt.status = why;
+  attempt.never_ran = true;
+  return false;
+}
+
 }  // namespace
 
-Expected<RefPtr<ClientConnection>, Status> ClientConnection::Open(const Protocol& protocol,
-                                                                  const ServerAddress& server) {
+RefPtr<ClientConnection> ClientConnection::Open(const Protocol& protocol,
+                                                const ServerAddress& server, Attempt& attempt) {
   auto socket = Dial(server.endpoint);
-  if (!socket) return Status(rpc::STATUS_FAIL_TO_CONNECT, socket.error().message());
+  if (!socket) {
+    Refuse(attempt, Status(rpc::STATUS_FAIL_TO_CONNECT, socket.error().message()));
+    return nullptr;
+  }
   auto connection = MakeRef<ClientConnection>(protocol, std::move(*socket), server.endpoint);
   if (server.tls) connection->UseTls(std::make_unique<TlsSession>(server.tls, server.host));
   connection->Start(CurrentGroup());
@@ -32,86 +47,77 @@ ClientConnection::ClientConnection(const Protocol& protocol, StreamSocket socket
       protocol_(protocol),
       codec_(protocol.new_client_codec(*this)) {}
 
-void ClientConnection::Call(ClientCall& call) {
-  if (Status refusal = Register(call); !refusal.ok()) {
-    call.status = std::move(refusal);
-    call.never_ran = true;
-    return;
-  }
+void ClientConnection::Call(Attempt& attempt) {
+  if (!Register(attempt)) return;
   WindDown();
-  if (Status sent = codec_->Send(call); !sent.ok()) return Abandon(call, std::move(sent));
-  // After the request, so that its cancellation cannot overtake it.
-  if (call.interrupter) call.interrupter->Attach(*this, call.id);
-  Await(call);
+  Status sent =
+      protocol_.replies == Replies::kInOrder ? SendInOrder(attempt) : codec_->Send(attempt);
+  sent.ok() ? Await(attempt) : Abandon(attempt, std::move(sent));
 }
 
-void ClientConnection::Await(ClientCall& call) {
-  const auto cancel = [this, id = call.id] {
-    Interrupt(id, Status(rpc::STATUS_CANCELLED, "the call was cancelled"));
-  };
-  const CancelSignal::Watch own(call.request.cancellation, cancel);
-  const CancelSignal::Watch inherited(call.request.parent, cancel);
-  if (call.done.WaitUntil(call.request.deadline)) return;
+// The id is listed first, as the reply may come before Send returns.
+Status ClientConnection::SendInOrder(const Attempt& attempt) {
+  const std::lock_guard sending(send_mutex_);
+  lock_.lock();
+  unanswered_.push_back(attempt.id);
+  lock_.unlock();
+  Status sent = codec_->Send(attempt);
+  if (sent.ok()) return sent;
+  const SpinGuard guard(lock_);
+  if (!unanswered_.empty()) unanswered_.pop_back();
+  return sent;
+}
+
+// It watches only once the request is written, so that a cancellation cannot overtake that.
+void ClientConnection::Await(Attempt& attempt) {
+  const auto cancel = [this, id = attempt.id] { Cancel(id); };
+  const CancelSignal::Watch own(attempt.cancellation, cancel);
+  const CancelSignal::Watch inherited(attempt.request.parent, cancel);
+  if (attempt.done.WaitUntil(attempt.request.deadline)) return;
   const auto waited =
-      std::chrono::round<std::chrono::milliseconds>(call.request.deadline - call.started);
-  Abandon(call, Status(rpc::STATUS_TIMEOUT, fmt::format("no reply from {} within {} ms",
-                                                        peer().ToString(), waited.count())));
-  if (call.status.ok()) return;
-  // Without ids, a late reply would be taken for the next call's.
-  if (!protocol_.multiplexed) return Retire();
+      std::chrono::round<std::chrono::milliseconds>(attempt.request.deadline - attempt.started);
+  Abandon(attempt, Status(rpc::STATUS_TIMEOUT, fmt::format("no reply from {} within {} ms",
+                                                           peer().ToString(), waited.count())));
   // A request that has not left yet will arrive with its timeout as good as new.
-  backlog() != 0 ? codec_->SendCancel(call.id) : codec_->OnTimedOut(call.id);
+  if (!attempt.status.ok()) Forsake(attempt.id, /*timed_out=*/backlog() == 0);
 }
 
-void ClientConnection::Interrupt(uint64_t id, const Status& why) {
-  ClientCall* call = Claim(id);
-  if (!call) return;
-  // Without ids, a late reply would be taken for the next call's.
-  protocol_.multiplexed ? codec_->SendCancel(id) : Retire();
-  call->status = why;
-  call->interrupted = true;
-  call->done.Wake();
+void ClientConnection::Cancel(uint64_t id) {
+  Attempt* attempt = Claim(id);
+  if (!attempt) return;
+  Forsake(id, /*timed_out=*/false);
+  attempt->status = Status(rpc::STATUS_CANCELLED, "the call was cancelled");
+  attempt->cancelled = true;
+  attempt->done.Wake();
 }
 
-std::unique_ptr<StreamCodec> ClientConnection::OpenStream(ClientCall& call,
+// Nobody waits for that reply any more, and it must not be taken for another's.
+void ClientConnection::Forsake(uint64_t id, bool timed_out) {
+  switch (protocol_.replies) {
+    case Replies::kById:
+      return timed_out ? codec_->OnTimedOut(id) : codec_->SendCancel(id);
+    case Replies::kInOrder:
+      if (const SpinGuard guard(lock_); unanswered_.size() <= calls_.size() + kMaxForsaken) return;
+      return Retire();
+    case Replies::kOneAtATime:
+      return Retire();
+  }
+}
+
+std::unique_ptr<StreamCodec> ClientConnection::OpenStream(Attempt& attempt,
                                                           std::shared_ptr<Stream> stream) {
-  AwaitConnection(call);
-  if (!call.status.ok()) return nullptr;
   {
     const SpinGuard guard(lock_);
-    call.status = refusal_;
-    call.never_ran = !refusal_.ok();
-    if (call.never_ran) return nullptr;
-    streams_.Add(call.id, std::move(stream));
+    attempt.status = refusal_;
+    attempt.never_ran = !refusal_.ok();
+    if (attempt.never_ran) return nullptr;
+    streams_.Add(attempt.id = calls_.NewId(), std::move(stream));
   }
-  auto codec = codec_->OpenStream(call);
+  auto codec = codec_->OpenStream(attempt);
   if (codec) return std::move(*codec);
-  call.status = codec.error();
-  CloseStream(call.id);
+  attempt.status = codec.error();
+  CloseStream(attempt.id);
   return nullptr;
-}
-
-// The attempt waits in the table like any other, so the same things end it.
-void ClientConnection::AwaitConnection(ClientCall& call) {
-  call.status = Register(call);
-  call.never_ran = !call.status.ok();
-  if (call.never_ran) return;
-  lock_.lock();
-  const bool connected = connected_;
-  if (!connected) awaiting_connection_.push_back(call.id);
-  lock_.unlock();
-  connected ? Abandon(call, {}) : Await(call);
-  call.never_ran = !call.status.ok() && !call.interrupted;
-}
-
-void ClientConnection::OnEstablished() {
-  lock_.lock();
-  connected_ = true;
-  const std::vector<uint64_t> ids = std::move(awaiting_connection_);
-  lock_.unlock();
-  for (const uint64_t id : ids) {
-    if (ClientCall* call = Claim(id)) call->done.Wake();
-  }
 }
 
 void ClientConnection::CloseStream(uint64_t id) {
@@ -119,42 +125,57 @@ void ClientConnection::CloseStream(uint64_t id) {
   usable_ ? ResumeReading() : Poke();
 }
 
+void ClientConnection::OnEstablished() {
+  connected_ = true;
+  OnRoom();
+}
+
 void ClientConnection::OnRoom() {
   for (const auto& stream : streams_.All()) stream->OnRoom();
 }
 
-Status ClientConnection::Register(ClientCall& call) {
+bool ClientConnection::Register(Attempt& attempt) {
   if (backlog() > kMaxUnsentBytes) {
-    return Status(rpc::STATUS_OVERLOADED, fmt::format("{} has left over {} MiB of requests unread",
-                                                      peer().ToString(), kMaxUnsentBytes >> 20));
+    return Refuse(attempt, Status(rpc::STATUS_OVERLOADED,
+                                  fmt::format("{} has left over {} MiB of requests unread",
+                                              peer().ToString(), kMaxUnsentBytes >> 20)));
   }
   const SpinGuard guard(lock_);
-  if (refusal_.ok()) calls_.Add(&call);
-  return refusal_;
+  if (!refusal_.ok()) return Refuse(attempt, refusal_);
+  calls_.Add(&attempt);
+  return true;
 }
 
-void ClientConnection::Abandon(ClientCall& call, Status why) {
-  if (Claim(call.id)) {
-    call.status = std::move(why);
+void ClientConnection::Abandon(Attempt& attempt, Status why) {
+  if (Claim(attempt.id)) {
+    attempt.status = std::move(why);
   } else {
-    call.done.Wait();  // The strand got there first, and is about to say so.
+    attempt.done.Wait();  // The strand got there first, and is about to say so.
   }
 }
 
-ClientCall* ClientConnection::Claim(uint64_t id) {
+Attempt* ClientConnection::Claim(uint64_t id) {
   lock_.lock();
-  ClientCall* call = calls_.Remove(id);
+  Attempt* attempt = calls_.Remove(id);
   const bool finished = !refusal_.ok() && calls_.size() == 0;
   lock_.unlock();
   if (finished) Poke();
-  return call;
+  return attempt;
 }
 
-ClientCall* ClientConnection::ClaimOnly() {
+Attempt* ClientConnection::ClaimNext() {
+  const bool in_order = protocol_.replies == Replies::kInOrder;
   lock_.lock();
-  const uint64_t id = calls_.last_id();
+  uint64_t id = in_order ? 0 : calls_.last_id();
+  if (!unanswered_.empty()) {
+    id = unanswered_.front();
+    unanswered_.pop_front();
+  }
   lock_.unlock();
-  return Claim(id);
+  if (id != 0 || !in_order) return Claim(id);
+  Retire();
+  Close(Status(rpc::STATUS_MALFORMED_DATA, "it sent a reply that nothing asked for"));
+  return nullptr;
 }
 
 void ClientConnection::Retire() {
@@ -200,13 +221,13 @@ void ClientConnection::OnClosed(const Status& reason) {
   if (established()) codec_->OnClosed();
   lock_.lock();
   refusal_ = status;
-  const std::vector<ClientCall*> calls = calls_.RemoveAll();
+  const std::vector<Attempt*> calls = calls_.RemoveAll();
   lock_.unlock();
-  for (const auto& stream : streams_.All()) stream->End(status);
-  for (ClientCall* call : calls) {
-    call->status = status;
-    call->never_ran = !established();
-    call->done.Wake();
+  for (const auto& stream : streams_.All()) stream->End(status, !established());
+  for (Attempt* attempt : calls) {
+    attempt->status = status;
+    attempt->never_ran = !established();
+    attempt->done.Wake();
   }
 }
 

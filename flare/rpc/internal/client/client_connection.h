@@ -5,10 +5,11 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <memory>
-#include <vector>
 
 #include "flare/base/expected.h"
+#include "flare/fiber/mutex.h"
 #include "flare/io/internal/connection.h"
 #include "flare/rpc/internal/call/protocol.h"
 #include "flare/rpc/internal/call/stream_set.h"
@@ -19,25 +20,24 @@ namespace flare::internal {
 
 class ClientConnection final : public Connection {
  public:
-  // Begins to connect, in the caller's group. Calls may be made at once.
-  static Expected<RefPtr<ClientConnection>, Status> Open(const Protocol& protocol,
-                                                         const ServerAddress& server);
+  // Begins to connect, in the caller's group. Calls may be made at once. Null if it cannot, and
+  // `attempt` then says why.
+  static RefPtr<ClientConnection> Open(const Protocol& protocol, const ServerAddress& server,
+                                       Attempt& attempt);
 
   ClientConnection(const Protocol& protocol, StreamSocket socket, Endpoint server);
 
-  // Sends `call`, and waits until it has ended. Any number of fibers and threads may at once, if
-  // the protocol is multiplexed.
-  void Call(ClientCall& call);
+  // Sends `attempt`, and waits until it has ended. Any number of fibers and threads may at once,
+  // unless replies come one at a time.
+  void Call(Attempt& attempt);
 
-  // Ends the call with `why`, and tells the server, unless it has ended. Any thread may call it,
-  // and it never waits.
-  void Interrupt(uint64_t id, const Status& why);
-
-  // Waits until it is connected, and lists `stream` under the id that it gives `call`, until
-  // CloseStream. Returns null if it cannot, and `call` then says why.
-  std::unique_ptr<StreamCodec> OpenStream(ClientCall& call, std::shared_ptr<Stream> stream);
+  // Lists `stream` under the id that it gives `attempt`, until CloseStream. Never waits. Returns
+  // null if it cannot, and `attempt` then says why.
+  std::unique_ptr<StreamCodec> OpenStream(Attempt& attempt, std::shared_ptr<Stream> stream);
   void CloseStream(uint64_t id);
   StreamSet& streams() { return streams_; }
+  // As HasRoom, but false until it is connected, so that a writer cannot outrun a retry.
+  bool HasRoomForStream() { return connected_ && HasRoom(); }
 
   // Whether new calls should use it.
   bool usable() const { return usable_.load(std::memory_order_relaxed); }
@@ -45,10 +45,11 @@ class ClientConnection final : public Connection {
   // Takes no new calls, and closes when those in flight have ended.
   void Retire();
 
-  // For the codec: takes the call out of the table, to fill it in and wake it. Null if it has
-  // ended. ClaimOnly is for a protocol that is not multiplexed.
-  ClientCall* Claim(uint64_t id);
-  ClientCall* ClaimOnly();
+  // For the codec: takes the attempt that a reply answers out of the table, to fill it in and wake
+  // it. Null if it has ended, and the reply is to be dropped. ClaimNext is for replies without ids.
+  // Where they come in order, one that nothing asked for closes the connection.
+  Attempt* Claim(uint64_t id);
+  Attempt* ClaimNext();
 
   const Protocol& protocol() const { return protocol_; }
 
@@ -65,21 +66,24 @@ class ClientConnection final : public Connection {
   void OnEstablished() override;
   bool WantsInput() override { return streams_.WantsInput(); }
 
-  Status Register(ClientCall& call);
-  void Await(ClientCall& call);
-  void AwaitConnection(ClientCall& call);
-  void Abandon(ClientCall& call, Status why);
+  bool Register(Attempt& attempt);
+  Status SendInOrder(const Attempt& attempt);
+  void Await(Attempt& attempt);
+  void Cancel(uint64_t id);
+  void Forsake(uint64_t id, bool timed_out);
+  void Abandon(Attempt& attempt, Status why);
 
   const Protocol& protocol_;
   const std::unique_ptr<ClientCodec> codec_;
   std::atomic<bool> usable_{true};
+  std::atomic<bool> connected_{false};
+  fiber::Mutex send_mutex_;  // Keeps `unanswered_` in the order in which requests are written.
 
   SpinLock lock_;
   CallTable calls_;
-  Status refusal_;  // Why it takes no more calls.
-  bool connected_ = false;
-  std::vector<uint64_t> awaiting_connection_;  // Ids in `calls_`.
-  StreamSet streams_;                          // Added to only under `lock_`.
+  std::deque<uint64_t> unanswered_;  // Where replies come in order: ids, also of those given up.
+  Status refusal_;                   // Why it takes no more calls.
+  StreamSet streams_;                // Added to only under `lock_`.
 };
 
 }  // namespace flare::internal

@@ -1,130 +1,231 @@
 #include "flare/rpc/internal/client/client_stream.h"
 
-#include <google/protobuf/descriptor.h>
-#include <google/protobuf/message.h>
+#include <mutex>
+#include <utility>
 
+#include "flare/base/internal/abandon.h"
 #include "flare/base/internal/forked.h"
 #include "flare/fiber/internal/sched/lifetime.h"
-#include "flare/rpc/internal/client/channel.h"
-#include "flare/rpc/internal/client/stream_pool.h"
 
 namespace flare::internal {
+namespace {
 
-std::shared_ptr<Stream> ClientStream::Open(std::shared_ptr<Channel> channel,
-                                           const google::protobuf::MethodDescriptor& method,
-                                           RpcClientController* controller) {
-  auto stream = std::make_shared<ClientStream>(std::move(channel), method, controller);
-  stream->Start();
-  return stream;
-}
+// What is kept for a retry, beside the one message that exceeds it.
+constexpr size_t kMaxKeptBytes = size_t{256} * 1024;
+constexpr size_t kMinFramingBytes = 5;  // So that empty messages count too.
 
-ClientStream::ClientStream(std::shared_ptr<Channel> channel,
-                           const google::protobuf::MethodDescriptor& method,
-                           RpcClientController* controller)
-    : Stream(Side::kClient),
-      method_(method),
-      channel_(std::move(channel)),
-      controller_(controller ? *controller : default_controller_) {}
+}  // namespace
 
-void ClientStream::Start() {
-  controller_.outcome_ = {};
-  const RuntimeHold hold;
-  Status status =
-      hold.refusal()
-          ? Channel::Refuse(hold.refusal(), controller_)
-          : interception_.emplace(channel_->interceptors(), &method_, controller_).Start();
-  if (status.ok() && !controller_.GetRequestAttachment().Empty()) {
-    status = Status(rpc::STATUS_NOT_SUPPORTED, "streams carry no attachment");
+class ClientStream::Leg final : public Stream, public std::enable_shared_from_this<Leg> {
+ public:
+  Leg(ClientStream& owner, Ticket ticket, SteadyTime now)
+      : Stream(Side::kClient),
+        attempt(*owner.request_, owner.controller_.cancellation_, now),
+        owner_(owner),
+        ticket_(std::move(ticket)) {}
+
+  using Stream::ended;
+  using Stream::Reject;
+  using Stream::TakeMetadata;
+
+  void Open() {
+    const Protocol& protocol = ticket_.backend().protocol();
+    lease_ = ticket_.backend().Connect(attempt, protocol.streams_share_connections);
+    if (lease_.connection) codec_ = lease_.connection->OpenStream(attempt, shared_from_this());
+    if (!codec_) return End(attempt.status, attempt.never_ran);
+    attached_ = true;
+    Connect(codec_.get(), protocol.encoding, attempt.request.deadline);
   }
-  ClientRequest request;
-  request.method = &method_;
-  request.stream = this;
-  NoncontiguousBuffer no_response;
-  if (status.ok()) status = channel_->Call(request, &no_response, controller_);
-  if (!status.ok()) {
-    End(std::move(status));
-    return Finish();
+
+  void Put(const Payload* message, bool last) {
+    if (ended()) return;
+    codec_->Send(message, last);
+    sent_last_ = last;
+  }
+
+  void NoteAnswer() { ticket_.NoteAnswer(attempt); }
+
+  // Once it has ended: gives back its connection, and tells the balancing how it went. False if
+  // that has been done.
+  bool Close() {
+    if (!ticket_) return false;
+    if (codec_) lease_.connection->CloseStream(attempt.id);
+    if (lease_.connection) ticket_.backend().Return(lease_, sent_last_ && !aborted());
+    attempt.status = status();
+    attempt.never_ran = never_started();
+    const int code = attempt.status.code();
+    // That is how a stream which could go on for ever ends well.
+    if (heard() && (code == rpc::STATUS_CANCELLED || code == rpc::STATUS_TIMEOUT)) {
+      attempt.status = {};
+    }
+    attempt.cancelled = !heard() && code == rpc::STATUS_CANCELLED;
+    std::exchange(ticket_, {}).Report(attempt, /*timed=*/false);
+    return true;
+  }
+
+  Attempt attempt;
+
+ private:
+  bool SendLast(const google::protobuf::Message* message) override { return Send(message, true); }
+  void Transmit(const Payload* message, bool last) override { owner_.Transmit(message, last); }
+  void OnAborted() override {
+    if (attached_ && !InForkedChild()) codec_->Cancel();
+  }
+
+  ClientStream& owner_;
+  Ticket ticket_;
+  Backend::Lease lease_;  // Keeps the connection for as long as the codec.
+  std::unique_ptr<StreamCodec> codec_;
+  std::atomic<bool> attached_{false};  // The peer may abort the stream before it has a codec.
+  bool sent_last_ = false;
+};
+
+ClientStream::ClientStream(std::shared_ptr<Channel> channel, RpcClientController* controller)
+    : channel_(std::move(channel)), controller_(controller ? *controller : default_controller_) {}
+
+ClientStream::~ClientStream() = default;
+
+void ClientStream::Open(ClientRequest& request) {
+  request_ = &request;
+  RpcClientController::Outcome& outcome = controller_.outcome_ = {};
+  const RuntimeHold hold;
+  outcome.status =
+      hold.refusal() ? Channel::Refuse(hold.refusal(), controller_) : OnOpening(*channel_);
+  if (outcome.status.ok() && !controller_.GetRequestAttachment().Empty()) {
+    outcome.status = Status(rpc::STATUS_NOT_SUPPORTED, "streams carry no attachment");
+  }
+  Ticket ticket;
+  if (outcome.status.ok()) {
+    ticket = call_.emplace(*channel_, request, controller_).Begin(Duration::max());
   }
   parent_ = RefPtr<CallScope>(request.parent);
-  own_watch_.emplace(request.cancellation, Canceller{this});
-  parent_watch_.emplace(request.parent, Canceller{this});
+  if (ticket) return AddLeg(std::move(ticket), outcome.sent);
+  leg_ = legs_.emplace_back(std::make_shared<Leg>(*this, Ticket(), outcome.sent)).get();
+  leg().End(outcome.status);
+  Finish();
 }
 
-void ClientStream::Attach(ClientCall& call, RefPtr<ClientConnection> connection,
-                          const std::shared_ptr<StreamPool>& pool) {
-  codec_ = connection->OpenStream(call, shared_from_this());
-  if (!codec_) return pool ? connection->Retire() : void();
-  attached_ = true;
-  Connect(codec_.get(), connection->protocol().encoding, call.request.deadline);
-  connection_ = std::move(connection);
-  pool_ = pool;
-  owns_connection_ = pool != nullptr;
-  id_ = call.id;
+void ClientStream::AddLeg(Ticket ticket, SteadyTime now) {
+  Leg* const fresh = legs_.emplace_back(std::make_shared<Leg>(*this, std::move(ticket), now)).get();
+  fresh->Open();
+  controller_watch_.emplace(&controller_.cancellation_, Canceller{fresh});
+  parent_watch_.emplace(parent_.get(), Canceller{fresh});
+  for (const auto& [message, last] : *written_) fresh->Put(message ? &*message : nullptr, last);
+  leg_ = fresh;
 }
 
 void ClientStream::Canceller::operator()() const {
-  stream->Abort(Status(rpc::STATUS_CANCELLED, "the call was cancelled"));
+  leg->Abort(Status(rpc::STATUS_CANCELLED, "the call was cancelled"));
+}
+
+// Returns whether another leg has taken its place.
+bool ClientStream::Replace(Leg& ended) {
+  if (InForkedChild() || !ended.never_started()) return false;
+  const RuntimeHold hold;
+  const std::lock_guard lock(mutex_);
+  if (&ended != &leg()) return true;
+  if (!ended.Close() || !written_ || hold.refusal()) return false;
+  const SteadyTime now = ReadSteadyClock();
+  Ticket ticket = call_->retries().After(ended.attempt, now);
+  if (!ticket) return false;
+  AddLeg(std::move(ticket), now);
+  return true;
+}
+
+bool ClientStream::Write(const google::protobuf::Message* message, bool last, bool compressible) {
+  if (wrote_last_) return false;
+  for (Leg* tried = &leg(); !tried->Write(message, last, compressible); tried = &leg()) {
+    if (!Replace(*tried)) return false;
+  }
+  wrote_last_ = last;
+  return true;
+}
+
+void ClientStream::Transmit(const Payload* message, bool last) {
+  const std::lock_guard lock(mutex_);
+  if (message && written_bytes_ > kMaxKeptBytes) written_.reset();
+  if (!written_) return leg().Put(message, last);
+  std::optional<Payload>& kept = written_->emplace_back(Written{{}, last}).message;
+  if (message) {
+    NoncontiguousBuffer bytes;
+    message->AppendTo(&bytes);
+    kept.emplace(std::move(bytes)).set_compressible(message->compressible());
+    written_bytes_ += kept->size() + kMinFramingBytes;
+  }
+  leg().Put(kept ? &*kept : nullptr, last);
+}
+
+Stream::Arrival ClientStream::Receive(NoncontiguousBuffer* bytes, SteadyTime until) {
+  while (true) {
+    Leg& tried = leg();
+    const Stream::Arrival arrival = tried.Receive(bytes, until);
+    if (arrival == Stream::Arrival::kEnd && Replace(tried)) continue;
+    if (arrival == Stream::Arrival::kMessage && !std::exchange(answered_, true)) {
+      const std::lock_guard lock(mutex_);
+      written_.reset();
+      tried.NoteAnswer();
+    }
+    return arrival;
+  }
+}
+
+bool ClientStream::ReadMessage(google::protobuf::Message* message) {
+  NoncontiguousBuffer bytes;
+  return Receive(&bytes, kNever) == Stream::Arrival::kMessage && leg().Parse(&bytes, message);
 }
 
 bool ClientStream::Read(google::protobuf::Message* message) {
-  if (!method_.server_streaming()) return ReadOnlyReply(message);
-  if (Stream::Read(message)) return true;
+  if (ReadMessage(message)) return true;
   Finish();
   return false;
 }
 
-// The reply counts only once the call has ended well, which may be said after it.
-bool ClientStream::ReadOnlyReply(google::protobuf::Message* message) {
-  if (!channel_) return false;
-  const std::unique_ptr<google::protobuf::Message> another(message->New());
-  const bool just_one = Stream::Read(message) && !Stream::Read(another.get());
-  if (!just_one && status().ok()) {
-    Reject(Status(rpc::STATUS_MALFORMED_DATA, "the server did not send exactly one reply"));
+Status ClientStream::status() {
+  // A refusal that a retry will mend is no failure of the call.
+  while (true) {
+    Leg& tried = leg();
+    if (Status status = tried.status(); status.ok() || !Replace(tried)) return status;
   }
-  Finish();
-  return status().ok();
 }
+
+void ClientStream::Reject(const Status& why) { leg().Reject(why); }
 
 void ClientStream::CloseReader() {
-  if (!channel_) return;
-  if (!ended()) Abort(Status(rpc::STATUS_CANCELLED, "the reader was closed before the call ended"));
-  Stream::CloseReader();
+  if (finished()) return;
+  GiveUp("the reader was closed before the call ended");
   Finish();
-}
-
-bool ClientStream::SendLast(const google::protobuf::Message* message) {
-  const bool sent = Send(message, /*last=*/true);
-  sent_last_ = sent;
-  return sent;
+  leg().CloseReader();
 }
 
 void ClientStream::DropWriter() {
-  if (sent_last_ || ended()) return;
-  Abort(Status(rpc::STATUS_CANCELLED, "the writer was destroyed without being closed"));
+  if (!wrote_last_) GiveUp("the writer was destroyed without being closed");
 }
 
-void ClientStream::OnAborted() {
-  if (attached_ && !InForkedChild()) codec_->Cancel();
+void ClientStream::GiveUp(const char* why) {
+  if (InForkedChild()) return;
+  const std::lock_guard lock(mutex_);
+  written_.reset();
+  if (!leg().ended()) leg().Abort(Status(rpc::STATUS_CANCELLED, why));
 }
 
 void ClientStream::Finish() {
-  if (!channel_) return;
-  own_watch_.reset();
-  parent_watch_.reset();
-  if (connection_ && !InForkedChild()) {
-    controller_.outcome_.metadata = codec_->TakeResponseMetadata();
-    connection_->CloseStream(id_);
-    const std::shared_ptr<StreamPool> pool = pool_.lock();
-    if (pool && sent_last_ && !aborted()) {
-      pool->Give(connection_);
-    } else if (owns_connection_) {
-      connection_->Retire();
-    }
+  if (finished()) return;
+  RpcClientController::Outcome& outcome = controller_.outcome_;
+  if (!InForkedChild()) {
+    const std::lock_guard lock(mutex_);
+    leg().Close();
+    outcome.metadata = leg().TakeMetadata();
+  } else if (call_) {
+    Abandon(legs_.back());  // Its connection is the parent's.
+    call_.reset();
   }
-  controller_.outcome_.status = status();
-  controller_.outcome_.received = ReadSteadyClock();
-  interception_.reset();
-  channel_.reset();  // Here, as the last reference to the stream may be dropped on a strand.
+  controller_watch_.reset();
+  parent_watch_.reset();
+  outcome.status = leg().status();
+  outcome.received = ReadSteadyClock();
+  if (call_) call_->End();
+  OnFinished();
+  channel_.reset();
 }
 
 }  // namespace flare::internal

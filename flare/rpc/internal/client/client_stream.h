@@ -1,82 +1,91 @@
-// The client's side of a streaming call.
+// A client's call whose messages stream. It is a Channel::Call like any other, but its attempts
+// outlast the function that opens them.
 //
-// It opens as a unary call does, through Channel::Call, so it gets the same deadline, backend and
-// retries. Its attempt sends nothing: it succeeds once there is a connection to Attach to. The call
-// is finished by its reader, at the end of the stream or when it is closed.
+// Each attempt is a Stream of its own, called a leg. One that ends without having started is
+// replaced, by the reader or the writer, whichever sees that first, and what was written is sent
+// again. Messages are kept and sent under the mutex under which a leg is replaced, and always go to
+// the current leg. So the current leg has been sent each message exactly once, and in order.
 #pragma once
 
 #include <atomic>
 #include <cerrno>
+#include <cstddef>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "flare/fiber/internal/context/call_scope.h"
-#include "flare/rpc/internal/call/interception.h"
+#include "flare/fiber/mutex.h"
 #include "flare/rpc/internal/call/stream.h"
-#include "flare/rpc/internal/client/client_connection.h"
-#include "flare/rpc/rpc_client_controller.h"
+#include "flare/rpc/internal/client/call.h"
 
 namespace flare::internal {
 
-class Channel;
-class StreamPool;
-
-class ClientStream final : public Stream, public std::enable_shared_from_this<ClientStream> {
+// A subclass supplies the request, and says what the messages mean. One reader and one writer may
+// use it at once. The reader must read to the end, or call CloseReader; either finishes the call.
+class ClientStream : public StreamEnd {
  public:
-  // Waits for a connection. If there is none, the stream has ended and says why. `controller` may
-  // be null.
-  static std::shared_ptr<Stream> Open(std::shared_ptr<Channel> channel,
-                                      const google::protobuf::MethodDescriptor& method,
-                                      RpcClientController* controller);
-
-  ClientStream(std::shared_ptr<Channel> channel, const google::protobuf::MethodDescriptor& method,
-               RpcClientController* controller);
-
-  // Makes the attempt `call` on `connection`. That goes back to `pool` when the stream is done with
-  // it; without a pool, it is shared with other calls.
-  void Attach(ClientCall& call, RefPtr<ClientConnection> connection,
-              const std::shared_ptr<StreamPool>& pool);
-
   bool Read(google::protobuf::Message* message) override;
-  void CloseReader() override;
-  void DropWriter() override;
+  void CloseReader() final;
+  bool Write(const google::protobuf::Message* message, bool last, bool compressible) final;
+  void DropWriter() final;
+  Status status() final;
 
-  // Keeps the request's metadata, where that is more than the controller's.
-  HttpHeaders& traced_metadata() { return traced_metadata_; }
+ protected:
+  // `controller` may be null.
+  ClientStream(std::shared_ptr<Channel> channel, RpcClientController* controller);
+  ~ClientStream();
+
+  // Once, before the rest. Never waits. `request` must last as long as this object.
+  void Open(ClientRequest& request);
+  // Around the call. A failure ends it before it begins.
+  virtual Status OnOpening(const Channel& /*channel*/) { return {}; }
+  virtual void OnFinished() {}
+
+  // As Stream's. These leave it to the caller to Finish.
+  Stream::Arrival Receive(NoncontiguousBuffer* bytes, SteadyTime until);
+  bool ReadMessage(google::protobuf::Message* message);
+  void Reject(const Status& why);
+  void Finish();
+  bool finished() const { return !channel_; }
+
+  RpcClientController& controller() const { return controller_; }
 
  private:
+  class Leg;
   struct Canceller {
     void operator()() const;
-    ClientStream* stream;
+    Leg* leg;
+  };
+  using Watch = std::optional<CancelSignal::Watch<Canceller>>;
+
+  struct Written {
+    std::optional<Payload> message;
+    bool last;
   };
 
-  void Start();
-  bool SendLast(const google::protobuf::Message* message) override;
-  void OnAborted() override;
-  bool ReadOnlyReply(google::protobuf::Message* message);
-  void Finish();
+  Leg& leg() const { return *leg_.load(); }
+  void AddLeg(Ticket ticket, SteadyTime now);
+  bool Replace(Leg& ended);
+  void Transmit(const Payload* message, bool last);
+  void GiveUp(const char* why);
 
-  const google::protobuf::MethodDescriptor& method_;
-
-  // Fixed once it is open.
-  RefPtr<ClientConnection> connection_;
-  HttpHeaders traced_metadata_;
-  std::unique_ptr<StreamCodec> codec_;
-  std::atomic<bool> attached_{false};  // The peer may abort the stream before it has a codec.
-  std::weak_ptr<StreamPool> pool_;
-  bool owns_connection_ = false;
-  uint64_t id_ = 0;
-
-  std::atomic<bool> sent_last_{false};
-
-  // The reader's, until Finish.
-  std::shared_ptr<Channel> channel_;
+  std::shared_ptr<Channel> channel_;  // Null once it is finished.
   RpcClientController default_controller_;
   RpcClientController& controller_;
-  std::optional<ClientInterception> interception_;
+  const ClientRequest* request_ = nullptr;
   RefPtr<CallScope> parent_;
-  std::optional<CancelSignal::Watch<Canceller>> own_watch_;
-  std::optional<CancelSignal::Watch<Canceller>> parent_watch_;
+  std::atomic<Leg*> leg_{nullptr};
+  bool answered_ = false;    // The reader's.
+  bool wrote_last_ = false;  // The writer's.
+
+  fiber::Mutex mutex_;
+  std::optional<Channel::Call> call_;
+  std::vector<std::shared_ptr<Leg>> legs_;  // The other side may still be using an earlier one.
+  Watch controller_watch_;
+  Watch parent_watch_;
+  std::optional<std::vector<Written>> written_{std::in_place};  // Nothing once it is too late.
+  size_t written_bytes_ = 0;
 };
 
 // The part of a codec that is the same wherever a stream has its connection to itself: TCP is its
@@ -85,7 +94,7 @@ class SoleStreamCodec : public StreamCodec {
  public:
   explicit SoleStreamCodec(ClientConnection& connection) : connection_(connection) {}
 
-  bool HasRoom() final { return connection_.HasRoom(); }
+  bool HasRoom() final { return connection_.HasRoomForStream(); }
   void OnConsumed(size_t /*bytes*/) final { connection_.ResumeReading(); }
   void Cancel() final { connection_.Abort(Status(ECANCELED, "its stream was cancelled")); }
 

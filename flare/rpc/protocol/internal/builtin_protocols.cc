@@ -1,5 +1,6 @@
 // The protocols that every server and channel knows.
 #include "flare/rpc/internal/call/protocol.h"
+#include "flare/rpc/internal/client/plain_http.h"
 #include "flare/rpc/protocol/internal/baidu/codec.h"
 #include "flare/rpc/protocol/internal/flare/codec.h"
 #include "flare/rpc/protocol/internal/grpc/codec.h"
@@ -10,21 +11,21 @@ namespace {
 
 constexpr Protocol kFlare = {.name = "flare",
                              .encoding = Encoding::kBinary,
-                             .multiplexed = true,
+                             .replies = Replies::kById,
                              .detect = DetectFlare,
                              .new_server_codec = NewFlareServerCodec,
                              .new_client_codec = NewFlareClientCodec};
 
 constexpr Protocol kBaidu = {.name = "baidu-std",
                              .encoding = Encoding::kBinary,
-                             .multiplexed = true,
+                             .replies = Replies::kById,
                              .detect = DetectBaidu,
                              .new_server_codec = NewBaiduServerCodec,
                              .new_client_codec = NewBaiduClientCodec};
 
 constexpr Protocol kGrpc = {.name = "grpc",
                             .encoding = Encoding::kBinary,
-                            .multiplexed = true,
+                            .replies = Replies::kById,
                             .detect = DetectHttp2,
                             .new_server_codec = NewHttp2ServerCodec,
                             .new_client_codec = NewGrpcClientCodec,
@@ -34,17 +35,19 @@ constexpr Protocol kGrpc = {.name = "grpc",
 // HTTP/2 carries whatever HTTP/1.1 does, and its preface looks like a request of that.
 constexpr Protocol kPlainHttp = {.name = "http",
                                  .encoding = Encoding::kBinary,
-                                 .multiplexed = false,
+                                 .replies = Replies::kOneAtATime,
                                  .detect = DetectHttp,
                                  .new_server_codec = NewHttpServerCodec,
                                  .new_client_codec = NewPlainHttpClientCodec,
+                                 .kind = &kPlainHttpRequests,
                                  .tried_first = &kGrpc};
 
 constexpr Protocol CallsOverHttp(const RpcMediaType& type) {
   Protocol protocol = kPlainHttp;
   protocol.name = type.protocol;
   protocol.encoding = type.encoding;
-  protocol.multiplexed = true;
+  protocol.replies = Replies::kById;
+  protocol.kind = &kMethodRequests;
   protocol.new_client_codec = NewHttpRpcClientCodec;
   return protocol;
 }

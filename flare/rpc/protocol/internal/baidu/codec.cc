@@ -138,23 +138,23 @@ class BaiduClientCodec final : public ClientCodec {
  public:
   explicit BaiduClientCodec(ClientConnection& connection) : connection_(connection) {}
 
-  Status Send(const ClientCall& call) override {
-    const ClientRequest& request = call.request;
+  Status Send(const Attempt& attempt) override {
+    const auto& request = attempt.request_as<MethodRequest>();
     // A trace is dropped: it must not fail a call that would work without one.
-    if (!request.method || !IsOnlyTraceContext(*request.metadata) ||
+    if (!IsOnlyTraceContext(*request.metadata) ||
         NumberOf(request.compression) == kCompressions.size()) {
       return Status(rpc::STATUS_NOT_SUPPORTED,
-                    "baidu-std:// carries no plain HTTP, no metadata, and neither LZ4 nor zstd");
+                    "baidu-std:// carries no metadata, and neither LZ4 nor zstd");
     }
     if (request.attachment->ByteSize() > kMaxAttachmentBytes) {
       return Status(rpc::STATUS_SERIALIZE_REQUEST, "the attachment exceeds 2 GiB");
     }
     BaiduMeta meta;
     meta.kind = BaiduMeta::Kind::kRequest;
-    meta.id = call.id;
-    meta.service = request.method->service()->full_name();
-    meta.method = request.method->name();
-    meta.timeout_ms = static_cast<int32_t>(call.TimeoutMs());
+    meta.id = attempt.id;
+    meta.service = request.method.service()->full_name();
+    meta.method = request.method.name();
+    meta.timeout_ms = static_cast<int32_t>(attempt.TimeoutMs());
     if (request.body.size() != 0) meta.compression = NumberOf(request.compression);
     const BaiduHead head(meta, request.body.size(), request.attachment->ByteSize());
     SendFrame(connection_, head.bytes(), request.body, *request.attachment);
@@ -168,16 +168,16 @@ class BaiduClientCodec final : public ClientCodec {
       if (meta.kind == BaiduMeta::Kind::kRequest) {
         return BrokenFrame(BaiduFormat::kName, "is not a reply");
       }
-      ClientCall* call = connection_.Claim(meta.id);
-      if (!call) {
+      Attempt* attempt = connection_.Claim(meta.id);
+      if (!attempt) {
         frames.Take(nullptr, nullptr);
         continue;
       }
-      call->status = meta.error_code != 0 ? Status(OurCode(meta), std::string(meta.error_text))
-                                          : ReadPacking(meta, &call->packing);
-      call->never_ran = meta.error_code != 0 && meta.never_started;
-      frames.Take(&call->response, &call->attachment);
-      call->done.Wake();
+      attempt->status = meta.error_code != 0 ? Status(OurCode(meta), std::string(meta.error_text))
+                                             : ReadPacking(meta, &attempt->packing);
+      attempt->never_ran = meta.error_code != 0 && meta.never_started;
+      frames.Take(&attempt->response, &attempt->attachment);
+      attempt->done.Wake();
     }
     return frames.error();
   }

@@ -1,5 +1,3 @@
-#include <google/protobuf/descriptor.h>
-
 #include <atomic>
 #include <string>
 #include <utility>
@@ -8,8 +6,6 @@
 #include "flare/rpc/internal/client/client_connection.h"
 #include "flare/rpc/protocol/internal/flare/codec.h"
 #include "flare/rpc/protocol/internal/flare/frame.h"
-#include "flare/rpc/protocol/internal/flare/metadata.h"
-#include "flare/rpc/protocol/internal/flare/streams.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -19,17 +15,16 @@ class FlareClientCodec final : public ClientCodec {
  public:
   explicit FlareClientCodec(ClientConnection& connection) : connection_(connection) {}
 
-  Status Send(const ClientCall& call) override {
-    const ClientRequest& request = call.request;
-    if (!request.method) return Status(rpc::STATUS_NOT_SUPPORTED, "flare:// carries no plain HTTP");
+  Status Send(const Attempt& attempt) override {
+    const auto& request = attempt.request_as<MethodRequest>();
     if (request.attachment->ByteSize() > UINT32_MAX) {
       return Status(rpc::STATUS_SERIALIZE_REQUEST, "the attachment exceeds 4 GiB");
     }
     FlareMeta meta;
     meta.kind = FlareMeta::Kind::kRequest;
-    meta.id = call.id;
-    meta.method = request.method->full_name();
-    meta.timeout_ms = call.TimeoutMs();
+    meta.id = attempt.id;
+    meta.method = request.name;
+    meta.timeout_ms = attempt.TimeoutMs();
     std::string metadata;
     if (!request.metadata->empty())
       meta.metadata = metadata = WriteFlareMetadata(*request.metadata);
@@ -54,23 +49,23 @@ class FlareClientCodec final : public ClientCodec {
       if (meta.kind != FlareMeta::Kind::kResponse) {
         return Status(rpc::STATUS_MALFORMED_DATA, "a frame is not a reply");
       }
-      ClientCall* call = connection_.Claim(meta.id);
-      if (!call) {
+      Attempt* attempt = connection_.Claim(meta.id);
+      if (!attempt) {
         ReceiveStreamReply(frames, connection_);  // Which drops a late reply.
         continue;
       }
       if (meta.status != 0) {
-        call->status = Status(meta.status, std::string(meta.description));
-        call->never_ran = meta.never_started;
+        attempt->status = Status(meta.status, std::string(meta.description));
+        attempt->never_ran = meta.never_started;
       } else if (const auto packing = meta.packing()) {
-        call->packing = *packing;
+        attempt->packing = *packing;
       } else {
-        call->status =
+        attempt->status =
             Status(rpc::STATUS_NOT_SUPPORTED, "the reply has the unknown compression algorithm " +
                                                   std::to_string(meta.compression));
       }
-      frames.Take(&call->response, &call->attachment);
-      call->done.Wake();
+      frames.Take(&attempt->response, &attempt->attachment);
+      attempt->done.Wake();
     }
     return frames.error();
   }
@@ -89,8 +84,8 @@ class FlareClientCodec final : public ClientCodec {
     connection_.Write(FlareHead(meta, 0, 0).bytes());
   }
 
-  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const ClientCall& call) override {
-    return NewFlareStreamCodec(connection_, call);
+  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const Attempt& attempt) override {
+    return NewFlareStreamCodec(connection_, attempt);
   }
 
  private:

@@ -9,6 +9,7 @@
 
 #include "flare/base/buffer.h"
 #include "flare/base/status.h"
+#include "flare/http/headers.h"
 #include "flare/rpc/internal/call/compression.h"
 #include "flare/rpc/internal/call/message_encoding.h"
 #include "flare/rpc/protocol/internal/binary_frame.h"
@@ -88,5 +89,10 @@ using FlareFrameReader = FrameReader<FlareFormat>;
 // attachment.
 void SendFlareFrame(Connection& connection, FlareMeta& meta, CompressionAlgorithm algorithm,
                     const Payload& message, const NoncontiguousBuffer& attachment);
+
+// Request metadata: a message whose repeated field 1 has a name (1) and a value (2). It is empty if
+// `metadata` is.
+std::string WriteFlareMetadata(const HttpHeaders& metadata);
+Status ReadFlareMetadata(std::string_view bytes, HttpHeaders* metadata);
 
 }  // namespace flare::internal

@@ -3,8 +3,6 @@
 #include "flare/rpc/internal/server/server_core.h"
 #include "flare/rpc/protocol/internal/flare/codec.h"
 #include "flare/rpc/protocol/internal/flare/frame.h"
-#include "flare/rpc/protocol/internal/flare/metadata.h"
-#include "flare/rpc/protocol/internal/flare/streams.h"
 
 namespace flare::internal {
 namespace {

@@ -1,14 +1,10 @@
-#include "flare/rpc/protocol/internal/flare/streams.h"
-
-#include <google/protobuf/descriptor.h>
-
 #include <string>
 #include <utility>
 
 #include "flare/rpc/internal/client/client_stream.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/streaming_call.h"
-#include "flare/rpc/protocol/internal/flare/metadata.h"
+#include "flare/rpc/protocol/internal/flare/codec.h"
 
 namespace flare::internal {
 namespace {
@@ -84,30 +80,28 @@ class FlareStreamingCall final : public StreamingCall {
 
 class FlareStreamCodec final : public SoleStreamCodec {
  public:
-  FlareStreamCodec(ClientConnection& connection, const ClientCall& call)
+  FlareStreamCodec(ClientConnection& connection, const Attempt& attempt)
       : SoleStreamCodec(connection),
-        sender_(connection, FlareMeta::Kind::kRequest, call.id),
-        method_(call.request.method->full_name()),
-        metadata_(WriteFlareMetadata(*call.request.metadata)),
-        deadline_(call.request.deadline) {}
+        sender_(connection, FlareMeta::Kind::kRequest, attempt.id),
+        request_(attempt.request),
+        metadata_(WriteFlareMetadata(*request_.metadata)) {}
 
   void Send(const Payload* message, bool last) override {
     FlareMeta meta;
     if (!sender_.has_sent()) {
-      timeout_ms_ = MillisecondsLeft(deadline_, ReadSteadyClock());
+      timeout_ms_ = MillisecondsLeft(request_.deadline, ReadSteadyClock());
       meta.metadata = metadata_;
       meta.extensions = FlareMeta::kGoAway;
     }
-    meta.method = method_;
+    meta.method = request_.name;
     meta.timeout_ms = timeout_ms_;
     sender_.Send(meta, message, last);
   }
 
  private:
   FrameSender sender_;
-  const std::string_view method_;
+  const ClientRequest& request_;
   const std::string metadata_;
-  const SteadyTime deadline_;
   uint32_t timeout_ms_ = 0;
 };
 
@@ -141,13 +135,14 @@ void ReceiveStreamReply(FlareFrameReader& frames, ClientConnection& connection) 
   const std::shared_ptr<Stream> stream = connection.streams().Find(meta.id);
   Status status(meta.status, std::string(meta.description));
   const bool last = (meta.flags & FlareMeta::kLast) || !status.ok();
+  const bool never_started = meta.never_started;
   TakeMessage(frames, connection.streams(), status.ok() ? stream : nullptr);
-  if (stream && last) stream->End(std::move(status));
+  if (stream && last) stream->End(std::move(status), never_started);
 }
 
 std::unique_ptr<StreamCodec> NewFlareStreamCodec(ClientConnection& connection,
-                                                 const ClientCall& call) {
-  return std::make_unique<FlareStreamCodec>(connection, call);
+                                                 const Attempt& attempt) {
+  return std::make_unique<FlareStreamCodec>(connection, attempt);
 }
 
 }  // namespace flare::internal

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <google/protobuf/descriptor.h>
 
 #include <algorithm>
 #include <string>
@@ -29,11 +28,11 @@ constexpr HttpHeaders::Field kCallDefinition[] = {{"te", "trailers"},
 // Collects one response, whatever the kind of call.
 class Response : public Http2Stream {
  public:
-  Response(ClientConnection& connection, Http2Session& session, const ClientCall& call)
+  Response(ClientConnection& connection, Http2Session& session, const Attempt& attempt)
       : connection_(connection),
         session_(session),
-        call_id_(call.id),
-        deadline_(call.request.deadline) {}
+        call_id_(attempt.id),
+        deadline_(attempt.request.deadline) {}
 
   uint64_t call_id() const { return call_id_; }
   // Once a record has been given out.
@@ -155,16 +154,16 @@ class UnaryResponse final : public Response {
 
   void OnOutcome(Status status, bool never_ran,
                  std::unique_ptr<ResponseMetadata> metadata) override {
-    ClientCall* call = connection().Claim(call_id());
-    if (!call) return;
+    Attempt* attempt = connection().Claim(call_id());
+    if (!attempt) return;
     if (status.ok())
-      status =
-          record_.Empty() ? NotOneMessage() : OpenGrpcRecord(encoding(), &record_, &call->packing);
-    if (status.ok()) call->response = std::move(record_);
-    call->never_ran = never_ran && !status.ok();
-    call->status = std::move(status);
-    call->response_metadata = std::move(metadata);
-    call->done.Wake();
+      status = record_.Empty() ? NotOneMessage()
+                               : OpenGrpcRecord(encoding(), &record_, &attempt->packing);
+    if (status.ok()) attempt->response = std::move(record_);
+    attempt->never_ran = never_ran && !status.ok();
+    attempt->status = std::move(status);
+    attempt->response_metadata = std::move(metadata);
+    attempt->done.Wake();
   }
 
   NoncontiguousBuffer record_;
@@ -177,13 +176,8 @@ void UnaryResponse::operator delete(void* memory) { ResponseCache::Free(memory);
 // Its stream is given whole records. It holds no reference to that, which holds the connection.
 class StreamingResponse final : public Response {
  public:
-  StreamingResponse(ClientConnection& connection, Http2Session& session, const ClientCall& call)
-      : Response(connection, session, call), stream_(connection.streams().Find(call.id)) {}
-
-  std::unique_ptr<ResponseMetadata> TakeMetadata() {
-    const SpinGuard guard(lock_);
-    return std::move(final_metadata_);
-  }
+  StreamingResponse(ClientConnection& connection, Http2Session& session, const Attempt& attempt)
+      : Response(connection, session, attempt), stream_(connection.streams().Find(attempt.id)) {}
 
  private:
   Status OnRecord(NoncontiguousBuffer record) override {
@@ -191,12 +185,10 @@ class StreamingResponse final : public Response {
     return {};
   }
 
-  void OnOutcome(Status status, bool /*never_ran*/,
+  void OnOutcome(Status status, bool never_ran,
                  std::unique_ptr<ResponseMetadata> metadata) override {
-    lock_.lock();
-    final_metadata_ = std::move(metadata);
-    lock_.unlock();
-    if (const auto stream = stream_.lock()) stream->End(std::move(status));
+    if (const auto stream = stream_.lock())
+      stream->End(std::move(status), never_ran, std::move(metadata));
   }
 
   bool WantsData() override {
@@ -209,18 +201,16 @@ class StreamingResponse final : public Response {
   }
 
   const std::weak_ptr<Stream> stream_;
-  SpinLock lock_;
-  std::unique_ptr<ResponseMetadata> final_metadata_;
 };
 
 class GrpcStreamCodec final : public StreamCodec {
  public:
-  GrpcStreamCodec(ClientConnection& connection, Http2Session& session, const ClientCall& call,
+  GrpcStreamCodec(ClientConnection& connection, Http2Session& session, const Attempt& attempt,
                   Http2Fields head)
       : connection_(connection),
         session_(session),
-        response_(MakeRef<StreamingResponse>(connection, session, call)),
-        gzip_(call.request.compression != kUncompressed) {
+        response_(MakeRef<StreamingResponse>(connection, session, attempt)),
+        gzip_(attempt.request.compression != kUncompressed) {
     Http2Output output;
     output.head = std::move(head);
     session_.Send(*response_, std::move(output));
@@ -233,16 +223,12 @@ class GrpcStreamCodec final : public StreamCodec {
     session_.Send(*response_, std::move(output));
   }
 
-  bool HasRoom() override { return response_->HasRoom() && connection_.HasRoom(); }
+  bool HasRoom() override { return response_->HasRoom() && connection_.HasRoomForStream(); }
   void OnConsumed(size_t /*bytes*/) override { session_.ResumeReceiving(*response_); }
   void Cancel() override { session_.Reset(*response_, Http2Error::kCancel); }
 
   Status Unwrap(NoncontiguousBuffer* message) override {
     return UnwrapGrpcRecord(response_->encoding(), ClientConnection::kMaxReplyBytes, message);
-  }
-
-  std::unique_ptr<ResponseMetadata> TakeResponseMetadata() override {
-    return response_->TakeMetadata();
   }
 
  private:
@@ -257,20 +243,21 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
   explicit GrpcClientCodec(ClientConnection& connection)
       : Http2Session(connection, Role::kClient), connection_(connection) {}
 
-  Status Send(const ClientCall& call) override {
+  Status Send(const Attempt& attempt) override {
     Http2Output output;
-    if (Status fault = WriteHead(call, &output.head); !fault.ok()) return fault;
-    output.data = MakeGrpcRecord(call.request.body, call.request.compression != kUncompressed);
+    if (Status fault = WriteHead(attempt, &output.head); !fault.ok()) return fault;
+    output.data = MakeGrpcRecord(attempt.request_as<MethodRequest>().body,
+                                 attempt.request.compression != kUncompressed);
     output.last = true;
-    Http2Session::Send(*MakeRef<UnaryResponse>(connection_, session(), call), std::move(output));
+    Http2Session::Send(*MakeRef<UnaryResponse>(connection_, session(), attempt), std::move(output));
     return {};
   }
 
-  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const ClientCall& call) override {
+  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const Attempt& attempt) override {
     Http2Fields head;
-    if (Status fault = WriteHead(call, &head); !fault.ok()) return fault;
+    if (Status fault = WriteHead(attempt, &head); !fault.ok()) return fault;
     return std::unique_ptr<StreamCodec>(
-        new GrpcStreamCodec(connection_, session(), call, std::move(head)));
+        new GrpcStreamCodec(connection_, session(), attempt, std::move(head)));
   }
 
   Status Decode(NoncontiguousBuffer& input) override { return Receive(input); }
@@ -309,7 +296,6 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
   void OnGoAway() override { connection_.Retire(); }
 
   Status CheckRequest(const ClientRequest& request) const {
-    if (!request.method) return Status(rpc::STATUS_NOT_SUPPORTED, "grpc:// carries no plain HTTP");
     if (!request.attachment->Empty())
       return Status(rpc::STATUS_NOT_SUPPORTED, "grpc:// carries no attachment");
     if (request.compression != kUncompressed &&
@@ -323,17 +309,17 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
                               connection_.peer().ToString(), kMaxUnsentBytes >> 20));
   }
 
-  Status WriteHead(const ClientCall& call, Http2Fields* head) const {
-    const ClientRequest& request = call.request;
+  Status WriteHead(const Attempt& attempt, Http2Fields* head) const {
+    const ClientRequest& request = attempt.request;
     if (Status fault = CheckRequest(request); !fault.ok()) return fault;
-    const std::string_view name = request.method->full_name();
+    const std::string_view name = request.name;
     fmt::memory_buffer path;
     path.push_back('/');
     path.append(name.data(), name.data() + name.size());
     path[1 + name.rfind('.')] = '/';
     *head = Http2Fields(connection_.tls() ? kSecureHead : kPlainHead);
     head->Add(":path", {path.data(), path.size()});
-    head->Add(":authority", call.host);
+    head->Add(":authority", attempt.host);
     head->AddConstant(kCallDefinition);
     if (request.compression != kUncompressed) head->Add(kGrpcEncoding, "gzip");
     head->Add(*request.metadata);

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -10,8 +12,8 @@
 #include "flare/http/internal/h1/writer.h"
 #include "flare/http/internal/syntax.h"
 #include "flare/rpc/internal/call/http_compression.h"
-#include "flare/rpc/internal/client/client_connection.h"
-#include "flare/rpc/internal/client/client_stream.h"
+#include "flare/rpc/internal/call/tracing.h"
+#include "flare/rpc/internal/client/plain_http.h"
 #include "flare/rpc/protocol/internal/http/codec.h"
 #include "flare/rpc/status_code.h"
 
@@ -67,45 +69,20 @@ class HttpClientCodec : public ClientCodec, protected HttpParser {
   ClientConnection& connection_;
 };
 
-void SendRpc(ClientConnection& connection, const ClientCall& call, std::string_view media_type,
-             const Payload& body) {
-  HttpHeadWriter writer;
-  writer.RequestLine(HttpMethod::Post, kRpcPathPrefix, call.request.method->full_name());
-  writer.Field("Host", call.host);
-  writer.Field(kRpcSeqNo, call.id);
-  if (const uint32_t timeout = call.TimeoutMs()) writer.Field(kRpcTimeout, timeout);
-  for (const auto& [name, value] : *call.request.metadata) writer.Field(name, value);
-  writer.Field("Content-Type", media_type);
-  if (call.request.compression != kUncompressed && body.size() != 0) {
-    writer.Field(kContentEncoding, "gzip");
-  }
-  if (!call.request.method->server_streaming()) writer.Field(kAcceptEncoding, "gzip");
-  writer.Field("Content-Length", body.size());
-  SendFrame(connection, writer.End(), body);
-}
-
-// Sends the one request of a server stream.
+// Sends the one request of a stream from the server.
+template <class Codec>
 class HttpStreamCodec final : public SoleStreamCodec {
  public:
-  HttpStreamCodec(ClientConnection& connection, const ClientCall& call, std::string_view media_type)
-      : SoleStreamCodec(connection), host_(call.host), media_type_(media_type), id_(call.id) {
-    request_.method = call.request.method;
-    request_.metadata = call.request.metadata;  // The stub sends before it returns.
-    request_.deadline = call.request.deadline;
-  }
+  HttpStreamCodec(ClientConnection& connection, Codec& codec, const Attempt& attempt)
+      : SoleStreamCodec(connection), codec_(codec), attempt_(attempt) {}
 
   void Send(const Payload* message, bool /*last*/) override {
-    ClientCall call(request_, ReadSteadyClock());
-    call.id = id_;
-    call.host = host_;
-    SendRpc(connection(), call, media_type_, *message);
+    codec_.SendStreamRequest(attempt_, message);
   }
 
  private:
-  ClientRequest request_;
-  const std::string host_;
-  const std::string_view media_type_;
-  const uint64_t id_;
+  Codec& codec_;
+  const Attempt& attempt_;
 };
 
 class HttpRpcClientCodec final : public HttpClientCodec {
@@ -116,24 +93,26 @@ class HttpRpcClientCodec final : public HttpClientCodec {
             std::ranges::find(kRpcMediaTypes, connection.protocol().name, &RpcMediaType::protocol)
                 ->name) {}
 
-  Status Send(const ClientCall& call) override {
-    const ClientRequest& request = call.request;
-    if (!request.method) {
-      return Status(rpc::STATUS_NOT_SUPPORTED, "plain HTTP needs a channel to http://");
-    }
+  Status Send(const Attempt& attempt) override {
+    const auto& request = attempt.request_as<MethodRequest>();
     if (!request.attachment->Empty()) {
       return Status(rpc::STATUS_NOT_SUPPORTED, "HTTP carries no attachment; flare:// does");
     }
     if (Status status = CheckCompression(request.compression); !status.ok()) return status;
-    SendRpc(connection(), call, media_type_, request.body);
+    Write(attempt, attempt.TimeoutMs(), request.body, request.compression != kUncompressed);
     return {};
   }
 
-  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const ClientCall& call) override {
-    if (call.request.method->client_streaming()) {
+  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const Attempt& attempt) override {
+    if (attempt.request_as<MethodRequest>().method.client_streaming()) {
       return Status(rpc::STATUS_NOT_SUPPORTED, "HTTP/1 carries no stream from the client");
     }
-    return std::make_unique<HttpStreamCodec>(connection(), call, media_type_);
+    return std::make_unique<HttpStreamCodec<HttpRpcClientCodec>>(connection(), *this, attempt);
+  }
+
+  void SendStreamRequest(const Attempt& attempt, const Payload* message) {
+    Write(attempt, MillisecondsLeft(attempt.request.deadline, ReadSteadyClock()), *message,
+          /*gzipped=*/false);
   }
 
  private:
@@ -144,6 +123,23 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     std::optional<CompressionAlgorithm> compression = kUncompressed;
     bool never_started = false;
   };
+
+  void Write(const Attempt& attempt, uint32_t timeout_ms, const Payload& body, bool gzipped) {
+    const auto& request = attempt.request_as<MethodRequest>();
+    HttpHeadWriter writer;
+    writer.RequestLine(HttpMethod::Post, kRpcPathPrefix, request.name);
+    writer.Field("Host", attempt.host);
+    writer.Field(kRpcSeqNo, attempt.id);
+    if (timeout_ms != 0) writer.Field(kRpcTimeout, timeout_ms);
+    for (const auto& [name, value] : *request.metadata) writer.Field(name, value);
+    writer.Field("Content-Type", media_type_);
+    if (gzipped && body.size() != 0) writer.Field(kContentEncoding, "gzip");
+    if (!request.method.server_streaming()) writer.Field(kAcceptEncoding, "gzip");
+    writer.Field("Content-Length", body.size());
+    SendFrame(connection(), writer.End(), body);
+  }
+
+  bool never_started() const { return fields_.never_started && fields_.error_code != 0; }
 
   void OnHeader(std::string_view name, std::string_view value) override {
     if (EqualsIgnoringCase(name, kRpcSeqNo)) {
@@ -175,7 +171,9 @@ class HttpRpcClientCodec final : public HttpClientCodec {
   void EndStream(uint64_t id) {
     const std::shared_ptr<Stream> stream = connection().streams().Find(id);
     if (!stream) return;
-    if (fields_.error_code != 0 || head().status != 200) return stream->End(Outcome());
+    if (fields_.error_code != 0 || head().status != 200) {
+      return stream->End(Outcome(), never_started());
+    }
     const std::optional<std::string_view> word = trailers().TryGet(kRpcErrorCode);
     if (!word) {
       return stream->End(Status(rpc::STATUS_MALFORMED_DATA, "the reply is not a stream"));
@@ -191,16 +189,16 @@ class HttpRpcClientCodec final : public HttpClientCodec {
       return Status(rpc::STATUS_MALFORMED_DATA, "a reply has no Rpc-SeqNo: " + DescribeResponse());
     }
     if (!head().keep_alive) connection().Retire();
-    ClientCall* call = connection().Claim(*fields_.seqno);
-    if (!call) {
+    Attempt* attempt = connection().Claim(*fields_.seqno);
+    if (!attempt) {
       EndStream(*fields_.seqno);
       return {};
     }
-    call->packing.algorithm = fields_.compression.value_or(kUncompressed);
-    call->status = Outcome();
-    call->never_ran = fields_.never_started && fields_.error_code != 0;
-    call->response = std::move(body());
-    call->done.Wake();
+    attempt->packing.algorithm = fields_.compression.value_or(kUncompressed);
+    attempt->status = Outcome();
+    attempt->never_ran = never_started();
+    attempt->response = std::move(body());
+    attempt->done.Wake();
     return {};
   }
 
@@ -232,54 +230,108 @@ class PlainHttpClientCodec final : public HttpClientCodec {
  public:
   using HttpClientCodec::HttpClientCodec;
 
-  Status Send(const ClientCall& call) override {
-    const HttpRequest* request = call.request.http_request;
-    if (!request) {
-      return Status(rpc::STATUS_NOT_SUPPORTED,
-                    "http:// is for CallHttp; a protobuf method needs the likes of http+pb://");
-    }
-    if (request->method() == HttpMethod::Connect || !call.request.attachment->Empty() ||
-        !call.request.metadata->empty()) {
-      return Status(rpc::STATUS_NOT_SUPPORTED,
-                    "CallHttp supports no CONNECT, no attachment and no metadata");
-    }
-    if (Status status = CheckCompression(call.request.compression); !status.ok()) return status;
-    sent_head_.store(request->method() == HttpMethod::Head, std::memory_order_release);
-    HttpHeadWriter writer;
-    SendFrame(connection(), WriteRequestHead(*request, call.host, writer),
-              Payload(request->noncontiguous_body()));
-    return {};
+  Status Send(const Attempt& attempt) override {
+    Status status = Check(attempt.request_as<PlainHttpRequest>());
+    if (status.ok()) Write(attempt);
+    return status;
+  }
+
+  Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const Attempt& attempt) override {
+    if (Status fault = Check(attempt.request_as<PlainHttpRequest>()); !fault.ok()) return fault;
+    return std::make_unique<HttpStreamCodec<PlainHttpClientCodec>>(connection(), *this, attempt);
+  }
+
+  void SendStreamRequest(const Attempt& attempt, const Payload* /*message*/) {
+    const auto& request = attempt.request_as<StreamedHttpRequest>();
+    streamed_ = {attempt.id, request.head, AsksToClose(request.message.headers())};
+    streaming_.store(true, std::memory_order_release);
+    Write(attempt);
   }
 
   Status Decode(NoncontiguousBuffer& input) override {
     set_answers_head(sent_head_.load(std::memory_order_acquire));
-    return HttpClientCodec::Decode(input);
+    Status status = HttpClientCodec::Decode(input);
+    if (awaits_body() && streaming_.load(std::memory_order_acquire)) PassOn();
+    return status;
   }
 
  private:
+  struct Streamed {
+    uint64_t id = 0;
+    std::shared_ptr<HttpResponse> head;  // Null once it is filled in.
+    bool asks_to_close = false;
+  };
+
+  static Status Check(const PlainHttpRequest& request) {
+    if (request.message.method() == HttpMethod::Connect || !request.attachment->Empty() ||
+        !(request.metadata->empty() || IsOnlyTraceContext(*request.metadata))) {
+      return Status(rpc::STATUS_NOT_SUPPORTED,
+                    "CallHttp supports no CONNECT, no attachment and no metadata");
+    }
+    return CheckCompression(request.compression);
+  }
+
+  void Write(const Attempt& attempt) {
+    const auto& request = attempt.request_as<PlainHttpRequest>();
+    if (request.metadata->empty()) return Write(request.message, attempt.host);
+    HttpRequest traced = request.message;
+    if (const auto trace = ReadTraceContext(*request.metadata)) {
+      WriteTraceContext(*trace, &traced.headers());
+    }
+    Write(traced, attempt.host);
+  }
+
+  void Write(const HttpRequest& message, std::string_view host) {
+    sent_head_.store(message.method() == HttpMethod::Head, std::memory_order_release);
+    HttpHeadWriter writer;
+    SendFrame(connection(), WriteRequestHead(message, host, writer),
+              Payload(message.noncontiguous_body()));
+  }
+
+  void CopyHead(HttpResponse& response) const {
+    response.set_status(static_cast<HttpStatus>(head().status));
+    response.set_version(head().version);
+    response.headers() = CopyHeaders();
+  }
+
+  // Gives the stream what has arrived of its response, and returns it. Null if it has been closed.
+  std::shared_ptr<Stream> PassOn() {
+    std::shared_ptr<Stream> stream = connection().streams().Find(streamed_.id);
+    if (!stream) return nullptr;
+    if (streamed_.head) {
+      CopyHead(*std::exchange(streamed_.head, nullptr));
+      stream->Deliver({});
+    }
+    if (!body().Empty()) connection().streams().Deliver(stream, std::exchange(body(), {}));
+    return stream;
+  }
+
+  // It retires the connection before the caller can offer that to another. Whatever follows this
+  // response would be taken for the answer to that one.
   Status Deliver(bool more_follows) override {
-    ClientCall* call = connection().ClaimOnly();
-    if (!call) return Status(rpc::STATUS_MALFORMED_DATA, "nothing asked for " + DescribeResponse());
-    HttpResponse* response = call->request.http_response;
-    if (!response) {  // Send is about to refuse this call.
-      call->status = Status(rpc::STATUS_MALFORMED_DATA, "nothing asked for " + DescribeResponse());
-    } else {
-      response->set_status(static_cast<HttpStatus>(head().status));
-      response->set_version(head().version);
-      response->headers() = CopyHeaders();
-      response->set_body(std::move(body()));
+    const bool spent = more_follows || !head().keep_alive || head().status == 101;
+    if (streaming_.load(std::memory_order_acquire)) {
+      const std::shared_ptr<Stream> stream = PassOn();
+      if (spent || streamed_.asks_to_close) connection().Retire();
+      streaming_ = false;
+      if (stream) stream->End({});
+      return {};
     }
-    // Before the caller can offer the connection to another. Whatever follows this response would
-    // be taken for the answer to that one.
-    if (!response || more_follows || !head().keep_alive || head().status == 101 ||
-        AsksToClose(call->request.http_request->headers())) {
-      connection().Retire();
+    Attempt* attempt = connection().ClaimNext();
+    if (!attempt) {
+      return Status(rpc::STATUS_MALFORMED_DATA, "nothing asked for " + DescribeResponse());
     }
-    call->done.Wake();
+    const auto& request = attempt->request_as<PlainHttpRequest>();
+    CopyHead(request.response);
+    request.response.set_body(std::move(body()));
+    if (spent || AsksToClose(request.message.headers())) connection().Retire();
+    attempt->done.Wake();
     return {};
   }
 
   std::atomic<bool> sent_head_{false};
+  std::atomic<bool> streaming_{false};  // While it is set, `streamed_` is the strand's.
+  Streamed streamed_;
 };
 
 }  // namespace

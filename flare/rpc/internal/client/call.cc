@@ -1,0 +1,114 @@
+#include "flare/rpc/internal/client/call.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/rpc/internal/call/call_metrics.h"
+#include "flare/rpc/internal/call/metadata.h"
+
+namespace flare::internal {
+namespace {
+
+void DecompressReply(Attempt& attempt) {
+  const Status status = Decompress(attempt.packing, ClientConnection::kMaxReplyBytes,
+                                   &attempt.response, &attempt.attachment);
+  if (status.ok()) return;
+  attempt.attachment.Clear();
+  attempt.status = UnparsableResponse(status);
+}
+
+Status WrongKind(const Protocol& protocol, const RequestKind& kind) {
+  return Status(rpc::STATUS_NOT_SUPPORTED,
+                fmt::format("{}:// carries no {}; use the likes of {}://", protocol.name, kind.name,
+                            kind.example));
+}
+
+}  // namespace
+
+Status UnparsableResponse(const Status& cause) {
+  return Status(rpc::STATUS_PARSE_RESPONSE, "cannot parse the response: " + cause.message());
+}
+
+bool Channel::Call::Run(NoncontiguousBuffer* response) {
+  if (Ticket ticket = Begin(Defaults().timeout)) MakeAttempts(ticket, response);
+  End();
+  return controller_.outcome_.status.ok();
+}
+
+Ticket Channel::Call::Begin(Duration usual_timeout) {
+  const RpcClientController::Settings& settings = controller_.settings_;
+  RpcClientController::Outcome& outcome = controller_.outcome_;
+  const SteadyTime now = outcome.sent = outcome.received = ReadSteadyClock();
+  outcome.attachment.Clear();
+  outcome.metadata.reset();
+
+  request_.compression = settings.compression;
+  request_.attachment = &settings.attachment;
+  request_.metadata = &settings.metadata;
+  request_.deadline = settings.deadline ? *settings.deadline
+                                        : TimeAfter(settings.timeout.value_or(usual_timeout), now);
+  request_.parent = settings.detached ? nullptr : CallScope::Current();
+  if (request_.parent) request_.deadline = std::min(request_.deadline, request_.parent->deadline());
+  if (!GetCurrentTrace().trace_id.empty()) JoinTrace();
+
+  if (Status fault = Check(now); !fault.ok()) {
+    outcome.status = std::move(fault);
+    return {};
+  }
+  Ticket ticket = retries_.First(now);
+  if (!ticket) outcome.status = channel_.backends_->NoPeer();
+  return ticket;
+}
+
+void Channel::Call::JoinTrace() {
+  trace_ = Trace{TracedCall(GetCurrentTrace()), *request_.metadata};
+  WriteTraceContext(trace_->span.context(), &trace_->metadata);
+  request_.metadata = &trace_->metadata;
+}
+
+Status Channel::Call::Check(SteadyTime now) const {
+  if (!channel_.open_status_.ok()) return channel_.open_status_;
+  if (channel_.protocol_->kind != &request_.kind) {
+    return WrongKind(*channel_.protocol_, request_.kind);
+  }
+  if (const HttpHeaders& metadata = controller_.settings_.metadata; !metadata.empty()) {
+    if (Status fault = CheckMetadata(metadata); !fault.ok()) return fault;
+  }
+  if (controller_.cancellation_.cancelled() || (request_.parent && request_.parent->cancelled())) {
+    return Status(rpc::STATUS_CANCELLED, "the call was cancelled before it began");
+  }
+  if (now < request_.deadline) return {};
+  return Status(rpc::STATUS_TIMEOUT, "the deadline passed before the call began");
+}
+
+void Channel::Call::MakeAttempts(Ticket& ticket, NoncontiguousBuffer* response) {
+  const std::optional<Duration>& hedging_delay = controller_.settings_.hedging_delay;
+  RpcClientController::Outcome& outcome = controller_.outcome_;
+  for (SteadyTime now = outcome.sent;;) {
+    Attempt attempt(request_, controller_.cancellation_, now);
+    hedging_delay&& request_.idempotent ? CallHedged(ticket, attempt, *hedging_delay, retries_)
+                                        : ticket.Call(attempt);
+    now = attempt.status.ok() ? TaskStartTime() : ReadSteadyClock();
+    if (!attempt.status.ok() && (ticket = retries_.After(attempt, now))) continue;
+
+    if (attempt.packing.algorithm != kUncompressed && attempt.status.ok()) DecompressReply(attempt);
+    *response = std::move(attempt.response);
+    outcome.status = std::move(attempt.status);
+    outcome.attachment = std::move(attempt.attachment);
+    outcome.metadata = std::move(attempt.response_metadata);
+    outcome.received = std::max(now, outcome.sent);
+    return;
+  }
+}
+
+void Channel::Call::End() {
+  const RpcClientController::Outcome& outcome = controller_.outcome_;
+  if (trace_) trace_->span.End(Span::Kind::kClient, request_.name, outcome.sent, outcome.status);
+  CallMetrics::Of(CallMetrics::Side::kClient, request_.name)
+      .Record(outcome.status.code(), outcome.received - outcome.sent);
+}
+
+}  // namespace flare::internal

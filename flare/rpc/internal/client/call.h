@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+
+#include "flare/rpc/internal/call/tracing.h"
+#include "flare/rpc/internal/client/attempt.h"
+#include "flare/rpc/internal/client/channel.h"
+#include "flare/rpc/internal/client/retry_policy.h"
+
+namespace flare::internal {
+
+// A client's call: the steps that are the same for every protocol and payload, and whether or not
+// it streams. It is plain code on its caller's fiber, which has a RuntimeHold until Begin returns
+// and whenever it makes an attempt. All that it is given must outlive it.
+class Channel::Call {
+ public:
+  Call(Channel& channel, ClientRequest& request, RpcClientController& controller)
+      : channel_(channel),
+        request_(request),
+        controller_(controller),
+        retries_(channel.backends_.get(), channel.budget_.get(), controller.settings_.key,
+                 controller.settings_.max_retries) {}
+
+  // The whole of a call that has one reply. It leaves the body in `response`, and the rest of the
+  // outcome in the controller. Returns whether it has succeeded.
+  bool Run(NoncontiguousBuffer* response);
+
+  // For a stream, which makes its own attempts. Begin completes the request and picks the first
+  // server. If the ticket is empty, the controller says why.
+  Ticket Begin(Duration usual_timeout);
+  RetryPolicy& retries() { return retries_; }
+  // Once, when the controller has the outcome: counts the call, and ends its span.
+  void End();
+
+ private:
+  struct Trace {
+    TracedCall span;
+    HttpHeaders metadata;  // The controller's, and the trace's context.
+  };
+
+  void JoinTrace();
+  Status Check(SteadyTime now) const;
+  void MakeAttempts(Ticket& ticket, NoncontiguousBuffer* response);
+
+  Channel& channel_;
+  ClientRequest& request_;
+  RpcClientController& controller_;
+  RetryPolicy retries_;
+  std::optional<Trace> trace_;
+};
+
+// For a reply that has arrived, and cannot be used.
+Status UnparsableResponse(const Status& cause);
+
+}  // namespace flare::internal

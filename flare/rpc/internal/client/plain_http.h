@@ -1,0 +1,70 @@
+// Plain HTTP requests as a channel's calls. RpcChannel::CallHttp waits for a whole response.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "flare/http/request.h"
+#include "flare/http/response.h"
+#include "flare/rpc/internal/client/client_stream.h"
+
+namespace flare::internal {
+
+inline constexpr RequestKind kPlainHttpRequests = {.name = "plain HTTP", .example = "http"};
+
+struct PlainHttpRequest : ClientRequest {
+  PlainHttpRequest(std::string_view label, const HttpRequest& asked, HttpResponse& answer)
+      : ClientRequest(kPlainHttpRequests, label), message(asked), response(answer) {}
+
+  const HttpRequest& message;
+  HttpResponse& response;  // The codec fills it in.
+};
+
+// What a stream is opened with. Its first message is empty, and says that `head` is filled in. The
+// others are the pieces of the body. The codec shares `head`, as the reader may go at any time.
+struct StreamedHttpRequest : PlainHttpRequest {
+  StreamedHttpRequest(std::string_view label, const HttpRequest& asked,
+                      std::shared_ptr<HttpResponse> answer)
+      : PlainHttpRequest(label, asked, *answer), head(std::move(answer)) {}
+
+  const std::shared_ptr<HttpResponse> head;
+};
+
+// A call whose response is read as it arrives, and may go on for ever. Destroying it cancels the
+// call, unless that has ended.
+class HttpResponseReader final : private ClientStream {
+ public:
+  // Sends `request`, and never waits. `name` must last as long as this object.
+  HttpResponseReader(std::shared_ptr<Channel> channel, std::string_view name, HttpRequest request,
+                     RpcClientController* controller)
+      : ClientStream(std::move(channel), controller),
+        message_(std::move(request)),
+        request_(name, message_, std::make_shared<HttpResponse>()) {
+    Open(request_);
+    Write(nullptr, /*last=*/true, /*compressible=*/false);
+  }
+  ~HttpResponseReader() { CloseReader(); }
+
+  // Waits for the next piece of the body, but not beyond `until`. At the end, status() says whether
+  // the body was complete.
+  Stream::Arrival ReadBody(NoncontiguousBuffer* piece, SteadyTime until = kNever) {
+    Stream::Arrival arrival = Receive(piece, until);
+    if (arrival == Stream::Arrival::kMessage && !std::exchange(has_head_, true)) {
+      arrival = Receive(piece, until);
+    }
+    if (arrival == Stream::Arrival::kEnd) Finish();
+    return arrival;
+  }
+  using ClientStream::status;
+
+  // The status and header fields. Null until ReadBody has come past them.
+  const HttpResponse* head() const { return has_head_ ? request_.head.get() : nullptr; }
+
+ private:
+  const HttpRequest message_;
+  StreamedHttpRequest request_;
+  bool has_head_ = false;
+};
+
+}  // namespace flare::internal
