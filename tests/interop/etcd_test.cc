@@ -158,6 +158,7 @@ TEST(EtcdClient, NamesWhatIsWrongWithAnAnswer) {
     RawListener listener;
     std::thread impostor([&, bytes = answer] {
       RawPeer peer = listener.Accept();
+      peer.Read(1);  // A response that comes before its request is refused for that.
       peer.Send(bytes).CloseForWriting();
       peer.Read(4096);
     });

@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
+#include <utility>
+
 #include "flare/rpc/internal/call/text_encodings.h"
 #include "flare/rpc/status_code.h"
 
@@ -9,8 +12,8 @@ namespace flare::internal {
 namespace {
 
 constexpr std::chrono::seconds kRequestTimeout{2};  // Enough for an election.
-
-Status Cancelled() { return Status(rpc::STATUS_IO_ERROR, "cancelled"); }
+constexpr size_t kMaxLineBytes = size_t{16} << 20;  // A listing of some 80,000 servers.
+constexpr size_t kMaxQuotedBytes = 300;
 
 }  // namespace
 
@@ -31,7 +34,8 @@ Expected<std::unique_ptr<EtcdClient>> EtcdClient::New(NamingTarget target) {
 
 Expected<etcd::Response> EtcdClient::Call(std::string_view method, const etcd::Request& request) {
   auto response = Subscribe(method, request);
-  HangUp();
+  if (response) (void)ReadLine(TimeAfter(kRequestTimeout));  // Its end frees the connection.
+  stream_.reset();
   return response;
 }
 
@@ -56,55 +60,68 @@ Expected<etcd::Response> EtcdClient::Subscribe(std::string_view method,
 }
 
 Expected<etcd::Response> EtcdClient::Ask(const Endpoint& member, const HttpRequest& request) {
-  HangUp();
-  auto stream = LineStream::Open(member, request);
-  if (!stream) return Blame(member, stream.error().message());
-  lock_.lock();
-  stream_ = std::move(*stream);
-  const bool cancelled = cancelled_;
-  lock_.unlock();
-  if (cancelled) return Cancelled();
-
+  if (std::exchange(member_, member) != member) {
+    channel_ = std::make_shared<Channel>("http://" + member.ToString(), RpcChannel::Options());
+  }
+  stream_.emplace(channel_, "etcd", request, &controller_);
+  unread_.clear();
+  line_start_ = 0;
   auto response = Next(TimeAfter(kRequestTimeout));
   if (!response) return response.error();
-  if (!*response) return Blame(member, fmt::format("no answer in {} s", kRequestTimeout.count()));
+  if (!*response) return Blame(fmt::format("no answer in {} s", kRequestTimeout.count()));
   return std::move(**response);
 }
 
 Expected<std::optional<etcd::Response>> EtcdClient::Next(SteadyTime deadline) {
-  auto line = stream_->ReadLine(deadline);
-  while (line && *line == "") line = stream_->ReadLine(deadline);
-  if (!line) return Blame(stream_->peer(), line.error().message());
+  auto line = ReadLine(deadline);
+  while (line && *line == "") line = ReadLine(deadline);
+  if (const HttpResponse* head = stream_->head(); head && head->status() != HttpStatus::OK) {
+    return Blame(fmt::format("it answered {}: {}", static_cast<int>(head->status()),
+                             line ? line->value_or("").substr(0, kMaxQuotedBytes) : ""));
+  }
+  if (!line) return Blame(line.error().message());
   if (!*line) return std::nullopt;
 
   etcd::Response response;
   if (const Status status = ParseJsonIgnoringUnknown(**line, &response); !status.ok()) {
-    return Blame(stream_->peer(), "its answer is malformed: " + status.message());
+    return Blame("its answer is malformed: " + status.message());
   }
-  if (response.has_error()) return Blame(stream_->peer(), response.error().message());
+  if (response.has_error()) return Blame(response.error().message());
   if (response.has_result()) return std::move(*response.mutable_result());
-  if (!response.has_header()) return Blame(stream_->peer(), "its answer is not etcd's");
+  if (!response.has_header()) return Blame("its answer is not etcd's");
   return response;
 }
 
-Status EtcdClient::Blame(const Endpoint& member, std::string_view why) {
-  ++turn_;
-  return Status(rpc::STATUS_IO_ERROR, fmt::format("etcd at {}: {}", member.ToString(), why));
+// Nothing if `deadline` comes first. The end of the body ends a line too, and then is a failure.
+Expected<std::optional<std::string>> EtcdClient::ReadLine(SteadyTime deadline) {
+  size_t end = unread_.find('\n', line_start_);
+  while (end == std::string::npos) {
+    unread_.erase(0, std::exchange(line_start_, 0));  // Not for each line, which is quadratic.
+    const size_t searched = unread_.size();
+    if (searched > kMaxLineBytes) {
+      return Status(EMSGSIZE, fmt::format("it sent a line of over {} MiB", kMaxLineBytes >> 20));
+    }
+    NoncontiguousBuffer piece;
+    const Stream::Arrival arrival = stream_->ReadBody(&piece, deadline);
+    if (arrival == Stream::Arrival::kNotYet) return std::nullopt;
+    const bool ended = arrival == Stream::Arrival::kEnd;
+    if (ended && !stream_->status().ok()) return stream_->status();
+    if (ended && unread_.empty()) return Status(EPIPE, "it ended its response");
+    unread_ += ended ? "\n" : FlattenSlow(piece);
+    end = unread_.find('\n', searched);
+  }
+  const size_t start = std::exchange(line_start_, end + 1);
+  return unread_.substr(start, end - start);
 }
 
-void EtcdClient::HangUp() {
-  lock_.lock();
-  const RefPtr<LineStream> stream = stream_;
-  lock_.unlock();
-  if (stream) stream->Close(Cancelled());
+Status EtcdClient::Blame(std::string_view why) {
+  ++turn_;
+  return Status(rpc::STATUS_IO_ERROR, fmt::format("etcd at {}: {}", member_.ToString(), why));
 }
 
 void EtcdClient::Cancel() {
-  lock_.lock();
-  cancelled_ = true;
-  lock_.unlock();
+  controller_.StartCancel();
   members_.Cancel();
-  HangUp();
 }
 
 }  // namespace flare::internal

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "flare/rpc/internal/client/plain_http.h"
 #include "flare/rpc/naming/internal/etcd/etcd.pb.h"
-#include "flare/rpc/naming/internal/etcd/line_stream.h"
 #include "flare/rpc/naming/internal/host_list.h"
 #include "flare/rpc/naming/internal/resolvers.h"
 
@@ -20,8 +20,10 @@ class EtcdClient {
   static Expected<std::unique_ptr<EtcdClient>> New(NamingTarget target);
 
   EtcdClient(std::vector<Host> members, std::string prefix, std::string_view dns_servers)
-      : members_(std::move(members), dns_servers), prefix_(std::move(prefix)) {}
-  ~EtcdClient() { HangUp(); }
+      : members_(std::move(members), dns_servers), prefix_(std::move(prefix)) {
+    controller_.DetachFromCaller();
+    controller_.SetMaxRetries(0);  // The next member is the retry.
+  }
 
   // What the service's keys begin with: "/services/echo/".
   const std::string& prefix() const { return prefix_; }
@@ -29,8 +31,8 @@ class EtcdClient {
   // `method` is like "kv/range". Tries each member once, and returns the first response.
   Expected<etcd::Response> Call(std::string_view method, const etcd::Request& request);
 
-  // The same, but keeps the connection, for Next to return the responses that follow. Next returns
-  // nothing if `deadline` comes first.
+  // The same, but Next returns the responses that follow, until another request is made. Next
+  // returns nothing if `deadline` comes first.
   Expected<etcd::Response> Subscribe(std::string_view method, const etcd::Request& request);
   Expected<std::optional<etcd::Response>> Next(SteadyTime deadline);
 
@@ -39,16 +41,18 @@ class EtcdClient {
 
  private:
   Expected<etcd::Response> Ask(const Endpoint& member, const HttpRequest& request);
-  Status Blame(const Endpoint& member, std::string_view why);
-  void HangUp();
+  Expected<std::optional<std::string>> ReadLine(SteadyTime deadline);
+  Status Blame(std::string_view why);
 
   HostList members_;
   const std::string prefix_;
   size_t turn_ = 0;
-
-  SpinLock lock_;  // For Cancel.
-  RefPtr<LineStream> stream_;
-  bool cancelled_ = false;
+  Endpoint member_;
+  std::shared_ptr<Channel> channel_;  // To `member_`.
+  RpcClientController controller_;
+  std::optional<HttpResponseReader> stream_;
+  std::string unread_;     // Of the stream's body.
+  size_t line_start_ = 0;  // In `unread_`.
 };
 
 }  // namespace flare::internal
