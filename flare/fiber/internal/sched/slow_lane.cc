@@ -10,7 +10,8 @@ namespace {
 
 // Turns are measured in time, or a method of short tasks would get less of it than one of long.
 constexpr std::chrono::microseconds kTurn{200};
-constexpr int kSweptAtOnce = 1024;  // Of one method: about 0.1 ms.
+constexpr int kRoomPerClaimant = 8;  // They keep a thread only if they block under their lock.
+constexpr int kSweptAtOnce = 1024;   // Of one method: about 0.1 ms.
 
 // Takes out the task that began first, if any has begun.
 TaskList CutEldest(TaskList* tasks) {
@@ -43,9 +44,6 @@ struct SlowLane::Account {
 
   // The queue whose first task may have a thread, or null.
   TaskList* Admitted() {
-    if (!leaders.empty() && leaders.front().claims_lock()) [[unlikely]] {
-      return held <= limit.threads_for_leaders ? &leaders : nullptr;  // One more than the others.
-    }
     TaskList& queue = held < limit.threads ? Oldest() : leaders;
     return !queue.empty() && held < limit.threads_for_leaders ? &queue : nullptr;
   }
@@ -74,6 +72,7 @@ struct SlowLane::Account {
   TaskList leaders;
   TaskList swept;  // These two are one queue, parted where the next sweep begins.
   TaskList unswept;
+  std::unique_ptr<Account> claimants;  // From its first limit on. They are counted apart.
 };
 
 SlowLane::SlowLane() = default;
@@ -81,12 +80,8 @@ SlowLane::~SlowLane() = default;
 
 void SlowLane::Push(Task* task, SteadyTime queued_at) {
   const SpinGuard guard(lock_);
-  Account& account = AccountOf(task->owner());
-  if (task->claims_lock() && account.limit.owner) [[unlikely]] {
-    account.leaders.Prepend({task, queued_at});
-    Enlist(account);
-    return Publish();
-  }
+  Account& own = AccountOf(task->owner());
+  Account& account = task->claims_lock() && own.claimants ? *own.claimants : own;
   const bool leads = task->step() > account.limit.crowd_step;
   (leads ? account.leaders : account.unswept).Append({task, queued_at});
   // Behind a task that is admitted, one more changes nothing.
@@ -158,6 +153,11 @@ void SlowLane::SetLimits(std::span<const Limit> limits) {
     Account& account = *limited_.emplace_back(&AccountOf(limit.owner));
     account.limit = limit;
     if (limit.near) restricted |= account.bit;
+
+    if (!account.claimants) account.claimants = std::make_unique<Account>();
+    const int few = std::max((limit.threads_for_leaders - limit.threads) / kRoomPerClaimant, 1);
+    account.claimants->limit = {.threads = few, .threads_for_leaders = few};
+    limited_.push_back(account.claimants.get());
   }
   if (restricted != restricted_.load(std::memory_order_relaxed)) {
     restricted_.store(restricted, std::memory_order_relaxed);
@@ -184,6 +184,7 @@ void SlowLane::SweepAccount(Account& account, SteadyTime now, TaskList* expired)
   TaskList unswept = account.unswept.CutAll();
   const Limit limit = account.limit;
   const bool guess = account.TakeGuess();
+  Account* const apart = account.claimants.get();
   Publish();
   lock_.unlock();
 
@@ -192,11 +193,8 @@ void SlowLane::SweepAccount(Account& account, SteadyTime now, TaskList* expired)
   TaskList swept;
   for (int i = 0; i < kSweptAtOnce && !unswept.empty(); ++i) {
     Task* task = unswept.Pop();
-    if (task->claims_lock()) {
-      claimants.Append({task, task->queued_at()});
-      continue;
-    }
     TaskList& place = task->Expired(now)                ? *expired
+                      : task->claims_lock() && apart    ? claimants
                       : task->step() > limit.crowd_step ? leaders
                                                         : swept;
     place.Append({task, task->queued_at()});
@@ -204,7 +202,10 @@ void SlowLane::SweepAccount(Account& account, SteadyTime now, TaskList* expired)
   if (guess && leaders.empty()) leaders = CutEldest(&swept);
 
   const SpinGuard guard(lock_);
-  account.leaders.Prepend(claimants);
+  if (!claimants.empty()) {
+    apart->unswept.Append(claimants);
+    Enlist(*apart);
+  }
   account.leaders.Append(leaders);
   account.swept.Append(swept);
   account.unswept.Prepend(unswept.empty() ? account.swept.CutAll() : unswept);

@@ -9,9 +9,9 @@
 // A task that is kept back may be what the method's threads are waiting for: it holds their pool's
 // last connection, or is the child that a lock's holder joins. Such a task has passed the place
 // where they sleep, so it is at a later Task::step. These *leaders* have a queue of their own, and
-// a higher limit. A fiber that claims one of our locks is known to be waited for, and leads them
-// all. Calls may take different paths, so when no thread comes back, the fibers that began first
-// are made leaders too, ever more seldom.
+// a higher limit. Calls may take different paths, so when a queue stands still, the fibers that
+// began first are made leaders too, ever more seldom. A fiber that claims one of our locks is known
+// to be waited for, perhaps by other methods, and is counted apart.
 //
 // All of it is under one lock. What is read without it is published before the lock is released.
 #pragma once

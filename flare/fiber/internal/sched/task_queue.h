@@ -30,7 +30,6 @@ class TaskList {
 
   bool empty() const { return size_ == 0; }
   size_t size() const { return size_; }
-  const Task& front() const { return *head_; }
   // When the first was queued, or kNever.
   SteadyTime oldest() const { return empty() ? kNever : head_->queued_at_; }
 
