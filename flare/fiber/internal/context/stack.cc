@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstring>
 
 #include "flare/base/internal/system_calls.h"
@@ -18,10 +19,12 @@ char* DeepPage(const Stack& stack, size_t n) {
 
 }  // namespace
 
-// A page that was never written reads as the kernel's one page of zeros, which is in the cache.
+// A page that was never written reads as the kernel's one page of zeros. Every short blocking call
+// pays for this, so it reads only enough to meet any but a large frame.
 bool Stack::LooksDeep() const {
+  static constexpr std::array<char, 256> kZeros{};
   const char* page = DeepPage(*this, 1);
-  return page && (page[0] != 0 || memcmp(page, page + 1, getpagesize() - 1) != 0);
+  return page && memcmp(page, kZeros.data(), kZeros.size()) != 0;
 }
 
 // Not of the first page, which counts as resident once LooksDeep has read it.

@@ -101,7 +101,11 @@ void Supervisor::Examine(Worker& worker, Survey* survey) {
 
 void Supervisor::Probe(Worker& worker, Watch* watch, Survey* survey) {
   const pid_t thread = worker.thread_id();
-  if (now_ >= watch->thread.due_at() && survey->reads < kReadsPerLook && thread != 0) {
+  // Most slow stints end before an answer would be of use, and the sleep meter covers those.
+  const SteadyTime worth_it_at =
+      watch->stint.since() + (watch->stint.fast() ? Duration() : Watchdog::kSlowTimeout);
+  if (now_ >= std::max(watch->thread.due_at(), worth_it_at) && survey->reads < kReadsPerLook &&
+      thread != 0) {
     first_probed_ = worker.index() + 1;
     survey->reads += watch->thread.Probe(thread, now_);
   }
