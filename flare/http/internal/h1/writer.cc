@@ -89,8 +89,9 @@ std::string_view WriteRequestHead(const HttpRequest& request, std::string_view h
   return writer.End();
 }
 
-std::string_view WriteResponseHead(const HttpResponseHead& head, HttpPersistence persistence,
-                                   HttpHeadWriter& writer) {
+[[gnu::flatten]] std::string_view WriteResponseHead(const HttpResponseHead& head,
+                                                    HttpPersistence persistence,
+                                                    HttpHeadWriter& writer) {
   writer.StatusLine(head.status);
   if (!WriteFields(head.fields, writer) && head.dated) writer.DateField();
   if (persistence != HttpPersistence::kImplied) {

@@ -59,7 +59,7 @@ class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange
   bool HasRoom() override { return true; }  // The connection's is all that there is.
   void ResumeReceiving() override { connection().ResumeReading(); }
 
-  void Send(HttpOutput&& output) override {
+  [[gnu::flatten]] void Send(HttpOutput&& output) override {
     HttpHeadWriter front;
     if (output.head) {
       CloseIfLast(output.head->fields);

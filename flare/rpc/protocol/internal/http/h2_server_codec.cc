@@ -115,7 +115,7 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
 
  private:
   // Trailers mean nothing to a handler.
-  void OnField(std::string_view name, std::string_view value) override {
+  [[gnu::flatten]] void OnField(std::string_view name, std::string_view value) override {
     if (reader_) reader_->Add(name, value);
   }
 
