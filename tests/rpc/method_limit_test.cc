@@ -1,12 +1,16 @@
 // The limits of one method: those that it finds, and those that it is given.
 #include <fmt/core.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <deque>
+#include <fstream>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+#include "flare/base/internal/sanitizers.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/rpc/internal/server/admission/allowance.h"
 #include "flare/rpc/internal/server/method_limits.h"
@@ -335,6 +339,35 @@ TEST_F(LateReply, CountsAsATimeoutOnEveryProtocol) {
   EXPECT_TRUE(Has(Page("/inspect/calls"), "the reply came after the deadline"));
   probe_.reset();
   SetSpanHook(nullptr);
+}
+
+TEST(LimitedAddressSpace, IsNotFilledByTheStacksOfOneSlowMethod) {
+  if (FLARE_INTERNAL_ASAN || FLARE_INTERNAL_TSAN) GTEST_SKIP() << "a sanitizer needs it all";
+  rlimit before{};
+  getrlimit(RLIMIT_AS, &before);
+  size_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  const rlimit limit{pages * getpagesize() + (size_t{1} << 30), before.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
+  {
+    const Runtime runtime(WithWorkers(1));
+    WaitingRoom room;
+    ProbeServer probe;
+    probe.service.first = room.Handler();
+    probe.Start();
+    RawPeer peer = RawPeer::ConnectTo(probe.address);
+    peer.Send(RawCall(1, kFirstMethod, ""));
+    EXPECT_TRUE(Eventually([&] {
+      return Fetch(probe.address, HttpGet("/metrics")).body.find("flare_server_method_limit{") !=
+             std::string::npos;
+    }));
+    std::string frames;
+    for (int id = 2; id < 2500; ++id) frames += RawCall(id, kFirstMethod, "");
+    EXPECT_TRUE(IsRefusal(ReadMeta(peer.Send(frames)), rpc::STATUS_OVERLOADED, "share"));
+    EXPECT_TRUE(Probe_SyncStub(probe.Uri()).Second(Note()));
+    room.Open();
+  }
+  setrlimit(RLIMIT_AS, &before);
 }
 
 }  // namespace

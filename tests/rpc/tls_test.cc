@@ -1,6 +1,7 @@
 // TLS, between our own ends and with curl and openssl. The certificates are made by openssl.
 #include <fmt/format.h>
 
+#include <array>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
@@ -10,6 +11,8 @@
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tests/rpc/fixture.h"
+#include "tests/support/gate.h"
+#include "tests/support/no_more_threads.h"
 
 namespace flare::test {
 namespace {
@@ -94,6 +97,22 @@ class Tls : public testing::Test {
   const Runtime runtime_{WithWorkers(2)};
   ProbeServer probe_;
 };
+
+TEST_F(Tls, AProbeIsAnsweredWhileHandlersHoldEveryThread) {
+  Start();
+  const NoMoreThreads limit;
+  Gate gate;
+  // Each is a kind of work of its own, so each gets one of the two workers or two parked threads.
+  std::array held = {Fiber([&] { gate.Pass(); }), Fiber([&] { gate.Pass(); }),
+                     Fiber([&] { gate.Pass(); }), Fiber([&] { gate.Pass(); })};
+  EXPECT_TRUE(gate.AwaitArrivals(4));
+  EXPECT_EQ(Shell(fmt::format(
+                "curl -sS -m 30 --cacert ca.crt -o /dev/null -w %{{http_code}} https://{}/healthz",
+                probe_.address)),
+            "200");
+  gate.Open();
+  for (Fiber& fiber : held) fiber.join();
+}
 
 TEST_F(Tls, CarriesConcurrentCallsOfEverySizeOnEveryProtocol) {
   Start();
