@@ -110,12 +110,13 @@ TEST_F(Lane, KeepsBackFormerLeadersOnceTheCrowdHasCaughtUp) {
 }
 
 TEST_F(Lane, LetsTheClaimantOfALockPassEvenLeadersThatHaveNoRoom) {
-  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 0, .crowd_step = 0});
+  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 0, .crowd_step = 0, .near = true});
   Push(first_, 1);
   Job claimant(&first_, 0, now_);
   claimant.AddLockClaim();
   lane_.Push(&claimant, now_);
   EXPECT_EQ(Pop(), &claimant);
+  EXPECT_TRUE(SlowLane::IsForClaimants(*account_));
   EXPECT_EQ(Pop(), nullptr);
 }
 

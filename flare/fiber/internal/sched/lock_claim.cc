@@ -1,7 +1,6 @@
 #include "flare/fiber/internal/sched/lock_claim.h"
 
 #include "flare/fiber/internal/sched/current.h"
-#include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/worker.h"
 
 namespace flare::internal {
@@ -15,9 +14,8 @@ void EndLockClaim() {
   const Worker* worker = Worker::Current();
   FiberState* fiber = worker ? worker->fiber() : nullptr;
   if (!fiber || !fiber->DropLockClaim()) return;
-  // It may have passed the limit for the lock's sake, and could now keep the thread for good.
-  const SlowLane& lane = worker->group().slow_lane();
-  if (lane.keeps_back() && lane.Restricts(*fiber) && !worker->tied()) {
+  // It could now keep the thread for good, which the next claimant needs.
+  if (worker->runs_claimant() && !worker->tied()) {
     fiber->StepBack();
     Yield();
   }

@@ -67,6 +67,7 @@ struct SlowLane::Account {
   int held = 0;
   int guesses = 0;  // Since its threads last fell below the limit.
   int still_sweeps = 0;
+  bool for_claimants = false;
   bool listed = false;  // In waiting_.
   bool moved = true;    // Since the last sweep.
   TaskList leaders;
@@ -81,7 +82,7 @@ SlowLane::~SlowLane() = default;
 void SlowLane::Push(Task* task, SteadyTime queued_at) {
   const SpinGuard guard(lock_);
   Account& own = AccountOf(task->owner());
-  Account& account = task->claims_lock() && own.claimants ? *own.claimants : own;
+  Account& account = task->claims_lock() && own.limit.near ? *own.claimants : own;
   const bool leads = task->step() > account.limit.crowd_step;
   (leads ? account.leaders : account.unswept).Append({task, queued_at});
   // Behind a task that is admitted, one more changes nothing.
@@ -127,6 +128,8 @@ void SlowLane::Release(Account* account) {
   Publish();
 }
 
+bool SlowLane::IsForClaimants(const Account& account) { return account.for_claimants; }
+
 Task* SlowLane::Surrender(SteadyTime queued_before, const SlowLane& thief) {
   if (oldest() > queued_before && !KeepsWorkFor(thief)) return nullptr;
   const uint64_t unwanted = thief.restricted_.load(std::memory_order_relaxed);
@@ -154,7 +157,10 @@ void SlowLane::SetLimits(std::span<const Limit> limits) {
     account.limit = limit;
     if (limit.near) restricted |= account.bit;
 
-    if (!account.claimants) account.claimants = std::make_unique<Account>();
+    if (!account.claimants) {
+      account.claimants = std::make_unique<Account>();
+      account.claimants->for_claimants = true;
+    }
     const int few = std::max((limit.threads_for_leaders - limit.threads) / kRoomPerClaimant, 1);
     account.claimants->limit = {.threads = few, .threads_for_leaders = few};
     limited_.push_back(account.claimants.get());
@@ -184,7 +190,7 @@ void SlowLane::SweepAccount(Account& account, SteadyTime now, TaskList* expired)
   TaskList unswept = account.unswept.CutAll();
   const Limit limit = account.limit;
   const bool guess = account.TakeGuess();
-  Account* const apart = account.claimants.get();
+  Account* const apart = limit.near ? account.claimants.get() : nullptr;
   Publish();
   lock_.unlock();
 

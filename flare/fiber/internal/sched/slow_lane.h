@@ -69,6 +69,8 @@ class SlowLane {
   // until Release.
   Task* Pop(SteadyTime now, Account** account);
   void Release(Account* account);
+  // Whether it is the one in which a method's claimants of locks are counted.
+  static bool IsForClaimants(const Account& account);
 
   // For a worker of another group: a task that was queued no later than `queued_before`, kept back
   // or not, of a method that `thief` does not restrict. Or null.

@@ -77,6 +77,11 @@ class alignas(kCacheLineBytes) Worker {
   void EndBlock() { announced_ = Stint(); }
   // Whether the current fiber must keep this thread while it waits.
   bool tied() const { return ties_->any(); }
+  // Whether it has passed its method's limit for the sake of a lock.
+  bool runs_claimant() const {
+    const SlowLane::Account* account = account_.load(std::memory_order_relaxed);
+    return account && SlowLane::IsForClaimants(*account);
+  }
   FiberState* fiber() const { return fiber_; }
   SteadyTime now() const { return now_; }
 
