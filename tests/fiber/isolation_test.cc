@@ -215,7 +215,13 @@ TEST_F(Isolation, OfTheFrameworksOwnWorkWhenEveryThreadIsHeld) {
 void EndWhileTheStewardIsHeld() {
   test::Gate gate;
   {
-    const fiber::TestScheduler scheduler(1);
+    Placement placement;
+    placement.groups.emplace_back().workers = 1;
+    placement.usable_cpus = 1;
+    SchedulerOptions options;
+    options.max_spare_workers = 0;
+    options.stall_report_threshold = {};  // A report's thread would be left behind too.
+    const Scheduler scheduler(placement, options);
     Fiber([&] { gate.Pass(); }).detach();
     if (!gate.AwaitArrivals(1)) _exit(1);
     Fiber(Essential([&] { gate.Pass(); })).detach();

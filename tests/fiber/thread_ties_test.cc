@@ -210,6 +210,7 @@ TEST_P(AcrossAWait, CallOnceCallsOnce) {
 }
 
 TEST_P(AcrossAWait, CallOnceThatThrowsLetsTheNextCallerTry) {
+  if (FLARE_INTERNAL_TSAN) GTEST_SKIP() << "its pthread_once hangs after a throw, on threads too";
   constexpr int kFailures = 3;
   std::once_flag once;
   std::atomic<int> caught{0};

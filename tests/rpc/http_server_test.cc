@@ -516,6 +516,39 @@ TEST_P(HttpExchange, InvitesABodyAndRefusesOtherExpectations) {
   EXPECT_EQ(peer.Send(Get("/hi", "Expect: miracles\r\n")).Read().status(), 417);
 }
 
+TEST_P(HttpExchange, DoesNotInviteABodyThatIsTooLarge) {
+  const std::string body(kMaxBodyBytes + 1, 'x');
+  const std::string request = Post("/items", body, "Expect: 100-continue\r\n");
+  EXPECT_EQ(Ask(request.substr(0, request.size() - body.size())).status(), 413);
+}
+
+TEST_P(HttpExchange, NeverRunsTheMessagesOfABinaryStreamTogether) {
+  const RawHttpMessage response = Ask(Post("/rpc/flare.testing.EchoService.EchoStreamResponse", "",
+                                           "Content-Type: application/x-protobuf\r\n"));
+  EXPECT_EQ(response.status() == 200, GetParam() == HttpVersion::V_1_1);
+}
+
+TEST_F(HttpServer, RefusesAMalformedCallWithASequenceNumberOnlyInItsTurn) {
+  HttpPeer peer = Connect();
+  peer.Send(Call("wait") + "POST /rpc/a.B.C HTTP/1.1\r\nRpc-SeqNo: 1\r\n" +
+            "Content-Length: 1000000000\r\n\r\n");
+  EXPECT_EQ(Ask(Call("open")).status(), 200);
+  EXPECT_EQ(peer.Read().body, Json("wait"));
+  EXPECT_EQ(peer.Read().status(), 413);
+}
+
+TEST_F(HttpServer, ClosesAsItSaysAfterAStreamWhoseRequestGoesOn) {
+  streams().upload = [](auto&&...) {};
+  HttpPeer peer = Connect();
+  peer.Send(
+      "POST /flare.testing.EchoService/EchoStreamRequest HTTP/1.1\r\nConnection: close\r\n"
+      "Content-Type: application/grpc\r\nTransfer-Encoding: chunked\r\n\r\n");
+  RawHttpMessage response = peer.Read();
+  while (peer.ReadChunk(&response)) {
+  }
+  EXPECT_TRUE(peer.Ends());
+}
+
 TEST_P(HttpExchange, RefusesInTheDialectOfTheRequest) {
   const RawHttpMessage call = Ask(Call("a", "Rpc-SeqNo: one\r\n"));
   EXPECT_EQ(call.status(), 400);

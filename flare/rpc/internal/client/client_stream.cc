@@ -125,6 +125,7 @@ bool ClientStream::Replace(Leg& ended) {
   const std::lock_guard lock(mutex_);
   if (&ended != &leg()) return true;
   if (!ended.Close() || !written_ || hold.refusal()) return false;
+  if (controller_.cancellation_.cancelled() || (parent_ && parent_->cancelled())) return false;
   const SteadyTime now = ReadSteadyClock();
   Ticket ticket = call_->retries().After(ended.attempt, now);
   if (!ticket) return false;

@@ -38,7 +38,8 @@ void HttpExchange::Open() {
   streams_ = call_->AsStreaming() != nullptr;
   head_only_ = head.method == HttpMethod::Head;
   state_ = State::kCollecting;
-  if (head.fault) Refuse(*call_, head.fault->status, std::move(head.fault->cause));
+  if (head.fault && refusal_ != HttpStatus::BadRequest)
+    Refuse(*call_, head.fault->status, std::move(head.fault->cause));
 }
 
 void HttpExchange::Receive(NoncontiguousBuffer&& data) {
@@ -61,10 +62,14 @@ void HttpExchange::Collect(NoncontiguousBuffer&& data) {
     call_->Fail(fault.ok() ? NotOneMessage() : std::move(fault));
   } else {
     if (body.ByteSize() <= max_bytes) return;
-    Refuse(*call_, HttpStatus::ContentTooLarge,
-           fmt::format("the body exceeds {} bytes (maximum_packet_size)", max_bytes));
+    RefuseLargeBody();
   }
   Dispatch();
+}
+
+void HttpExchange::RefuseLargeBody() {
+  Refuse(*call_, HttpStatus::ContentTooLarge,
+         fmt::format("the body exceeds {} bytes (maximum_packet_size)", shared_.max_body_bytes));
 }
 
 void HttpExchange::DeliverMessages() {

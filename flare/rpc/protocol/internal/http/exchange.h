@@ -89,7 +89,8 @@ class HttpExchange {
 
   // For the call, from any thread. None of these waits.
 
-  // One at a time. The body is left out if the request's method is HEAD.
+  // One at a time. A unary call sends one, whose head has body_bytes. The body is left out if the
+  // request's method is HEAD.
   virtual void Send(HttpOutput&& output) = 0;
   void Respond(const HttpResponse& response);
   // For a call that has failed: its HTTP status, and a response that says why in plain text.
@@ -123,6 +124,7 @@ class HttpExchange {
 
   // Sets its part of HttpConnectionState::partial_bytes.
   void Hold(size_t bytes) { shared_.partial_bytes += bytes - std::exchange(held_bytes_, bytes); }
+  void RefuseLargeBody();
 
   HttpConnectionState& shared_;
   ServerCall* call_ = nullptr;      // It lasts until it has sent its last output.

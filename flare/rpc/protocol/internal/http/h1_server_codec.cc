@@ -74,6 +74,8 @@ class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange
       WriteChunk(message.size() + output.bytes.ByteSize(), output.last ? &output.trailers : nullptr,
                  front, &output.bytes);
     }
+    // A stream's request may have no end, and nothing after this reply will be read.
+    if (output.last && streams_ && persistence_ == HttpPersistence::kClose) connection().Drain();
     if (output.last && needs_turn()) {
       replies_.Send(ticket_, front.text(), message, output.bytes,
                     /*last=*/persistence_ == HttpPersistence::kClose);
@@ -237,6 +239,7 @@ class Http1ServerCodec final : public ServerCodec, private HttpParser {
   Status AnswerLast() {
     Status failure = current_->call_->status();
     current_->persistence_ = HttpPersistence::kClose;
+    if (!current_->begun_) current_->set_order(HttpExchange::Order::kInTurn);
     Begin();
     return failure;
   }

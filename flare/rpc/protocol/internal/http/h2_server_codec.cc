@@ -129,8 +129,16 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
     }
     const bool owes_continue = shared_.head.expects_continue;
     Open();
-    if (owes_continue && call_->status().ok()) session_.SendContinue(*this);
+    if (owes_continue) InviteBody();
     Begin();
+  }
+
+  void InviteBody() {
+    for (const auto& [name, value] : shared_.head.fields) {
+      if (name != "content-length" || framing_) continue;
+      if (ParseDecimal<uint64_t>(value) > shared_.max_body_bytes) RefuseLargeBody();
+    }
+    if (call_->status().ok()) session_.SendContinue(*this);
   }
 
   void OnData(NoncontiguousBuffer data) override { Receive(std::move(data)); }

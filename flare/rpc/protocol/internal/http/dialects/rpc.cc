@@ -177,6 +177,10 @@ std::unique_ptr<ServerCall> RpcDialect(HttpExchange& exchange, const HttpRequest
     call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "/rpc/ carries no stream from the client"));
   } else if (call->compression().request.algorithm != kUncompressed) {
     call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "streams are not compressed"));
+  } else if (call->status().ok() && call->encoding() == Encoding::kBinary &&
+             head.version == HttpVersion::V_2) {
+    call->Fail(Status(rpc::STATUS_NOT_SUPPORTED,
+                      "HTTP/2 has no chunks to part binary messages; ask for JSON, or use gRPC"));
   }
   return call;
 }
