@@ -5,6 +5,8 @@
 #include <atomic>
 
 #include "flare/fiber/blocking_region.h"
+#include "flare/fiber/internal/sched/current.h"
+#include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/this_fiber.h"
 #include "tests/fiber/with_spares.h"
 #include "tests/support/no_more_threads.h"
@@ -105,6 +107,21 @@ TEST_F(SpareWorkers, ComeForABlockingRegionWithoutProof) {
   EXPECT_TRUE(Eventually([&] { return inside == 5; }));
   inside = 5;
   Finish();
+}
+
+// As when it is preempted after it has fed the watchdog, and before its stint shows.
+TEST_F(SpareWorkers, TheMonitorGoesOnLookingAtAWorkerThatIsNeitherIdleNorInAStint) {
+  struct Pause final : Task {
+    void Run() override { gate->Pass(); }
+    test::Gate* gate = nullptr;
+  };
+  static Pause pause;
+  pause.gate = &gate_;
+  Start(1, 8);
+  Post(&pause);
+  ASSERT_TRUE(gate_.AwaitArrivals(1));
+  scheduler_->group(0).watchdog().Bark();
+  AwaitLooks(5);
 }
 
 TEST_F(SpareWorkers, AnIdleSchedulerLeavesTheMonitorAsleep) {

@@ -9,6 +9,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "flare/base/internal/sanitizers.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/init/override_flag.h"
 #include "flare/rpc/server.h"
@@ -86,6 +87,7 @@ TEST(StartDeathTest, ASecondSignalAlsoEndsPid1) {
 }
 
 TEST(StartDeathTest, OneSignalEndsAForkedChildThatDidNotAskForIt) {
+  if (FLARE_INTERNAL_TSAN) GTEST_SKIP() << "it holds back the signals of a forked child";
   const auto entry = [](int, char**) {
     return CheckForQuitSignal() ? 1 : test::InChild([] { raise(SIGTERM); });
   };

@@ -48,7 +48,16 @@ void Watchdog::Disarm() {
 
 void Watchdog::Rearm(SteadyTime now, SteadyTime look_at, SteadyTime review_at) {
   const SpinGuard guard(lock_);
-  if (!hungry(now)) look_at = std::min(look_at, feed_at_.load() + kStuckAfter);
+  if (!hungry(now)) {
+    look_at = std::min(look_at, feed_at_.load() + kStuckAfter);
+  } else {
+    // A worker may have been preempted between feeding and its stint, which the look then missed.
+    // As in Disarm, one that is idle now will find the watchdog hungry, whatever its clock says.
+    feed_at_ = SteadyTime();
+    if (group_.idle().size() != group_.crew().active()) {
+      review_at = std::min(review_at, now + kReviewPeriod);
+    }
+  }
   review_at_ = barked_at_ >= now ? barked_at_ : review_at;
   deadline_ = std::min(look_at, review_at_);
   timer_.Set(deadline_);
