@@ -326,7 +326,7 @@ TEST_F(PressProgram, RunsWithACommonStartMergeIntoOne) {
 }
 
 TEST_F(PressProgram, SweepsReachAThousandConnectionsAndTenMegabytes) {
-  StartServer();
+  StartServer({"--flare_server_shed_after_ms=0"});  // This may well overload a slow machine.
   ASSERT_EQ(Press({"--sweep=connections=1000,payload=1,10MB", "--max_pending=1", "--duration_s=2"}),
             0)
       << output();
