@@ -17,6 +17,11 @@ namespace flare::internal {
 // One group that may gain workers. Each call of Spawn is a kind of work of its own, as a method is.
 class WithSpares : public testing::Test {
  protected:
+  // A scheduler gives its threads only seconds to exit, too few for hundreds under a sanitizer.
+  ~WithSpares() override {
+    EXPECT_TRUE(test::Eventually([this] { return threads_ < 64; }));
+  }
+
   void Start(int workers, int spares) {
     Placement placement;
     placement.groups.emplace_back().workers = workers;
