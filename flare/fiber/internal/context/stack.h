@@ -11,8 +11,8 @@ struct Stack {
 
   char* top() const { return bottom + size; }
 
-  // Whether pages beyond the shallow part are in use. The first reads one page, and misses frames
-  // that have left all of it zero. The second asks the kernel.
+  // Whether pages beyond the shallow part are in use. The first reads a part of one, and misses
+  // frames that have left that part zero. The second asks the kernel.
   bool LooksDeep() const;
   bool IsDeep() const;
 
