@@ -85,6 +85,12 @@ class ClientCodec {
 
   // Follows each turn of the strand, once the connection is established.
   virtual void EndTurn() {}
+  // The time given to ClientConnection::SetCodecAlarm has come. EndTurn follows.
+  virtual void OnAlarm() {}
+
+  // The bytes of requests that it has yet to give to the connection. They count as unsent, so Send
+  // needs no bound of its own. Any thread may ask, for each call, and it must take no lock.
+  virtual size_t parked_bytes() const { return 0; }
 
   // The protocol's part in the stream that the connection lists under the id of `attempt`, which
   // outlives it. Decode gives that stream its messages and its end. A failure says

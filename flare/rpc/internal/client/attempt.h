@@ -60,6 +60,10 @@ struct MethodRequest : ClientRequest {
 struct AttemptOutcome {
   Status status;
   bool never_ran = false;  // It failed, and the server provably did not start it.
+  // The connection declined it, and not the server: it was closing, or had no room. Another may
+  // well take it, so this is no verdict on the server. It implies `never_ran`, which for once also
+  // covers an idempotent request that crossed the closing of an idle connection.
+  bool turned_away = false;
   bool cancelled = false;  // This side gave it up, which is not the server's fault.
   NoncontiguousBuffer response;
   NoncontiguousBuffer attachment;

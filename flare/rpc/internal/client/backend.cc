@@ -22,9 +22,11 @@ size_t CountShards(int max_connections) {
 
 }  // namespace
 
-Backend::Backend(const Protocol& protocol, ServerAddress address, int max_connections)
+Backend::Backend(const Protocol& protocol, ServerAddress address, int max_connections,
+                 const ConnectionOptions& options)
     : protocol_(protocol),
       address_(std::move(address)),
+      options_(options),
       shards_(CountShards(max_connections)),
       max_idle_(protocol.replies == Replies::kOneAtATime ? kMaxIdleForCalls : kMaxIdleForStreams) {
   const size_t total = std::max<size_t>(max_connections, shards_.size());
@@ -59,7 +61,7 @@ Backend::ConnectionPtr Backend::Share(Shard& shard, Attempt& attempt) {
   ConnectionPtr& connection = shard.shared[shard.turn];
   // Under the lock, as those who wait for it need this same connection. It does not block.
   if (!connection || !connection->usable()) {
-    connection = ClientConnection::Open(protocol_, address_, attempt);
+    connection = ClientConnection::Open(protocol_, address_, options_, attempt);
   }
   return connection;
 }
@@ -73,7 +75,7 @@ Backend::ConnectionPtr Backend::Borrow(Shard& shard, Attempt& attempt) {
       if (connection->usable()) return connection;
     }
   }
-  return ClientConnection::Open(protocol_, address_, attempt);
+  return ClientConnection::Open(protocol_, address_, options_, attempt);
 }
 
 void Backend::Return(Lease lease, bool reusable) {

@@ -24,7 +24,8 @@ class Backend {
   };
 
   // `max_connections` is 0 for one in each group. It counts only those that are shared.
-  Backend(const Protocol& protocol, ServerAddress address, int max_connections);
+  Backend(const Protocol& protocol, ServerAddress address, int max_connections,
+          const ConnectionOptions& options = {});
   ~Backend();
 
   // Makes an attempt that has one reply, connecting first if need be.
@@ -35,6 +36,7 @@ class Backend {
   void Return(Lease lease, bool reusable);
 
   const Protocol& protocol() const { return protocol_; }
+  const ConnectionOptions& options() const { return options_; }
   const Endpoint& address() const { return address_.endpoint; }
 
  private:
@@ -50,6 +52,7 @@ class Backend {
 
   const Protocol& protocol_;
   const ServerAddress address_;
+  const ConnectionOptions options_;
   std::vector<Shard> shards_;
   const size_t max_idle_;  // In one shard.
 };

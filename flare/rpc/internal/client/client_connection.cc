@@ -30,21 +30,26 @@ bool Refuse(Attempt& attempt, const Status& why) {
 }  // namespace
 
 RefPtr<ClientConnection> ClientConnection::Open(const Protocol& protocol,
-                                                const ServerAddress& server, Attempt& attempt) {
+                                                const ServerAddress& server,
+                                                const ConnectionOptions& options,
+                                                Attempt& attempt) {
   auto socket = Dial(server.endpoint);
   if (!socket) {
     Refuse(attempt, Status(rpc::STATUS_FAIL_TO_CONNECT, socket.error().message()));
     return nullptr;
   }
-  auto connection = MakeRef<ClientConnection>(protocol, std::move(*socket), server.endpoint);
+  auto connection =
+      MakeRef<ClientConnection>(protocol, std::move(*socket), server.endpoint, options);
   if (server.tls) connection->UseTls(std::make_unique<TlsSession>(server.tls, server.host));
   connection->Start(CurrentGroup());
   return connection;
 }
 
-ClientConnection::ClientConnection(const Protocol& protocol, StreamSocket socket, Endpoint server)
+ClientConnection::ClientConnection(const Protocol& protocol, StreamSocket socket, Endpoint server,
+                                   const ConnectionOptions& options)
     : Connection(std::move(socket), std::move(server), Origin::kConnecting),
       protocol_(protocol),
+      options_(options),
       codec_(protocol.new_client_codec(*this)) {}
 
 void ClientConnection::Call(Attempt& attempt) {
@@ -105,7 +110,7 @@ void ClientConnection::Forsake(uint64_t id, bool timed_out) {
 }
 
 std::unique_ptr<StreamCodec> ClientConnection::OpenStream(Attempt& attempt,
-                                                          std::shared_ptr<Stream> stream) {
+                                                          std::shared_ptr<AttemptStream> stream) {
   {
     const SpinGuard guard(lock_);
     attempt.status = refusal_;
@@ -176,6 +181,28 @@ Attempt* ClientConnection::ClaimNext() {
   Retire();
   Close(Status(rpc::STATUS_MALFORMED_DATA, "it sent a reply that nothing asked for"));
   return nullptr;
+}
+
+void ClientConnection::TurnAway(uint64_t id, Status why) {
+  if (Attempt* attempt = Claim(id)) {
+    attempt->status = std::move(why);
+    attempt->never_ran = attempt->turned_away = true;
+    attempt->done.Wake();
+  } else if (const std::shared_ptr<Stream> stream = streams_.Find(id)) {
+    static_cast<AttemptStream&>(*stream).TurnAway(std::move(why));
+  }
+}
+
+void ClientConnection::SetCapacity(size_t calls) {
+  const SpinGuard guard(lock_);
+  capacity_ = calls;
+}
+
+void ClientConnection::SetCodecAlarm(SteadyTime time) { SetAlarm(time); }
+
+size_t ClientConnection::load() {
+  const SpinGuard guard(lock_);
+  return calls_.size() + streams_.size();
 }
 
 void ClientConnection::Retire() {

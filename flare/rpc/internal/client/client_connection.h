@@ -14,18 +14,39 @@
 #include "flare/rpc/internal/call/protocol.h"
 #include "flare/rpc/internal/call/stream_set.h"
 #include "flare/rpc/internal/client/call_table.h"
+#include "flare/rpc/internal/client/connection_options.h"
 #include "flare/rpc/naming/internal/uri.h"
 
 namespace flare::internal {
+
+// The client's side of one attempt at a stream.
+class AttemptStream : public Stream {
+ public:
+  // Ends it as AttemptOutcome::turned_away says.
+  void TurnAway(Status why) {
+    if (ended()) return;
+    turned_away_ = true;
+    End(std::move(why), /*never_started=*/true);
+  }
+  bool turned_away() const { return turned_away_ && never_started(); }
+
+ protected:
+  AttemptStream() : Stream(Side::kClient) {}
+  ~AttemptStream() = default;
+
+ private:
+  std::atomic<bool> turned_away_{false};
+};
 
 class ClientConnection final : public Connection {
  public:
   // Begins to connect, in the caller's group. Calls may be made at once. Null if it cannot, and
   // `attempt` then says why.
   static RefPtr<ClientConnection> Open(const Protocol& protocol, const ServerAddress& server,
-                                       Attempt& attempt);
+                                       const ConnectionOptions& options, Attempt& attempt);
 
-  ClientConnection(const Protocol& protocol, StreamSocket socket, Endpoint server);
+  ClientConnection(const Protocol& protocol, StreamSocket socket, Endpoint server,
+                   const ConnectionOptions& options = {});
 
   // Sends `attempt`, and waits until it has ended. Any number of fibers and threads may at once,
   // unless replies come one at a time.
@@ -33,7 +54,7 @@ class ClientConnection final : public Connection {
 
   // Lists `stream` under the id that it gives `attempt`, until CloseStream. Never waits. Returns
   // null if it cannot, and `attempt` then says why.
-  std::unique_ptr<StreamCodec> OpenStream(Attempt& attempt, std::shared_ptr<Stream> stream);
+  std::unique_ptr<StreamCodec> OpenStream(Attempt& attempt, std::shared_ptr<AttemptStream> stream);
   void CloseStream(uint64_t id);
   StreamSet& streams() { return streams_; }
   // As HasRoom, but false until it is connected, so that a writer cannot outrun a retry.
@@ -51,7 +72,25 @@ class ClientConnection final : public Connection {
   Attempt* Claim(uint64_t id);
   Attempt* ClaimNext();
 
+  // For the codec: ends the call or stream with that id, if it is still there, as
+  // AttemptOutcome::turned_away says. The channel then sends it again.
+  void TurnAway(uint64_t id, Status why);
+
+  // For the codec, from its constructor on: how many calls and streams it can carry at once, which
+  // is at first any number. Further ones go to another connection. The codec must still queue those
+  // that it is given beyond this: the number may have fallen, or all connections may be full.
+  void SetCapacity(size_t calls);
+
+  // For the codec, on the strand: has its OnAlarm called once, at `time`, instead of when that was
+  // last set for. kNever cancels it.
+  void SetCodecAlarm(SteadyTime time);
+
+  // How many calls and streams it carries now.
+  size_t load();
+
   const Protocol& protocol() const { return protocol_; }
+  // The codec's constructor may read them.
+  const ConnectionOptions& options() const { return options_; }
 
   // The largest reply that a codec accepts.
   static constexpr size_t kMaxReplyBytes = size_t{64} << 20;
@@ -64,6 +103,7 @@ class ClientConnection final : public Connection {
   void OnTurnEnd(NoncontiguousBuffer& /*input*/) override { codec_->EndTurn(); }
   void OnRoom() override;
   void OnEstablished() override;
+  void OnAlarm() override { codec_->OnAlarm(); }
   bool WantsInput() override { return streams_.WantsInput(); }
 
   bool Register(Attempt& attempt);
@@ -74,7 +114,7 @@ class ClientConnection final : public Connection {
   void Abandon(Attempt& attempt, Status why);
 
   const Protocol& protocol_;
-  const std::unique_ptr<ClientCodec> codec_;
+  const ConnectionOptions options_;
   std::atomic<bool> usable_{true};
   std::atomic<bool> connected_{false};
   fiber::Mutex send_mutex_;  // Keeps `unanswered_` in the order in which requests are written.
@@ -84,6 +124,9 @@ class ClientConnection final : public Connection {
   std::deque<uint64_t> unanswered_;  // Where replies come in order: ids, also of those given up.
   Status refusal_;                   // Why it takes no more calls.
   StreamSet streams_;                // Added to only under `lock_`.
+  size_t capacity_ = SIZE_MAX;
+
+  const std::unique_ptr<ClientCodec> codec_;  // Last, as its constructor may use the rest.
 };
 
 }  // namespace flare::internal

@@ -16,11 +16,10 @@ constexpr size_t kMinFramingBytes = 5;  // So that empty messages count too.
 
 }  // namespace
 
-class ClientStream::Leg final : public Stream, public std::enable_shared_from_this<Leg> {
+class ClientStream::Leg final : public AttemptStream, public std::enable_shared_from_this<Leg> {
  public:
   Leg(ClientStream& owner, Ticket ticket, SteadyTime now)
-      : Stream(Side::kClient),
-        attempt(*owner.request_, owner.controller_.cancellation_, now),
+      : attempt(*owner.request_, owner.controller_.cancellation_, now),
         owner_(owner),
         ticket_(std::move(ticket)) {}
 
@@ -53,6 +52,7 @@ class ClientStream::Leg final : public Stream, public std::enable_shared_from_th
     if (lease_.connection) ticket_.backend().Return(lease_, sent_last_ && !aborted());
     attempt.status = status();
     attempt.never_ran = never_started();
+    attempt.turned_away = turned_away();
     const int code = attempt.status.code();
     // That is how a stream which could go on for ever ends well.
     if (heard() && (code == rpc::STATUS_CANCELLED || code == rpc::STATUS_TIMEOUT)) {

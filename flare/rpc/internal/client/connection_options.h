@@ -1,0 +1,25 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+#include "flare/base/chrono.h"
+
+namespace flare::internal {
+
+// What a channel asks of each of its connections.
+struct ConnectionOptions {
+  // The largest reply, or message of a stream, before and after it is decompressed.
+  size_t max_reply_bytes = size_t{64} << 20;
+
+  // For protocols that have pings: one is sent after this long a silence while calls wait, and the
+  // connection closes if that is not answered in time. gRPC's servers punish more frequent ones.
+  Duration keepalive_time = std::chrono::minutes(5);
+  Duration keepalive_timeout = std::chrono::seconds(20);
+
+  // A connection without calls is closed after this long, or sooner if its server has said that it
+  // waits less. Zero: a time that is shorter than that of the protocol's usual servers.
+  Duration idle_timeout = Duration::zero();
+};
+
+}  // namespace flare::internal
