@@ -83,7 +83,9 @@ Ticket BackendSet::Balance(Route& route, Rotation::Repeat repeat, SteadyTime now
 // A backend that is dropped here closes its connections when its last call has ended.
 void BackendSet::Update(const std::vector<NameResolver::Server>& servers) {
   std::map<uint64_t, std::shared_ptr<Backend>> backends;
-  for (const auto& [address, host] : servers) {
+  for (const NameResolver::Server& server : servers) {
+    const Endpoint& address = server.address;
+    const std::string& host = server.host;
     const std::string text = address.ToString();
     const uint64_t hash = HashBytes(text);
     if (const auto known = backends_.find(hash); known != backends_.end()) backends.insert(*known);
