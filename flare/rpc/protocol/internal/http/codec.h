@@ -43,6 +43,18 @@ inline constexpr std::string_view kRpcErrorReason = "Rpc-Error-Reason";
 inline constexpr std::string_view kRpcNeverStarted = "Rpc-Never-Started";
 inline constexpr std::string_view kStreamSuccess = "success";  // As a stream's kRpcErrorCode.
 
+// A client asks with "Connection: rpc-multiplex" whether calls may share a connection, and a server
+// that answers in any order repeats it. That field is for one hop, so a proxy does not pass it on.
+inline constexpr std::string_view kMultiplexOption = "rpc-multiplex";
+
+// A client asks with "Rpc-Framing: length" for a stream whose messages do not depend on chunks, and
+// a server that understands repeats it. The body is then frames: a kind, a big-endian uint32, and
+// so many bytes. The last is the end, whose bytes are the decimal status, a space and the reason.
+inline constexpr std::string_view kRpcFraming = "Rpc-Framing";
+inline constexpr std::string_view kLengthFraming = "length";
+inline constexpr size_t kStreamFrameHeadBytes = 5;
+enum class StreamFrameKind : uint8_t { kMessage = 0, kEnd = 1 };
+
 // A chunk of no bytes would end the response. This stands for an empty binary message: field number
 // 2^29 - 1 with the value 0, which a parser that does not know it passes over.
 inline constexpr std::string_view kEmptyMessageChunk("\xF8\xFF\xFF\xFF\x0F\x00", 6);
