@@ -19,7 +19,7 @@ struct TlsServerOptions {
 
 // See RpcChannel::Options.
 struct TlsClientOptions {
-  // The authorities to trust. Empty: those of the system.
+  // The authorities to trust, be they roots or intermediates. Empty: those of the system.
   std::string ca_file = {};
 
   // For a server that asks who the client is. Both or neither.

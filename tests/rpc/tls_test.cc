@@ -155,6 +155,22 @@ TEST_F(Tls, ClientVerifiesTheChainAndTheName) {
   EXPECT_TRUE(Says(by_default.message(), "is not trusted"));
 }
 
+TEST_F(Tls, AnIntermediateIsAnAuthorityOnBothSidesAndItsSiblingIsNot) {
+  Issue("middle", "ca");
+  Issue("sibling", "ca");
+  Issue("server", "middle", "IP:127.0.0.1");
+  Issue("client", "middle", "DNS:client,URI:spiffe://client");
+  Issue("cousin", "sibling", "DNS:cousin,URI:spiffe://cousin");
+  Shell("cat middle.crt ca.crt >> server.crt; cat sibling.crt ca.crt >> cousin.crt");
+  probe_.address =
+      probe_.server.ListenOn(EndpointFromIpv4("127.0.0.1", 0),
+                             {Path("server.crt"), Path("server.key"), Path("middle.crt")});
+  ASSERT_TRUE(probe_.server.Start());
+  EXPECT_TRUE(Says(Who(Trusting("middle", "client")), "spiffe://client"));
+  EXPECT_TRUE(Says(Who(Trusting("sibling", "client")), "is not trusted"));
+  EXPECT_TRUE(Who(Trusting("middle", "cousin")).starts_with("error"));
+}
+
 TEST_F(Tls, MutualAdmitsOnlyThoseVouchedForAndNamesThem) {
   Issue("billing", "ca", "DNS:billing.test,URI:spiffe://test/billing");
   Issue("impostor", "", "DNS:billing.test,URI:spiffe://test/billing");

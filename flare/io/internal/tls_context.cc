@@ -167,6 +167,8 @@ Status TlsContext::LoadAuthorities(SSL_CTX* context) const {
   const std::string& file = options_.ca_file;
   if (is_server_ ? file.empty() : options_.insecure_skip_verification) return {};
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  // Each certificate that is trusted ends a chain, also one that has not signed itself.
+  X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
   if (file.empty()) {
     SSL_CTX_set_default_verify_paths(context);
   } else if (SSL_CTX_load_verify_file(context, file.c_str()) != 1) {
