@@ -8,8 +8,13 @@ namespace flare::internal {
 
 Endpoint NewMemoryAddress() { return MemoryListener::NewAddress(); }
 
-Expected<StreamSocket, Status> Dial(const Endpoint& peer) {
+Expected<StreamSocket, Status> Dial(const Endpoint& peer, std::span<const Endpoint> fallbacks) {
   if (MemoryListener::Owns(peer)) return MemoryListener::Connect(peer);
+  if (!fallbacks.empty()) {
+    std::vector<Endpoint> rivals = {peer};
+    rivals.insert(rivals.end(), fallbacks.begin(), fallbacks.end());
+    return StreamSocket(std::move(rivals));
+  }
   auto fd = ConnectSocket(peer);
   if (!fd) return fd.error();
   return StreamSocket(std::move(*fd));

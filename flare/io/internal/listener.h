@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "flare/base/endpoint.h"
@@ -15,8 +16,9 @@ namespace flare::internal {
 // A new address that no socket stands behind.
 Endpoint NewMemoryAddress();
 
-// Begins to connect. The socket turns writable when that has succeeded or failed.
-Expected<StreamSocket, Status> Dial(const Endpoint& peer);
+// Begins to connect. The socket turns writable when that has succeeded or failed. `fallbacks` are
+// the peer's other addresses, which join a DialRace.
+Expected<StreamSocket, Status> Dial(const Endpoint& peer, std::span<const Endpoint> fallbacks = {});
 
 class Listener {
  public:

@@ -1,5 +1,6 @@
 #include "flare/io/internal/stream_socket.h"
 
+#include <sys/epoll.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -29,6 +30,12 @@ ssize_t SendSlices(int fd, const NoncontiguousBuffer& bytes, std::string_view mo
 }  // namespace
 
 int StreamSocket::Watch(const Registration& registration, uint32_t events) {
+  if (dialling_) {
+    dialling_->registration = registration;
+    dialling_->events = events;
+    dialling_->race.Start([registration] { registration.Raise(EPOLLOUT); });
+    return 0;
+  }
   if (!memory_) return registration.Watch(fd(), events);
   memory_->Watch(registration);
   return registration.Watch(-1, events);
@@ -38,7 +45,13 @@ void StreamSocket::Rewatch(const Registration& registration, uint32_t events) {
   if (!memory_) registration.Rewatch(fd(), events);
 }
 
-int StreamSocket::TakeError() { return memory_ ? 0 : TakeSocketError(fd()); }
+int StreamSocket::TakeError() {
+  if (const auto dialling = std::move(dialling_)) {
+    const int error = dialling->race.Take(&fd_);
+    return error ? error : dialling->registration.Watch(fd(), dialling->events);
+  }
+  return memory_ ? 0 : TakeSocketError(fd());
+}
 
 ssize_t StreamSocket::Receive(std::span<char> space, int* error) {
   if (memory_) [[unlikely]]

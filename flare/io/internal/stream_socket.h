@@ -6,9 +6,11 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "flare/base/buffer.h"
 #include "flare/base/internal/unique_fd.h"
+#include "flare/io/internal/dial_race.h"
 #include "flare/io/internal/memory_socket.h"
 
 namespace flare::internal {
@@ -20,8 +22,11 @@ class StreamSocket {
   StreamSocket() = default;
   StreamSocket(UniqueFd fd) : fd_(std::move(fd)) {}
   StreamSocket(std::unique_ptr<MemorySocket> memory) : memory_(std::move(memory)) {}
+  // It becomes the winner's socket in TakeError. Watch starts the race.
+  explicit StreamSocket(std::vector<Endpoint> rivals)
+      : dialling_(std::make_unique<Dialling>(std::move(rivals))) {}
 
-  // Negative for one in memory.
+  // Negative for one in memory, and during a race.
   int fd() const { return fd_.get(); }
 
   // Those that return an int return 0 or an errno.
@@ -45,8 +50,17 @@ class StreamSocket {
   void Reset();
 
  private:
+  struct Dialling {
+    explicit Dialling(std::vector<Endpoint> rivals) : race(std::move(rivals)) {}
+
+    DialRace race;
+    Registration registration;  // What Watch was given.
+    uint32_t events = 0;
+  };
+
   UniqueFd fd_;
   std::unique_ptr<MemorySocket> memory_;
+  std::unique_ptr<Dialling> dialling_;
 };
 
 }  // namespace flare::internal
