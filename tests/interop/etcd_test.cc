@@ -23,13 +23,15 @@ using Ports = std::set<int>;
 class Listing {
  public:
   explicit Listing(const std::string& target)
-      : watcher_(target, *internal::NewNameResolver("etcd", {target, ""}),
-                 [this](const std::vector<NameResolver::Server>& servers) {
-                   const std::lock_guard lock(mutex_);
-                   ports_.clear();
-                   for (const auto& server : servers) ports_.insert(server.address.Port());
-                   history_.push_back(ports_);
-                 }) {}
+      : watcher_(
+            target, *internal::NewNameResolver("etcd", {target, ""}),
+            [this](const std::vector<NameResolver::Server>& servers) {
+              const std::lock_guard lock(mutex_);
+              ports_.clear();
+              for (const auto& server : servers) ports_.insert(server.address.Port());
+              history_.push_back(ports_);
+            },
+            /*distrust_period=*/0s) {}
 
   Ports ports() {
     const std::lock_guard lock(mutex_);
@@ -74,8 +76,8 @@ TEST_F(Etcd, AWatchSeesServersComeAndGo) {
   EXPECT_TRUE(listing.Becomes({2}));  // Long before its lease would expire.
 
   second.reset();
-  EXPECT_TRUE(Eventually([&] { return listing.problem() == "its source lists no server"; }));
-  EXPECT_EQ(listing.ports(), Ports{2});
+  EXPECT_TRUE(listing.Becomes({}));
+  EXPECT_EQ(listing.problem(), "its source lists no server");
 }
 
 TEST_F(Etcd, OnlyAddressesDirectlyBelowTheNameCount) {

@@ -8,6 +8,7 @@
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/semaphore.h"
 #include "flare/rpc/naming/internal/resolvers.h"
+#include "flare/rpc/naming/internal/uri.h"
 #include "tests/rpc/fixture.h"
 #include "tests/support/dns_server.h"
 #include "tests/support/eventually.h"
@@ -83,6 +84,30 @@ TEST_F(Naming, AMistakeFailsOpenAndIsNamed) {
   }
 }
 
+TEST_F(Naming, GrpcsTargetsOpen) {
+  dns_.Set("echo.test", {"127.0.0.2"}, 60);
+  dns_.Set("dns", {"127.0.0.2"}, 60);
+  for (const char* start :
+       {"dns:///echo.test", "grpc://dns:///echo.test", "flare://dns:///127.0.0.2", "flare://dns"}) {
+    ASSERT_TRUE(channel_.Open(start + port_, {.dns_servers = dns_.address()}));
+    EXPECT_EQ(Reached(), Names{"b"}) << start;
+  }
+
+  DnsServer authority;
+  authority.Set("echo.test", {"127.0.0.1"}, 60);
+  ASSERT_TRUE(channel_.Open("dns://" + authority.address() + "/echo.test" + port_,
+                            {.dns_servers = dns_.address()}));
+  EXPECT_EQ(Reached(), Names{"a"});
+
+  ProbeServer local;
+  local.Start(EndpointFromUnix(path_));
+  ASSERT_TRUE(channel_.Open("unix://" + path_));
+  EXPECT_TRUE(CallFirst(Probe_SyncStub(&channel_), ""));
+
+  EXPECT_FALSE(channel_.Open("dns://echo.test" + port_, {.dns_servers = dns_.address()}));
+  EXPECT_NE(channel_.GetOpenStatus().message().find("dns:///host:port"), std::string::npos);
+}
+
 TEST_F(Naming, LocalhostNeedsNoDns) {
   ASSERT_TRUE(Open("list", "localhost" + port_ + ",127.0.0.2" + port_));
   EXPECT_EQ(Reached(), (Names{"a", "b"}));
@@ -118,11 +143,13 @@ TEST_F(Naming, ANameThatIsMissingIsWaitedFor) {
   EXPECT_TRUE(EventuallyReaches({"a"}));
 }
 
-TEST_F(Naming, ANameThatVanishesKeepsItsAddressesAndHoldsNoOtherBack) {
+TEST_F(Naming, ANameWhoseLookupFailsKeepsItsAddressesAndHoldsNoOtherBack) {
   dns_.Set("one.test", {"127.0.0.1"}, 1);
   dns_.Set("two.test", {"127.0.0.1"}, 1);
   ASSERT_TRUE(Open("dns", "one.test" + port_ + ",two.test" + port_));
-  dns_.Set("one.test", {}, 1);
+  dns_.SetFaults([](const std::string& name, auto) {
+    return name == "one.test" ? DnsServer::Fault::kServfail : DnsServer::Fault::kNone;
+  });
   dns_.Set("two.test", {"127.0.0.2"}, 1);
   EXPECT_TRUE(EventuallyReaches({"a", "b"}));
 }
@@ -138,10 +165,10 @@ TEST(Dns, ASilentServerBlocksNeitherAWorkerNorCallsNorTheRuntimesEnd) {
   probe.Start();
   ASSERT_TRUE(channel.Open("flare://echo.test:" + std::to_string(probe.address.Port()),
                            {.override_nslb = "", .dns_servers = dns.address()}));
-  dns.set_silent(true);
+  dns.FallSilent();
   const int before = dns.queries();
   ASSERT_TRUE(Eventually([&] { return dns.queries() > before; }));
-  // The lookup lasts 5 s, and the only worker serves this meanwhile.
+  // The lookup lasts for seconds, and the only worker serves this meanwhile.
   EXPECT_TRUE(Probe_SyncStub(&channel).First(Note(), nullptr));
 }
 
@@ -220,7 +247,7 @@ TEST_F(Naming, AUsersResolverIsFollowedAndItsLastGoodListKept) {
   }));
   ASSERT_TRUE(Open(name, "any/thing"));
   ASSERT_TRUE(script.asked.try_acquire_for(kPatience));
-  EXPECT_EQ(Reached(), Names{"error 16: no server has been found yet: not yet"});
+  EXPECT_TRUE(Reached().begin()->ends_with(": not yet"));
 
   script.Tell(NameResolver::Answer{{{a_.address}, {a_.address}}, 0ms});
   EXPECT_EQ(Reached(), Names{"a"});

@@ -9,6 +9,8 @@ namespace {
 
 constexpr size_t kHeaderBytes = 12;
 constexpr int kTypeA = 1;
+constexpr int kServfail = 2;
+constexpr int kNoSuchName = 3;
 
 std::string BigEndian(uint32_t value, int bytes) {
   std::string text;
@@ -38,6 +40,11 @@ void DnsServer::Set(const std::string& name, std::vector<std::string> ips, uint3
   names_[name] = {std::move(ips), ttl_s};
 }
 
+void DnsServer::SetFaults(Faults faults) {
+  const std::lock_guard lock(mutex_);
+  faults_ = std::move(faults);
+}
+
 void DnsServer::Serve() {
   while (true) {
     char query[512];
@@ -47,9 +54,8 @@ void DnsServer::Serve() {
     const ssize_t got = recvfrom(socket_.get(), query, sizeof query, 0, from, &length);
     if (got <= static_cast<ssize_t>(kHeaderBytes)) return;
     const std::string answer = Answer(std::string(query, got));
-    const bool silent = silent_;
     ++queries_;
-    if (!silent) sendto(socket_.get(), answer.data(), answer.size(), 0, from, length);
+    if (!answer.empty()) sendto(socket_.get(), answer.data(), answer.size(), 0, from, length);
   }
 }
 
@@ -62,7 +68,9 @@ std::string DnsServer::Answer(const std::string& query) {
   const int type = static_cast<uint8_t>(query.at(at + 2));
 
   const std::lock_guard lock(mutex_);
-  const Records& records = names_[name];
+  const Fault fault = faults_ ? faults_(name, static_cast<Type>(type)) : Fault::kNone;
+  if (fault == Fault::kDrop) return "";
+  const Records records = fault == Fault::kNone ? names_[name] : Records();
   std::string answers;
   int count = 0;
   for (const std::string& ip : records.ips) {
@@ -73,7 +81,8 @@ std::string DnsServer::Answer(const std::string& query) {
                BigEndian(records.ttl_s, 4) + BigEndian(size, 2) + std::string(bytes, size);
     ++count;
   }
-  const int flags = records.ips.empty() ? 0x8183 : 0x8180;  // With "no such name", or without.
+  const int code = fault == Fault::kServfail ? kServfail : records.ips.empty() ? kNoSuchName : 0;
+  const int flags = 0x8180 | code;
   return query.substr(0, 2) + BigEndian(flags, 2) + BigEndian(1, 2) + BigEndian(count, 2) +
          BigEndian(0, 4) + query.substr(kHeaderBytes, at + 5 - kHeaderBytes) + answers;
 }

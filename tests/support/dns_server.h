@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -16,6 +17,10 @@ namespace flare::test {
 // Answers A and AAAA queries over UDP, on a loopback port of its own.
 class DnsServer {
  public:
+  enum class Type : uint8_t { kA = 1, kAaaa = 28 };
+  enum class Fault : uint8_t { kNone, kDrop, kServfail };
+  using Faults = std::function<Fault(const std::string& name, Type type)>;
+
   DnsServer();
   ~DnsServer();
 
@@ -23,7 +28,11 @@ class DnsServer {
 
   // A name without addresses does not exist.
   void Set(const std::string& name, std::vector<std::string> ips, uint32_t ttl_s);
-  void set_silent(bool silent) { silent_ = silent; }
+  // `faults` judges each query, on the server's thread.
+  void SetFaults(Faults faults);
+  void FallSilent() {
+    SetFaults([](auto&&...) { return Fault::kDrop; });
+  }
   int queries() const { return queries_; }
 
  private:
@@ -33,14 +42,15 @@ class DnsServer {
   };
 
   void Serve();
+  // Empty if there is to be none.
   std::string Answer(const std::string& query);
 
   internal::UniqueFd socket_;
   Endpoint address_;
-  std::atomic<bool> silent_{false};
   std::atomic<int> queries_{0};
   std::mutex mutex_;
   std::map<std::string, Records> names_;
+  Faults faults_;
   std::thread thread_;
 };
 

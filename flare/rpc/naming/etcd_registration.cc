@@ -137,7 +137,9 @@ Expected<std::unique_ptr<EtcdRegistration>> EtcdRegistration::Start(std::string_
                                       options.ttl.count()));
   }
   if (Status status = internal::Dns::CheckServers(options.dns_servers); !status.ok()) return status;
-  auto etcd = internal::EtcdClient::New({target, options.dns_servers});
+  auto etcd = internal::EtcdClient::New({.text = target,
+                                         .dns_servers = options.dns_servers,
+                                         .etcd = options.etcd ? &*options.etcd : nullptr});
   if (!etcd) return etcd.error();
   return std::unique_ptr<EtcdRegistration>(
       new EtcdRegistration(std::make_unique<Lease>(std::move(*etcd), address, options.ttl)));

@@ -2,11 +2,13 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "flare/base/endpoint.h"
 #include "flare/base/expected.h"
+#include "flare/rpc/naming/etcd_options.h"
 
 namespace flare {
 
@@ -21,6 +23,7 @@ class EtcdRegistration {
 
     // As in RpcChannel::Options.
     std::string dns_servers = {};
+    std::optional<EtcdOptions> etcd = {};
   };
 
   // `target` is etcd's addresses and the service's name, as in a channel's URI:

@@ -20,6 +20,9 @@ class NameResolver {
     Endpoint address;
     // What it is called in HTTP's Host field, such as "echo.example:80". Empty: by its address.
     std::string host = {};
+    // Its other addresses, as in the other IP family. A connection goes to these, in order, if
+    // `address` refuses it or is silent for 250 ms. Logs and balancers know only `address`.
+    std::vector<Endpoint> fallbacks = {};
 
     friend bool operator==(const Server&, const Server&) = default;
   };
@@ -31,13 +34,16 @@ class NameResolver {
     // When to ask again. A resolver that watches its source says 0, and waits in the next Resolve
     // for a change.
     std::chrono::milliseconds lifetime = std::chrono::seconds(5);
+    // For logs and errors, if there are no servers.
+    std::string why_empty = {};
   };
 
   virtual ~NameResolver() = default;
 
   // Called first by RpcChannel::Open, and then from a fiber of the channel's, never twice at once.
-  // It may wait, and must not throw. After a failure it is called again, with back-off. A failure,
-  // or an answer without servers, leaves the channel with those that it had.
+  // It may wait, and must not throw. After a failure it is called again, with back-off. Fail if the
+  // source cannot say who the servers are: the channel then keeps those that it had. If an answer
+  // lacks most or all of them, it keeps them for RpcChannel::Options::distrust_period at most.
   virtual Expected<Answer> Resolve() = 0;
 
   // The channel is closing, and waits for Resolve: have it return soon, whether it has begun or is

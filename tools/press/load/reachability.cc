@@ -28,6 +28,16 @@ Status Connect(const Endpoint& address) {
   return Refusal("cannot reach {}: {}", address.ToString(), std::generic_category().message(error));
 }
 
+// The first of its addresses that accepts a connection.
+Expected<Endpoint> Reach(const NameResolver::Server& server) {
+  Status status = Connect(server.address);
+  if (status.ok()) return server.address;
+  for (const Endpoint& address : server.fallbacks) {
+    if (Connect(address).ok()) return address;
+  }
+  return status;
+}
+
 // Its target is an address, a line feed, and the name of its host.
 class OneServer final : public NameResolver {
  public:
@@ -52,18 +62,20 @@ Expected<std::vector<NameResolver::Server>> FindServers(std::string_view uri,
                                                         const std::string& override_nslb) {
   RpcChannel channel;
   if (!channel.Open(uri, {.override_nslb = override_nslb})) return channel.GetOpenStatus();
+  const internal::Uri parsed = *internal::ParseUri(uri);
   const auto resolver = internal::NewNameResolver(internal::ParseNslb(override_nslb).naming,
-                                                  {internal::ParseUri(uri)->target, ""});
+                                                  {parsed.target, "", parsed.default_port});
   if (!resolver) return resolver.error();
   auto answer = (*resolver)->Resolve();
   if (!answer) return answer.error();
-  if (answer->servers.empty()) return Refusal("{} lists no server", uri);
-  return std::move(answer->servers);
+  if (!answer->servers.empty()) return std::move(answer->servers);
+  if (!answer->why_empty.empty()) return Refusal("{}", answer->why_empty);
+  return Refusal("{} lists no server", internal::WithoutPassword(uri));
 }
 
 Status CheckReachable(const std::vector<NameResolver::Server>& servers) {
   for (const auto& server : servers) {
-    if (Status status = Connect(server.address); !status.ok()) return status;
+    if (const auto reached = Reach(server); !reached) return reached.error();
   }
   return {};
 }
@@ -73,8 +85,9 @@ Expected<std::unique_ptr<RpcChannel>> OpenChannelTo(const NameResolver::Server& 
   constexpr const char* kNaming = "one_server";
   RegisterNameResolver(kNaming, OneServer::New);  // Only the first time has an effect.
   auto channel = std::make_unique<RpcChannel>();
-  const std::string uri =
-      fmt::format("{}://{}\n{}", scheme, server.address.ToString(), server.host);
+  const auto address = server.fallbacks.empty() ? server.address : Reach(server);
+  if (!address) return address.error();
+  const std::string uri = fmt::format("{}://{}\n{}", scheme, address->ToString(), server.host);
   if (!channel->Open(uri, {.override_nslb = kNaming})) return channel->GetOpenStatus();
   return channel;
 }

@@ -1,156 +1,130 @@
 #include "flare/rpc/naming/internal/dns.h"
 
-// Releases from 1.28 deprecate calls whose replacements older ones lack.
-#define CARES_NO_DEPRECATED
-#include <ares.h>
 #include <fmt/core.h>
-#include <poll.h>
-#include <sys/epoll.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
-#include <vector>
 
+#include "flare/base/internal/backoff.h"
 #include "flare/base/internal/text.h"
-#include "flare/fiber/internal/sched/current.h"
-#include "flare/fiber/internal/sched/group.h"
+#include "flare/rpc/naming/internal/dns_client.h"
+#include "flare/rpc/naming/internal/resolv_conf.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
 namespace {
 
+using std::chrono::milliseconds;
 using std::chrono::seconds;
+using Reply = DnsClient::Reply;
 
-constexpr int kFirstTryMs = 1000;      // c-ares doubles it for each round of the servers.
-constexpr seconds kLookupTimeout{5};   // For all tries and search domains.
-constexpr seconds kMinLifetime{1};     // Records may say 0.
-constexpr seconds kMaxLifetime{300};   // How long a mistaken TTL can do harm.
-constexpr seconds kHostsLifetime{30};  // /etc/hosts gives none.
+constexpr seconds kTryInterval{1};  // Of silence, before the next server is asked as well.
+constexpr seconds kPatience{4};     // For one full name.
+// Once the A query has settled a name, its AAAA query gets two of these, and a try between them.
+constexpr milliseconds kGrace{150};
 
-// Has the group's poller release a semaphore whenever one of some sockets changes state. A socket
-// leaves the poller by being closed.
-class SocketBell final : public RefCounted<SocketBell>, private Pollable {
- public:
-  explicit SocketBell(std::shared_ptr<fiber::CountingSemaphore> events)
-      : events_(std::move(events)), registration_(CurrentGroup().poller().Add(this)) {
-    Ref();
-  }
-
-  // Does nothing for a socket that it has.
-  void Watch(int fd) { registration_.WatchBorrowed(fd, EPOLLIN | EPOLLOUT); }
-  void Close() { registration_.Raise(kShutdown); }
-
- private:
-  void OnEvents(uint32_t events) override {
-    if (!(events & kShutdown)) return events_->release();
-    registration_.Remove(-1);
-    Unref();
-  }
-
-  const std::shared_ptr<fiber::CountingSemaphore> events_;
-  const Registration registration_;
-};
-
-NameResolver::Answer ToAnswer(const ares_addrinfo& info) {
-  std::vector<NameResolver::Server> v4;
-  std::vector<NameResolver::Server> v6;
-  seconds lifetime = kMaxLifetime;
-  for (const ares_addrinfo_node* node = info.nodes; node; node = node->ai_next) {
-    (node->ai_family == AF_INET ? v4 : v6).push_back({Endpoint(node->ai_addr, node->ai_addrlen)});
-    lifetime = std::min(lifetime, seconds(node->ai_ttl));
-  }
-  for (const ares_addrinfo_cname* alias = info.cnames; alias; alias = alias->next) {
-    lifetime = std::min(lifetime, seconds(alias->ttl));
-  }
-  return {v4.empty() ? v6 : v4, std::max(lifetime, kMinLifetime)};
-}
+constexpr seconds kMinLifetime{1};      // Records may say 0.
+constexpr seconds kMaxLifetime{300};    // How long a mistaken TTL can do harm.
+constexpr seconds kHostsLifetime{30};   // /etc/hosts gives none.
+constexpr seconds kFailureLifetime{2};  // About what a resolver caches a failure for.
+constexpr seconds kPartialLifetime{5};  // One family's query failed, perhaps as it always does.
 
 }  // namespace
 
-// One lookup. Each has a c-ares channel of its own, and so sees changes to /etc/resolv.conf.
-class Dns::Query {
+// Asks for the addresses of one full name, in both families at once.
+class Dns::Inquiry {
  public:
-  explicit Query(Dns& dns) : dns_(dns) {}
-  ~Query() {
-    if (channel_) ares_destroy(channel_);
-    if (bell_) bell_->Close();
-  }
-
-  // Returns a code of c-ares.
-  int Run(const std::string& host, uint16_t port) {
-    if (const int error = Open()) return error;
-    ares_addrinfo_hints hints{};
-    hints.ai_flags = ARES_AI_NOSORT | ARES_AI_NUMERICSERV;
-    hints.ai_socktype = SOCK_STREAM;
-    ares_getaddrinfo(channel_, host.c_str(), std::to_string(port).c_str(), &hints, OnDone, this);
-    if (result_) answer_.lifetime = kHostsLifetime;
-
-    const SteadyTime deadline = TimeAfter(kLookupTimeout);
-    while (!result_) {
-      if (dns_.cancelled_) return ARES_ECANCELLED;
-      if (ReadSteadyClock() >= deadline) return ARES_ETIMEOUT;
-      if (!ServeSockets()) Wait(deadline);
+  Inquiry(Dns& dns, DnsClient& client, const std::string& name)
+      : dns_(dns), client_(client), name_(name) {
+    for (Query& query : queries_) query.server = dns.first_server_;
+    while (!dns_.cancelled_ && ReadSteadyClock() < deadline_) {
+      const SteadyTime next = std::min(Advance(v4()), Advance(v6()));
+      if (next == kNever) break;
+      for (Reply& reply : client_.Wait(std::min(next, deadline_))) Take(std::move(reply));
     }
-    return *result_;
   }
 
-  NameResolver::Answer& answer() { return answer_; }
+  bool found() { return HasAddresses(v4()) || HasAddresses(v6()); }
+  // Whether it is sure that there is no address.
+  bool absent() {
+    return !found() && v4().answer &&
+           (v6().answer || v4().answer->kind == Reply::Kind::kNoSuchName);
+  }
+  // Whether no server has said a word.
+  bool unheard() { return !v4().answer && !v6().answer && !v4().refused && !v6().refused; }
+  const char* problem() {
+    if (absent()) return v4().answer->text;
+    return v4().answer ? v6().failure : v4().failure;
+  }
+
+  void Update(DnsRecords* records) {
+    if (records->full_name != name_) *records = {{}, {}, name_};
+    seconds lifetime = kMaxLifetime;
+    for (Query& query : queries_) {
+      lifetime = std::min(lifetime, query.answer ? query.answer->ttl : kPartialLifetime);
+      if (!query.answer) continue;
+      (query.family == AF_INET ? records->v4 : records->v6) = std::move(query.answer->addresses);
+    }
+    records->lifetime = std::max(lifetime, kMinLifetime);
+  }
 
  private:
-  int Open() {
-    static const int library_error = ares_library_init(ARES_LIB_INIT_ALL);
-    if (library_error) return library_error;
-    char hosts_then_dns[] = "fb";
-    ares_options options{};
-    options.timeout = kFirstTryMs;
-    options.lookups = hosts_then_dns;
-    const int error = ares_init_options(&channel_, &options, ARES_OPT_TIMEOUTMS | ARES_OPT_LOOKUPS);
-    if (error || dns_.servers_.empty()) return error;
-    return ares_set_servers_ports_csv(channel_, dns_.servers_.c_str());
+  struct Query {
+    int family;
+    size_t server = 0;  // For the next try.
+    size_t tries = 0;
+    size_t failures = 0;
+    SteadyTime next_try = {};
+    std::optional<Reply> answer = {};
+    bool refused = false;
+    const char* failure = "no name server answered";
+  };
+
+  Query& v4() { return queries_[0]; }
+  Query& v6() { return queries_[1]; }
+  static bool HasAddresses(const Query& query) {
+    return query.answer && !query.answer->addresses.empty();
   }
 
-  static void OnDone(void* self, int status, int /*timeouts*/, ares_addrinfo* info) {
-    auto& query = *static_cast<Query*>(self);
-    if (info) {
-      query.answer_ = ToAnswer(*info);
-      ares_freeaddrinfo(info);
+  // Makes a try if one is due. Returns when to look again, or kNever if the query is over.
+  SteadyTime Advance(Query& query) {
+    if (query.answer) return kNever;
+    if (ReadSteadyClock() < query.next_try) return query.next_try;
+    if (query.tries >= std::max<size_t>(3, 2 * client_.server_count())) {
+      return query.refused || query.failures == query.tries ? kNever : deadline_;
     }
-    query.result_ = status == ARES_SUCCESS && query.answer_.servers.empty() ? ARES_ENODATA : status;
+    ++query.tries;
+    client_.Send({name_, query.family, query.server++ % client_.server_count()});
+    return query.next_try = TimeAfter(kTryInterval);
   }
 
-  // Serves one socket that is ready. If there is none, the bell rings when there may be.
-  bool ServeSockets() {
-    if (!bell_) bell_ = MakeRef<SocketBell>(dns_.events_);
-    ares_socket_t sockets[ARES_GETSOCK_MAXNUM];
-    const unsigned wanted = ares_getsock(channel_, sockets, ARES_GETSOCK_MAXNUM);
-    for (int i = 0; i < ARES_GETSOCK_MAXNUM && (wanted >> i & 1); ++i) {
-      bell_->Watch(sockets[i]);
-      pollfd state{.fd = sockets[i], .events = POLLIN, .revents = 0};
-      if (wanted >> (ARES_GETSOCK_MAXNUM + i) & 1) state.events |= POLLOUT;
-      if (poll(&state, 1, 0) <= 0) continue;
-      ares_process_fd(channel_, state.revents & ~POLLOUT ? state.fd : ARES_SOCKET_BAD,
-                      state.revents & POLLOUT ? state.fd : ARES_SOCKET_BAD);
-      return true;
+  void Take(Reply reply) {
+    if (reply.question.name != name_) return;
+    Query& query = reply.question.family == AF_INET ? v4() : v6();
+    if (query.answer) return;
+    if (reply.kind == Reply::Kind::kRefusal || reply.kind == Reply::Kind::kUnreachable) {
+      ++query.failures;
+      query.next_try = {};
+      if (!query.refused) query.failure = reply.text;
+      query.refused |= reply.kind == Reply::Kind::kRefusal;
+      return;
     }
-    return false;
-  }
-
-  void Wait(SteadyTime deadline) {
-    timeval storage{};
-    if (const timeval* next = ares_timeout(channel_, nullptr, &storage)) {
-      const auto delay = seconds(next->tv_sec) + std::chrono::microseconds(next->tv_usec);
-      deadline = std::min(deadline, TimeAfter(delay));
-    }
-    if (!dns_.events_->try_acquire_until(deadline)) {
-      ares_process_fd(channel_, ARES_SOCKET_BAD, ARES_SOCKET_BAD);  // Sends the next try.
+    dns_.first_server_ = reply.question.server;
+    query.answer = std::move(reply);
+    // Some servers and firewalls drop every AAAA query.
+    if (&query == &v4() && (found() || absent())) {
+      v6().server = dns_.first_server_;
+      v6().next_try = std::min(v6().next_try, TimeAfter(kGrace));
+      deadline_ = TimeAfter(2 * kGrace);
     }
   }
 
   Dns& dns_;
-  ares_channel channel_ = nullptr;
-  RefPtr<SocketBell> bell_;
-  std::optional<int> result_;
-  NameResolver::Answer answer_;
+  DnsClient& client_;
+  const std::string& name_;
+  std::array<Query, 2> queries_{{{AF_INET}, {AF_INET6}}};
+  SteadyTime deadline_ = TimeAfter(kPatience);
 };
 
 Status Dns::CheckServers(std::string_view servers) {
@@ -164,14 +138,45 @@ Status Dns::CheckServers(std::string_view servers) {
   return {};
 }
 
-Expected<NameResolver::Answer> Dns::LookUp(const std::string& host, uint16_t port) {
-  Query query(*this);
-  if (const int error = query.Run(host, port)) {
-    return Status(rpc::STATUS_NO_PEER,
-                  fmt::format("cannot resolve {}: {}", host, ares_strerror(error)));
+// It reads the configuration anew each time, and so sees changes.
+Status Dns::LookUp(const std::string& host, uint16_t port, DnsRecords* records) {
+  if (const auto listed = DnsClient::ReadHostsFile(host, port); !listed.empty()) {
+    *records = {{}, {}, "", kHostsLifetime};
+    for (const Endpoint& address : listed) {
+      (address.Family() == AF_INET ? records->v4 : records->v6).push_back(address);
+    }
+    return {};
   }
-  for (auto& server : query.answer().servers) server.host = fmt::format("{}:{}", host, port);
-  return std::move(query.answer());
+
+  ResolvConf conf = ResolvConf::Load();
+  if (!servers_.empty()) {
+    const std::vector<std::string_view> given = Split(servers_, ',');
+    conf.servers.assign(given.begin(), given.end());
+  }
+  DnsClient client(conf.servers, port, events_);
+  const char* problem = nullptr;
+  bool failed = false;
+  bool searching = true;
+  for (const std::string& name : conf.Expand(host)) {
+    // As in glibc, a refusal does not end the search, and silence skips the other domains.
+    if (!searching && name != host && name != records->full_name) continue;
+    Inquiry inquiry(*this, client, name);
+    if (inquiry.found()) {
+      inquiry.Update(records);
+      return {};
+    }
+    if (!failed) problem = inquiry.problem();
+    if (inquiry.absent()) {
+      if (name == records->full_name) *records = {};
+      continue;
+    }
+    failed = true;
+    if (name == records->full_name) break;  // A later name would be another service's.
+    if (inquiry.unheard()) searching = false;
+  }
+  if (!failed) *records = {};
+  records->lifetime = std::chrono::ceil<milliseconds>(Jitter(kFailureLifetime));
+  return Status(rpc::STATUS_NO_PEER, fmt::format("cannot resolve {}: {}", host, problem));
 }
 
 void Dns::Cancel() {

@@ -1,15 +1,26 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "flare/base/endpoint.h"
+#include "flare/base/status.h"
 #include "flare/fiber/semaphore.h"
-#include "flare/rpc/naming/name_resolver.h"
 
 namespace flare::internal {
+
+// What is known of a host's name.
+struct DnsRecords {
+  std::vector<Endpoint> v4;
+  std::vector<Endpoint> v6;
+  std::string full_name;  // With its search domain.
+  std::chrono::milliseconds lifetime{0};
+};
 
 // Looks names up in /etc/hosts and then in the DNS. Only the calling fiber or thread waits.
 class Dns {
@@ -19,17 +30,18 @@ class Dns {
 
   static Status CheckServers(std::string_view servers);
 
-  // The name's IPv4 addresses, or its IPv6 ones if it has none: a server that has both should not
-  // count as two. One lookup at a time.
-  Expected<NameResolver::Answer> LookUp(const std::string& host, uint16_t port);
+  // Brings `records` up to date. Only an answer changes a family's addresses: a query that fails
+  // leaves them as they were. Returns why the lookup found no address. One lookup at a time.
+  Status LookUp(const std::string& host, uint16_t port, DnsRecords* records);
 
   // Fails the lookup under way, and all later ones. Any thread may call it.
   void Cancel();
 
  private:
-  class Query;
+  class Inquiry;
 
   const std::string servers_;
+  size_t first_server_ = 0;  // The one that answered last.
   std::atomic<bool> cancelled_{false};
   // Released when a socket may be ready, and by Cancel.
   const std::shared_ptr<fiber::CountingSemaphore> events_ =

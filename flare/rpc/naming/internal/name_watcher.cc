@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "flare/base/logging.h"
+#include "flare/rpc/naming/internal/uri.h"
 
 namespace flare::internal {
 namespace {
@@ -13,8 +14,11 @@ constexpr std::chrono::milliseconds kMinInterval{10};
 
 }  // namespace
 
-NameWatcher::NameWatcher(std::string uri, std::unique_ptr<NameResolver> resolver, Listener listener)
-    : uri_(std::move(uri)), resolver_(std::move(resolver)), listener_(std::move(listener)) {
+NameWatcher::NameWatcher(std::string_view uri, std::unique_ptr<NameResolver> resolver,
+                         Listener listener, Duration distrust_period)
+    : uri_(WithoutPassword(uri)),
+      resolver_(std::move(resolver)),
+      guard_(uri_, distrust_period, std::move(listener)) {
   SteadyTime next = Ask();
   settled_ = next == kNever;
   if (settled_) return;
@@ -38,11 +42,9 @@ SteadyTime NameWatcher::Ask() {
     return TimeAfter(backoff_.Next());
   }
   backoff_.Reset();
-  NoteProblem(answer->servers.empty() ? "its source lists no server" : "");
-  if (!answer->servers.empty() && answer->servers != servers_) {
-    servers_ = std::move(answer->servers);
-    listener_(servers_);
-  }
+  if (answer->why_empty.empty()) answer->why_empty = "its source lists no server";
+  NoteProblem(answer->servers.empty() ? answer->why_empty : "");
+  guard_.Update(std::move(answer->servers));
   return TimeAfter(std::max(answer->lifetime, kMinInterval));
 }
 
@@ -51,8 +53,7 @@ void NameWatcher::NoteProblem(std::string problem) {
   if (problem.empty()) {
     FLARE_LOG_INFO("Found the servers of {}.", uri_);
   } else {
-    FLARE_LOG_WARNING("Cannot find the servers of {}: {}. Going on with the {} found before.", uri_,
-                      problem, servers_.size());
+    FLARE_LOG_WARNING("Cannot find the servers of {}: {}.", uri_, problem);
   }
   const SpinGuard guard(lock_);
   problem_.swap(problem);

@@ -2,24 +2,25 @@
 
 #include <memory>
 #include <string>
-#include <vector>
+#include <string_view>
 
 #include "flare/base/internal/backoff.h"
-#include "flare/base/internal/function.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
+#include "flare/rpc/naming/internal/collapse_guard.h"
 #include "flare/rpc/naming/name_resolver.h"
 
 namespace flare::internal {
 
-// Keeps asking a resolver, and passes on its good answers.
+// Keeps asking a resolver, and passes on its answers through a CollapseGuard.
 class NameWatcher {
  public:
-  using Listener = Function<void(const std::vector<NameResolver::Server>&)>;
+  using Listener = CollapseGuard::Listener;
 
-  // Asks once before it returns. `listener` gets no empty list, and no list twice in a row. `uri`
-  // is for logs.
-  NameWatcher(std::string uri, std::unique_ptr<NameResolver> resolver, Listener listener);
+  // Asks once before it returns. `listener` runs once at a time, and gets no list twice in a row.
+  // It may get an empty one. `uri` is for logs.
+  NameWatcher(std::string_view uri, std::unique_ptr<NameResolver> resolver, Listener listener,
+              Duration distrust_period = std::chrono::seconds(45));
 
   // Whether the first answer holds for ever.
   bool settled() const { return settled_; }
@@ -34,9 +35,8 @@ class NameWatcher {
 
   const std::string uri_;
   const std::unique_ptr<NameResolver> resolver_;
-  const Listener listener_;
+  CollapseGuard guard_;
   bool settled_ = false;
-  std::vector<NameResolver::Server> servers_;
   Backoff backoff_;
 
   mutable SpinLock lock_;
