@@ -33,7 +33,7 @@ RefPtr<ClientConnection> ClientConnection::Open(const Protocol& protocol,
                                                 const ServerAddress& server,
                                                 const ConnectionOptions& options,
                                                 Attempt& attempt) {
-  auto socket = Dial(server.endpoint);
+  auto socket = Dial(server.endpoint, server.fallbacks);
   if (!socket) {
     Refuse(attempt, Status(rpc::STATUS_FAIL_TO_CONNECT, socket.error().message()));
     return nullptr;
