@@ -4,6 +4,7 @@
 // example.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "flare/base/buffer.h"
+#include "flare/base/chrono.h"
 #include "flare/base/expected.h"
 #include "flare/base/status.h"
 #include "flare/rpc/internal/call/message_encoding.h"
@@ -109,6 +111,9 @@ enum class Replies : uint8_t {
   kById,        // It repeats the request's id. Calls share a connection.
   kInOrder,     // It answers the oldest that has none. Calls share a connection.
   kOneAtATime,  // There is only one: each call in flight has a connection to itself.
+  // kOneAtATime, until the codec has proof that its peer can do kById, and calls
+  // ClientConnection::AllowSharing.
+  kByIdOnceProven,
 };
 
 // Stands, by its address, for a subclass of ClientRequest. Its strings are for error messages.
@@ -118,6 +123,9 @@ struct RequestKind {
 };
 
 inline constexpr RequestKind kMethodRequests = {.name = "protobuf calls", .example = "http+pb"};
+
+// Below the minute that many servers and load balancers wait.
+inline constexpr std::chrono::seconds kUsualIdleTimeout{45};
 
 struct Protocol {
   enum class Match : uint8_t { kNo, kYes, kNeedMore };
@@ -143,6 +151,8 @@ struct Protocol {
   std::string_view alpn = {};
   // Another, whose codec serves this one's requests too, on the connections that begin like it.
   const Protocol* tried_first = nullptr;
+  // How long its clients keep a connection without calls, unless they or the server say otherwise.
+  Duration idle_timeout = kUsualIdleTimeout;
 };
 
 // In the order in which they are tried. They lie on the other side of the seam, in rpc/protocol.

@@ -36,9 +36,14 @@ struct ClientRequest {
   ClientRequest(const RequestKind& subclass, std::string_view label)
       : kind(subclass), name(label) {}
 
+  bool repeatable() const { return idempotent || idempotent_by_protocol; }
+
   const RequestKind& kind;
   const std::string_view name;  // In metrics and spans.
   bool idempotent = false;      // Running it twice is harmless.
+  // Its protocol says as much, as HTTP does of GET, though the caller has not. That is enough to
+  // send it again when it meets an idle close, and for nothing else.
+  bool idempotent_by_protocol = false;
 
   // The channel fills these in, from the controller and from the call that the caller serves.
   CompressionAlgorithm compression = kUncompressed;
@@ -74,18 +79,19 @@ struct AttemptOutcome {
 // One try at a request, on one server.
 struct Attempt : AttemptOutcome {
   Attempt(const ClientRequest& asked, CancelSignal& signal, SteadyTime now)
-      : request(asked), cancellation(&signal), started(now) {}
+      : request(asked), cancellation(&signal), started(now), sent(now) {}
 
   // For a codec, which knows the kind of its protocol.
   template <class Request>
   const Request& request_as() const {
     return static_cast<const Request&>(request);
   }
-  uint32_t TimeoutMs() const { return MillisecondsLeft(request.deadline, started); }
+  uint32_t TimeoutMs() const { return MillisecondsLeft(request.deadline, sent); }
 
   const ClientRequest& request;
   CancelSignal* cancellation;  // Ends it, as the request's parent does.
   const SteadyTime started;
+  SteadyTime sent;        // Later, if it has waited for room.
   uint64_t id = 0;        // Unique on its connection, and never 0.
   std::string_view host;  // The server as the URI names it, for protocols that say so.
   Waiter done;  // Whoever claims it from its connection fills in the outcome, and then wakes this.

@@ -1,11 +1,16 @@
 #include "flare/rpc/internal/client/backend.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
+#include "flare/fiber/internal/context/call_scope.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/scheduler.h"
+#include "flare/rpc/status_code.h"
 
 namespace flare::internal {
 namespace {
@@ -14,6 +19,20 @@ namespace {
 constexpr size_t kMaxIdleForCalls = 1024;
 // Where only streams do: enough for steady traffic, without keeping every descriptor of a burst.
 constexpr size_t kMaxIdleForStreams = 64;
+
+// In one shard. At the 100 streams that many HTTP/2 servers allow, that is for 3,300 calls.
+constexpr size_t kMaxSpares = 32;
+// A call waits rather than queue behind more than this.
+constexpr size_t kMaxUnsentBytes = size_t{8} << 20;
+// How often it then looks again. It waits for any of many connections, none of which can send what
+// it holds in this time, so being told sooner would gain nothing.
+constexpr std::chrono::milliseconds kRoomCheckInterval{10};
+
+bool IsVacant(const RefPtr<ClientConnection>& place) { return !place || !place->usable(); }
+
+bool LendsToCalls(const Protocol& protocol) {
+  return protocol.replies == Replies::kOneAtATime || protocol.replies == Replies::kByIdOnceProven;
+}
 
 size_t CountShards(int max_connections) {
   const size_t groups = Scheduler::Get().group_count();
@@ -28,9 +47,10 @@ Backend::Backend(const Protocol& protocol, ServerAddress address, int max_connec
       address_(std::move(address)),
       options_(options),
       shards_(CountShards(max_connections)),
-      max_idle_(protocol.replies == Replies::kOneAtATime ? kMaxIdleForCalls : kMaxIdleForStreams) {
+      max_idle_(LendsToCalls(protocol) ? kMaxIdleForCalls : kMaxIdleForStreams) {
   const size_t total = std::max<size_t>(max_connections, shards_.size());
   for (size_t i = 0; i < total; ++i) shards_[i % shards_.size()].shared.emplace_back();
+  for (Shard& shard : shards_) shard.regular = shard.shared.size();
 }
 
 Backend::~Backend() {
@@ -43,49 +63,125 @@ Backend::~Backend() {
 }
 
 void Backend::Call(Attempt& attempt) {
-  Lease lease = Connect(attempt, protocol_.replies != Replies::kOneAtATime);
+  Lease lease = Connect(attempt, nullptr);
   if (!lease.connection) return;
   lease.connection->Call(attempt);
-  if (lease.lender) Return(std::move(lease), /*reusable=*/true);
+  if (lease.lender) Return(std::move(lease), attempt, /*reusable=*/true);
 }
 
-Backend::Lease Backend::Connect(Attempt& attempt, bool shared) {
+Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream* stream) {
   Shard& shard = shards_[static_cast<uint32_t>(CurrentGroup().index()) % shards_.size()];
   attempt.host = address_.host;
-  return shared ? Lease{Share(shard, attempt)} : Lease{Borrow(shard, attempt), &shard};
-}
-
-Backend::ConnectionPtr Backend::Share(Shard& shard, Attempt& attempt) {
-  const SpinGuard guard(shard.lock);
-  if (++shard.turn == shard.shared.size()) shard.turn = 0;
-  ConnectionPtr& connection = shard.shared[shard.turn];
-  // Under the lock, as those who wait for it need this same connection. It does not block.
-  if (!connection || !connection->usable()) {
-    connection = ClientConnection::Open(protocol_, address_, options_, attempt);
+  if (stream ? !protocol_.streams_share_connections : protocol_.replies == Replies::kOneAtATime) {
+    return {Borrow(shard, attempt, stream), &shard};
   }
-  return connection;
+  do {
+    std::optional<Lease> lease;
+    {
+      const SpinGuard guard(shard.lock);
+      if (++shard.turn == shard.regular) shard.turn = 0;
+      const ConnectionPtr& next = shard.shared[shard.turn];
+      if (next && next->Admit(attempt, stream)) return {next};
+      lease = ShareAnother(shard, attempt, stream);
+    }
+    if (lease && lease->lender) lease->connection = Borrow(shard, attempt, stream);
+    if (lease) return std::move(*lease);
+  } while (AwaitRoom(attempt));
+  return {};
 }
 
-Backend::ConnectionPtr Backend::Borrow(Shard& shard, Attempt& attempt) {
+// Under the shard's lock, also while it connects, as those who wait for the lock need that same
+// connection. It does not block. Nothing if the caller must wait, and a lease with only a lender if
+// it must borrow.
+std::optional<Backend::Lease> Backend::ShareAnother(Shard& shard, Attempt& attempt,
+                                                    AttemptStream* stream) {
+  const auto fill = [&](ConnectionPtr& vacancy, size_t places) -> Lease {
+    if (protocol_.replies == Replies::kByIdOnceProven) return {nullptr, &shard, places};
+    return {vacancy = ClientConnection::Open(protocol_, address_, options_, attempt, stream)};
+  };
+  if (IsVacant(shard.shared[shard.turn])) return fill(shard.shared[shard.turn], shard.regular);
+  for (const ConnectionPtr& other : shard.shared) {
+    if (other && other->Admit(attempt, stream)) return Lease{other};
+  }
+  const size_t places = shard.regular + kMaxSpares;
+  while (true) {  // Again only if the shortest queue has just become a vacancy.
+    if (ConnectionPtr* vacancy = FindVacancy(shard, places)) return fill(*vacancy, places);
+    const ConnectionPtr& shortest = *std::ranges::min_element(
+        shard.shared, {}, [](const ConnectionPtr& one) { return one->unsent_bytes(); });
+    if (!stream && shortest->unsent_bytes() > kMaxUnsentBytes) return std::nullopt;
+    if (shortest->AdmitToQueue(attempt, stream)) return Lease{shortest};
+  }
+}
+
+// The first among so many places, or null.
+Backend::ConnectionPtr* Backend::FindVacancy(Shard& shard, size_t places) {
+  for (size_t i = 0; i != places; ++i) {
+    if (i == shard.shared.size()) return &shard.shared.emplace_back();
+    if (IsVacant(shard.shared[i])) return &shard.shared[i];
+  }
+  return nullptr;
+}
+
+// False if the attempt has ended instead.
+bool Backend::AwaitRoom(Attempt& attempt) const {
+  CancelSignal cancelled;
+  const auto cancel = [&cancelled] { cancelled.Cancel(); };
+  const CancelSignal::Watch own(attempt.cancellation, cancel);
+  const CancelSignal::Watch inherited(attempt.request.parent, cancel);
+  const SteadyTime deadline = attempt.request.deadline;
+  attempt.cancelled = cancelled.WaitUntil(std::min(deadline, TimeAfter(kRoomCheckInterval)));
+  attempt.sent = ReadSteadyClock();
+  if (!attempt.cancelled && attempt.sent < deadline) return true;
+  attempt.never_ran = true;
+  attempt.status =
+      attempt.cancelled
+          ? Status(rpc::STATUS_CANCELLED, "the call was cancelled")
+          : Status(
+                rpc::STATUS_TIMEOUT,
+                fmt::format(
+                    "the call was not sent by its deadline, as {} has left earlier requests unread",
+                    address().ToString()));
+  return false;
+}
+
+Backend::ConnectionPtr Backend::Borrow(Shard& shard, Attempt& attempt, AttemptStream* stream) {
   {
     const SpinGuard guard(shard.lock);
     while (!shard.idle.empty()) {
       ConnectionPtr connection = std::move(shard.idle.back());
       shard.idle.pop_back();
-      if (connection->usable()) return connection;
+      if (connection->Admit(attempt, stream)) return connection;
+      connection->Retire();
     }
   }
-  return ClientConnection::Open(protocol_, address_, options_, attempt);
+  return ClientConnection::Open(protocol_, address_, options_, attempt, stream);
 }
 
-void Backend::Return(Lease lease, bool reusable) {
+void Backend::Return(Lease lease, const Attempt& attempt, bool reusable) {
   Shard* const shard = lease.lender;
   if (!shard) return;
-  if (reusable && lease.connection->usable()) {
-    const SpinGuard guard(shard->lock);
-    if (shard->idle.size() < max_idle_) return shard->idle.push_back(std::move(lease.connection));
-  }
+  if (reusable && lease.connection->usable() && Keep(lease)) return;
   lease.connection->Retire();
+  if (!attempt.turned_away) return;
+  // The others have been idle for longer, and the attempt is not to try them one by one.
+  shard->lock.lock();
+  const std::vector<ConnectionPtr> stale = std::exchange(shard->idle, {});
+  shard->lock.unlock();
+  for (const ConnectionPtr& connection : stale) connection->Retire();
+}
+
+// False if there is no place for it.
+bool Backend::Keep(Lease& lease) const {
+  Shard& shard = *lease.lender;
+  const SpinGuard guard(shard.lock);
+  if (lease.places != 0 && lease.connection->shared()) {
+    ConnectionPtr* const vacancy = FindVacancy(shard, lease.places);
+    if (vacancy) *vacancy = std::move(lease.connection);
+    return vacancy != nullptr;
+  }
+  if (shard.idle.size() >= max_idle_) return false;
+  shard.idle.push_back(std::move(lease.connection));
+  return true;
 }
 
 }  // namespace flare::internal

@@ -1,6 +1,16 @@
+// Which connection an attempt goes to.
+//
+// Where calls share connections, they take the regular ones in turn. An attempt that would queue
+// there goes to the first other one that has room, and a spare is opened if none has. So the last
+// spares are used least, and expire when the need has passed. Only when there can be no more does
+// it queue, and if even the shortest queue is long, its caller waits.
+//
+// Elsewhere an attempt borrows a connection for itself. Where sharing needs proof, that is also how
+// a shared connection begins: it is borrowed, and takes the vacant place when it comes back proven.
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "flare/base/endpoint.h"
@@ -21,9 +31,11 @@ class Backend {
   struct Lease {
     ConnectionPtr connection;
     Shard* lender = nullptr;  // Null if other attempts share it.
+    size_t places = 0;        // It was borrowed for a vacancy among so many shared ones.
   };
 
-  // `max_connections` is 0 for one in each group. It counts only those that are shared.
+  // `max_connections` is 0 for one in each group. It counts the regular ones: neither spares, nor
+  // those that are lent.
   Backend(const Protocol& protocol, ServerAddress address, int max_connections,
           const ConnectionOptions& options = {});
   ~Backend();
@@ -31,9 +43,10 @@ class Backend {
   // Makes an attempt that has one reply, connecting first if need be.
   void Call(Attempt& attempt);
 
-  // If the lease has no connection, `attempt` says why. Otherwise it must be returned.
-  Lease Connect(Attempt& attempt, bool shared);
-  void Return(Lease lease, bool reusable);
+  // Has a connection admit `attempt`, or `stream` if that is not null; a stream never waits. If the
+  // lease has no connection, `attempt` says why. Otherwise it must be returned once that has ended.
+  Lease Connect(Attempt& attempt, AttemptStream* stream);
+  void Return(Lease lease, const Attempt& attempt, bool reusable);
 
   const Protocol& protocol() const { return protocol_; }
   const ConnectionOptions& options() const { return options_; }
@@ -43,12 +56,16 @@ class Backend {
   struct alignas(kCacheLineBytes) Shard {
     SpinLock lock;
     size_t turn = 0;
-    std::vector<ConnectionPtr> shared;  // A fixed number, used in turn, and null until then.
+    size_t regular = 0;
+    std::vector<ConnectionPtr> shared;  // The regular ones, null until used, and then the spares.
     std::vector<ConnectionPtr> idle;    // Those that are lent to one attempt at a time.
   };
 
-  ConnectionPtr Share(Shard& shard, Attempt& attempt);
-  ConnectionPtr Borrow(Shard& shard, Attempt& attempt);
+  static ConnectionPtr* FindVacancy(Shard& shard, size_t places);
+  bool Keep(Lease& lease) const;
+  std::optional<Lease> ShareAnother(Shard& shard, Attempt& attempt, AttemptStream* stream);
+  bool AwaitRoom(Attempt& attempt) const;
+  ConnectionPtr Borrow(Shard& shard, Attempt& attempt, AttemptStream* stream);
 
   const Protocol& protocol_;
   const ServerAddress address_;

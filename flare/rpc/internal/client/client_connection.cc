@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -15,32 +16,32 @@
 namespace flare::internal {
 namespace {
 
-// Requests that the server has not yet taken. Beyond this, new calls fail at once.
-constexpr size_t kMaxUnsentBytes = size_t{256} << 20;
-
 // Where replies come in order: how many may be owed to calls that were given up.
 constexpr size_t kMaxForsaken = 1024;
 
-bool Refuse(Attempt& attempt, const Status& why) {
-  attempt.status = why;
-  attempt.never_ran = true;
-  return false;
+// How much sooner than its server a client closes an idle connection: time for a request to travel.
+constexpr Duration kIdleMargin = std::chrono::seconds(1);
+
+Duration IdleTimeoutOr(const ConnectionOptions& options, Duration usual) {
+  return options.idle_timeout > Duration::zero() ? options.idle_timeout : usual;
 }
 
 }  // namespace
 
 RefPtr<ClientConnection> ClientConnection::Open(const Protocol& protocol,
                                                 const ServerAddress& server,
-                                                const ConnectionOptions& options,
-                                                Attempt& attempt) {
+                                                const ConnectionOptions& options, Attempt& attempt,
+                                                AttemptStream* stream) {
   auto socket = Dial(server.endpoint, server.fallbacks);
   if (!socket) {
-    Refuse(attempt, Status(rpc::STATUS_FAIL_TO_CONNECT, socket.error().message()));
+    attempt.status = Status(rpc::STATUS_FAIL_TO_CONNECT, socket.error().message());
+    attempt.never_ran = true;
     return nullptr;
   }
   auto connection =
       MakeRef<ClientConnection>(protocol, std::move(*socket), server.endpoint, options);
   if (server.tls) connection->UseTls(std::make_unique<TlsSession>(server.tls, server.host));
+  connection->AdmitToQueue(attempt, stream);  // Before it can close.
   connection->Start(CurrentGroup());
   return connection;
 }
@@ -50,13 +51,26 @@ ClientConnection::ClientConnection(const Protocol& protocol, StreamSocket socket
     : Connection(std::move(socket), std::move(server), Origin::kConnecting),
       protocol_(protocol),
       options_(options),
+      replies_(protocol.replies == Replies::kByIdOnceProven ? Replies::kOneAtATime
+                                                            : protocol.replies),
+      idle_timeout_(IdleTimeoutOr(options, protocol.idle_timeout)),
       codec_(protocol.new_client_codec(*this)) {}
 
+bool ClientConnection::List(Attempt& attempt, AttemptStream* stream, bool may_queue) {
+  const SpinGuard guard(lock_);
+  if (!usable() || (calls_.size() + stream_count_ >= capacity_ && !may_queue)) return false;
+  if (stream) {
+    ++stream_count_;
+    streams_.Add(attempt.id = calls_.NewId(), stream->shared_from_this());
+  } else {
+    calls_.Add(&attempt);
+  }
+  return true;
+}
+
 void ClientConnection::Call(Attempt& attempt) {
-  if (!Register(attempt)) return;
   WindDown();
-  Status sent =
-      protocol_.replies == Replies::kInOrder ? SendInOrder(attempt) : codec_->Send(attempt);
+  Status sent = replies() == Replies::kInOrder ? SendInOrder(attempt) : codec_->Send(attempt);
   sent.ok() ? Await(attempt) : Abandon(attempt, std::move(sent));
 }
 
@@ -98,57 +112,42 @@ void ClientConnection::Cancel(uint64_t id) {
 
 // Nobody waits for that reply any more, and it must not be taken for another's.
 void ClientConnection::Forsake(uint64_t id, bool timed_out) {
-  switch (protocol_.replies) {
+  switch (replies()) {
     case Replies::kById:
       return timed_out ? codec_->OnTimedOut(id) : codec_->SendCancel(id);
     case Replies::kInOrder:
       if (const SpinGuard guard(lock_); unanswered_.size() <= calls_.size() + kMaxForsaken) return;
       return Retire();
     case Replies::kOneAtATime:
+    case Replies::kByIdOnceProven:
       return Retire();
   }
 }
 
-std::unique_ptr<StreamCodec> ClientConnection::OpenStream(Attempt& attempt,
-                                                          std::shared_ptr<AttemptStream> stream) {
-  {
-    const SpinGuard guard(lock_);
-    attempt.status = refusal_;
-    attempt.never_ran = !refusal_.ok();
-    if (attempt.never_ran) return nullptr;
-    streams_.Add(attempt.id = calls_.NewId(), std::move(stream));
-  }
+std::unique_ptr<StreamCodec> ClientConnection::OpenStream(Attempt& attempt) {
   auto codec = codec_->OpenStream(attempt);
   if (codec) return std::move(*codec);
   attempt.status = codec.error();
-  CloseStream(attempt.id);
   return nullptr;
 }
 
 void ClientConnection::CloseStream(uint64_t id) {
   streams_.Remove(id);
+  lock_.lock();
+  --stream_count_;
+  lock_.unlock();
   usable_ ? ResumeReading() : Poke();
 }
 
 void ClientConnection::OnEstablished() {
   connected_ = true;
+  idle_check_at_ = TimeAfter(idle_timeout_);
+  ResetAlarm();
   OnRoom();
 }
 
 void ClientConnection::OnRoom() {
   for (const auto& stream : streams_.All()) stream->OnRoom();
-}
-
-bool ClientConnection::Register(Attempt& attempt) {
-  if (backlog() > kMaxUnsentBytes) {
-    return Refuse(attempt, Status(rpc::STATUS_OVERLOADED,
-                                  fmt::format("{} has left over {} MiB of requests unread",
-                                              peer().ToString(), kMaxUnsentBytes >> 20)));
-  }
-  const SpinGuard guard(lock_);
-  if (!refusal_.ok()) return Refuse(attempt, refusal_);
-  calls_.Add(&attempt);
-  return true;
 }
 
 void ClientConnection::Abandon(Attempt& attempt, Status why) {
@@ -162,14 +161,14 @@ void ClientConnection::Abandon(Attempt& attempt, Status why) {
 Attempt* ClientConnection::Claim(uint64_t id) {
   lock_.lock();
   Attempt* attempt = calls_.Remove(id);
-  const bool finished = !refusal_.ok() && calls_.size() == 0;
+  const bool finished = !usable() && calls_.size() == 0;
   lock_.unlock();
   if (finished) Poke();
   return attempt;
 }
 
 Attempt* ClientConnection::ClaimNext() {
-  const bool in_order = protocol_.replies == Replies::kInOrder;
+  const bool in_order = replies() == Replies::kInOrder;
   lock_.lock();
   uint64_t id = in_order ? 0 : calls_.last_id();
   if (!unanswered_.empty()) {
@@ -181,6 +180,20 @@ Attempt* ClientConnection::ClaimNext() {
   Retire();
   Close(Status(rpc::STATUS_MALFORMED_DATA, "it sent a reply that nothing asked for"));
   return nullptr;
+}
+
+uint64_t ClientConnection::last_id() {
+  const SpinGuard guard(lock_);
+  return calls_.last_id();
+}
+
+void ClientConnection::Fail(uint64_t id, Status why) {
+  if (Attempt* attempt = Claim(id)) {
+    attempt->status = std::move(why);
+    attempt->done.Wake();
+  } else if (const std::shared_ptr<Stream> stream = streams_.Find(id)) {
+    stream->End(std::move(why));
+  }
 }
 
 void ClientConnection::TurnAway(uint64_t id, Status why) {
@@ -198,32 +211,59 @@ void ClientConnection::SetCapacity(size_t calls) {
   capacity_ = calls;
 }
 
-void ClientConnection::SetCodecAlarm(SteadyTime time) { SetAlarm(time); }
+void ClientConnection::SetCodecAlarm(SteadyTime time) {
+  codec_alarm_at_ = time;
+  ResetAlarm();
+}
+
+void ClientConnection::NoteServersIdleTimeout(Duration timeout) {
+  idle_timeout_ = std::min(IdleTimeoutOr(options_, kUsualIdleTimeout),
+                           timeout - std::min(timeout / 2, kIdleMargin));
+  if (idle_timeout_ <= Duration::zero()) return Retire();
+  const SteadyTime expiry = TimeAfter(idle_timeout_, received_at());
+  if (expiry >= idle_check_at_) return;
+  idle_check_at_ = expiry;
+  ResetAlarm();
+}
+
+// Until it is established, the alarm is that of the connect.
+void ClientConnection::ResetAlarm() {
+  if (established()) SetAlarm(std::min(idle_check_at_, codec_alarm_at_));
+}
+
+void ClientConnection::OnAlarm() {
+  const SteadyTime now = ReadSteadyClock();
+  if (now >= idle_check_at_) ExpireIfIdle(now);
+  if (now >= codec_alarm_at_) {
+    codec_alarm_at_ = kNever;
+    codec_->OnAlarm();
+  }
+  ResetAlarm();
+}
+
+void ClientConnection::ExpireIfIdle(SteadyTime now) {
+  idle_check_at_ = usable() ? TimeAfter(idle_timeout_, received_at()) : kNever;
+  if (now < idle_check_at_) return;
+  if (load() == 0) Retire();
+  idle_check_at_ = TimeAfter(idle_timeout_, now);
+}
 
 size_t ClientConnection::load() {
   const SpinGuard guard(lock_);
-  return calls_.size() + streams_.size();
+  return calls_.size() + stream_count_;
 }
 
+// List looks at the flag under the lock, so OnPoke sees every call that was not refused.
 void ClientConnection::Retire() {
-  if (!usable_.exchange(false)) return;
-  Status refusal(rpc::STATUS_IO_ERROR,
-                 fmt::format("the connection to {} is closing", peer().ToString()));
-  {
-    const SpinGuard guard(lock_);
-    if (refusal_.ok()) refusal_ = std::move(refusal);
-  }
-  Poke();
+  if (usable_.exchange(false)) Poke();
 }
 
 void ClientConnection::OnPoke() {
-  lock_.lock();
-  const bool finished = !refusal_.ok() && calls_.size() == 0 && streams_.size() == 0;
-  lock_.unlock();
-  if (finished) Close({});
+  if (!usable_ && load() == 0) Close({});
 }
 
 void ClientConnection::OnInput(NoncontiguousBuffer& input) {
+  if (!shared()) last_heard_id_ = last_id();
   Status status = codec_->Decode(input);
   if (status.ok()) return;
   usable_ = false;
@@ -247,13 +287,18 @@ void ClientConnection::OnClosed(const Status& reason) {
   usable_ = false;
   if (established()) codec_->OnClosed();
   lock_.lock();
-  refusal_ = status;
   const std::vector<Attempt*> calls = calls_.RemoveAll();
+  // It was used again, and nothing came back: the server may have closed it for being idle.
+  const bool idle_close = !shared() && last_heard_id_ != 0 && last_heard_id_ != calls_.last_id();
   lock_.unlock();
-  for (const auto& stream : streams_.All()) stream->End(status, !established());
+  for (const auto& listed : streams_.All()) {
+    auto& stream = static_cast<AttemptStream&>(*listed);
+    idle_close&& stream.repeatable() ? stream.TurnAway(status) : stream.End(status, !established());
+  }
   for (Attempt* attempt : calls) {
     attempt->status = status;
-    attempt->never_ran = !established();
+    attempt->turned_away = idle_close && attempt->request.repeatable();
+    attempt->never_ran = !established() || attempt->turned_away;
     attempt->done.Wake();
   }
 }

@@ -2,6 +2,9 @@
 //
 // A call ends exactly once, because only one party can take it out of the table: the strand, with
 // its reply or because the connection has closed, or the caller, when its time is up.
+//
+// A connection without calls expires. It counts from its last input, which is no later than where
+// the server counts from, and so costs a call no look at the clock.
 #pragma once
 
 #include <atomic>
@@ -20,7 +23,7 @@
 namespace flare::internal {
 
 // The client's side of one attempt at a stream.
-class AttemptStream : public Stream {
+class AttemptStream : public Stream, public std::enable_shared_from_this<AttemptStream> {
  public:
   // Ends it as AttemptOutcome::turned_away says.
   void TurnAway(Status why) {
@@ -29,32 +32,48 @@ class AttemptStream : public Stream {
     End(std::move(why), /*never_started=*/true);
   }
   bool turned_away() const { return turned_away_ && never_started(); }
+  bool repeatable() const { return repeatable_; }
 
  protected:
-  AttemptStream() : Stream(Side::kClient) {}
+  explicit AttemptStream(const ClientRequest& request)
+      : Stream(Side::kClient), repeatable_(request.repeatable()) {}
   ~AttemptStream() = default;
 
  private:
+  const bool repeatable_;
   std::atomic<bool> turned_away_{false};
 };
 
 class ClientConnection final : public Connection {
  public:
-  // Begins to connect, in the caller's group. Calls may be made at once. Null if it cannot, and
+  // Begins to connect, in the caller's group, with `attempt` admitted. Null if it cannot, and
   // `attempt` then says why.
   static RefPtr<ClientConnection> Open(const Protocol& protocol, const ServerAddress& server,
-                                       const ConnectionOptions& options, Attempt& attempt);
+                                       const ConnectionOptions& options, Attempt& attempt,
+                                       AttemptStream* stream);
 
   ClientConnection(const Protocol& protocol, StreamSocket socket, Endpoint server,
                    const ConnectionOptions& options = {});
 
+  // Gives `attempt` its id, and lists it, or `stream` if that is not null. Call or OpenStream must
+  // follow. Never waits. False, and nothing has happened, if the connection is closing, or if the
+  // attempt would queue: it is at its capacity, or clogged with requests that are not yet sent.
+  bool Admit(Attempt& attempt, AttemptStream* stream) {
+    return unsent_bytes() < kCloggedBytes && List(attempt, stream, /*may_queue=*/false);
+  }
+  // The same, but false only if it is closing.
+  bool AdmitToQueue(Attempt& attempt, AttemptStream* stream) {
+    return List(attempt, stream, /*may_queue=*/true);
+  }
+  size_t unsent_bytes() const { return backlog_hint() + codec_->parked_bytes(); }
+
   // Sends `attempt`, and waits until it has ended. Any number of fibers and threads may at once,
-  // unless replies come one at a time.
+  // if it is shared().
   void Call(Attempt& attempt);
 
-  // Lists `stream` under the id that it gives `attempt`, until CloseStream. Never waits. Returns
-  // null if it cannot, and `attempt` then says why.
-  std::unique_ptr<StreamCodec> OpenStream(Attempt& attempt, std::shared_ptr<AttemptStream> stream);
+  // Never waits. Returns null if it cannot, and `attempt` then says why. Either way the stream is
+  // listed until CloseStream.
+  std::unique_ptr<StreamCodec> OpenStream(Attempt& attempt);
   void CloseStream(uint64_t id);
   StreamSet& streams() { return streams_; }
   // As HasRoom, but false until it is connected, so that a writer cannot outrun a retry.
@@ -62,6 +81,11 @@ class ClientConnection final : public Connection {
 
   // Whether new calls should use it.
   bool usable() const { return usable_.load(std::memory_order_relaxed); }
+
+  // Whether it can carry several calls at once.
+  bool shared() const { return replies() != Replies::kOneAtATime; }
+  // For the codec of a protocol whose replies are kByIdOnceProven, on the strand, between replies.
+  void AllowSharing() { replies_.store(Replies::kById, std::memory_order_relaxed); }
 
   // Takes no new calls, and closes when those in flight have ended.
   void Retire();
@@ -71,6 +95,11 @@ class ClientConnection final : public Connection {
   // Where they come in order, one that nothing asked for closes the connection.
   Attempt* Claim(uint64_t id);
   Attempt* ClaimNext();
+  // The id of the latest call or stream: the only one that there can be, unless it is shared().
+  uint64_t last_id();
+
+  // For the codec: ends the call or stream with that id, if it is still there.
+  void Fail(uint64_t id, Status why);
 
   // For the codec: ends the call or stream with that id, if it is still there, as
   // AttemptOutcome::turned_away says. The channel then sends it again.
@@ -85,6 +114,10 @@ class ClientConnection final : public Connection {
   // last set for. kNever cancels it.
   void SetCodecAlarm(SteadyTime time);
 
+  // For the codec, on the strand: the server has said that it closes a connection which has been
+  // idle for so long.
+  void NoteServersIdleTimeout(Duration timeout);
+
   // How many calls and streams it carries now.
   size_t load();
 
@@ -96,6 +129,9 @@ class ClientConnection final : public Connection {
   static constexpr size_t kMaxReplyBytes = size_t{64} << 20;
 
  private:
+  // So much takes 8 ms to send at 1 Gbit/s, and longer if the peer has stopped reading.
+  static constexpr size_t kCloggedBytes = size_t{1} << 20;
+
   void OnInput(NoncontiguousBuffer& input) override;
   void OnEndOfInput(NoncontiguousBuffer& input) override;
   void OnClosed(const Status& reason) override;
@@ -103,18 +139,22 @@ class ClientConnection final : public Connection {
   void OnTurnEnd(NoncontiguousBuffer& /*input*/) override { codec_->EndTurn(); }
   void OnRoom() override;
   void OnEstablished() override;
-  void OnAlarm() override { codec_->OnAlarm(); }
+  void OnAlarm() override;
   bool WantsInput() override { return streams_.WantsInput(); }
 
-  bool Register(Attempt& attempt);
+  Replies replies() const { return replies_.load(std::memory_order_relaxed); }
+  bool List(Attempt& attempt, AttemptStream* stream, bool may_queue);
   Status SendInOrder(const Attempt& attempt);
   void Await(Attempt& attempt);
   void Cancel(uint64_t id);
   void Forsake(uint64_t id, bool timed_out);
   void Abandon(Attempt& attempt, Status why);
+  void ExpireIfIdle(SteadyTime now);
+  void ResetAlarm();
 
   const Protocol& protocol_;
   const ConnectionOptions options_;
+  std::atomic<Replies> replies_;  // Never kByIdOnceProven.
   std::atomic<bool> usable_{true};
   std::atomic<bool> connected_{false};
   fiber::Mutex send_mutex_;  // Keeps `unanswered_` in the order in which requests are written.
@@ -122,9 +162,15 @@ class ClientConnection final : public Connection {
   SpinLock lock_;
   CallTable calls_;
   std::deque<uint64_t> unanswered_;  // Where replies come in order: ids, also of those given up.
-  Status refusal_;                   // Why it takes no more calls.
   StreamSet streams_;                // Added to only under `lock_`.
+  size_t stream_count_ = 0;
   size_t capacity_ = SIZE_MAX;
+
+  // The strand's.
+  Duration idle_timeout_;
+  SteadyTime idle_check_at_ = kNever;
+  SteadyTime codec_alarm_at_ = kNever;
+  uint64_t last_heard_id_ = 0;  // Unless it is shared: what last_id() was at the latest input.
 
   const std::unique_ptr<ClientCodec> codec_;  // Last, as its constructor may use the rest.
 };

@@ -16,10 +16,11 @@ constexpr size_t kMinFramingBytes = 5;  // So that empty messages count too.
 
 }  // namespace
 
-class ClientStream::Leg final : public AttemptStream, public std::enable_shared_from_this<Leg> {
+class ClientStream::Leg final : public AttemptStream {
  public:
   Leg(ClientStream& owner, Ticket ticket, SteadyTime now)
-      : attempt(*owner.request_, owner.controller_.cancellation_, now),
+      : AttemptStream(*owner.request_),
+        attempt(*owner.request_, owner.controller_.cancellation_, now),
         owner_(owner),
         ticket_(std::move(ticket)) {}
 
@@ -29,8 +30,8 @@ class ClientStream::Leg final : public AttemptStream, public std::enable_shared_
 
   void Open() {
     const Protocol& protocol = ticket_.backend().protocol();
-    lease_ = ticket_.backend().Connect(attempt, protocol.streams_share_connections);
-    if (lease_.connection) codec_ = lease_.connection->OpenStream(attempt, shared_from_this());
+    lease_ = ticket_.backend().Connect(attempt, this);
+    if (lease_.connection) codec_ = lease_.connection->OpenStream(attempt);
     if (!codec_) return End(attempt.status, attempt.never_ran);
     attached_ = true;
     Connect(codec_.get(), protocol.encoding, attempt.request.deadline);
@@ -48,11 +49,13 @@ class ClientStream::Leg final : public AttemptStream, public std::enable_shared_
   // that has been done.
   bool Close() {
     if (!ticket_) return false;
-    if (codec_) lease_.connection->CloseStream(attempt.id);
-    if (lease_.connection) ticket_.backend().Return(lease_, sent_last_ && !aborted());
     attempt.status = status();
     attempt.never_ran = never_started();
     attempt.turned_away = turned_away();
+    if (lease_.connection) {
+      lease_.connection->CloseStream(attempt.id);
+      ticket_.backend().Return(lease_, attempt, sent_last_ && !aborted());
+    }
     const int code = attempt.status.code();
     // That is how a stream which could go on for ever ends well.
     if (heard() && (code == rpc::STATUS_CANCELLED || code == rpc::STATUS_TIMEOUT)) {

@@ -15,7 +15,11 @@ inline constexpr RequestKind kPlainHttpRequests = {.name = "plain HTTP", .exampl
 
 struct PlainHttpRequest : ClientRequest {
   PlainHttpRequest(std::string_view label, const HttpRequest& asked, HttpResponse& answer)
-      : ClientRequest(kPlainHttpRequests, label), message(asked), response(answer) {}
+      : ClientRequest(kPlainHttpRequests, label), message(asked), response(answer) {
+    const HttpMethod method = asked.method();  // RFC 9110, section 9.2.2.
+    idempotent_by_protocol =
+        method != HttpMethod::Post && method != HttpMethod::Patch && method != HttpMethod::Connect;
+  }
 
   const HttpRequest& message;
   HttpResponse& response;  // The codec fills it in.
