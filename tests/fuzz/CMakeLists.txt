@@ -4,7 +4,7 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang" OR NOT FLARE_SANITIZE MATCHES "addr
   # Nothing builds this, but it tells clang-tidy and editors how the files are compiled.
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${sources})
-  target_link_libraries(fuzzers PRIVATE echo_proto)
+  target_link_libraries(fuzzers PRIVATE echo_proto rpc_test_proto)
   return()
 endif()
 
@@ -21,7 +21,8 @@ flare_guide_fuzzers_by(base endpoint.cc)
 flare_guide_fuzzers_by(http request.cc internal/*/*.cc)
 flare_guide_fuzzers_by(rpc protocol/internal/*.cc protocol/internal/*/*.cc
                        protocol/internal/http/dialects/*.cc
-                       naming/internal/host_list.cc naming/internal/uri.cc
+                       naming/internal/host_list.cc naming/internal/resolv_conf.cc
+                       naming/internal/uri.cc
                        internal/call/*compression.cc internal/call/metadata.cc
                        internal/call/protocol.cc internal/call/text_encodings.cc
                        internal/call/tracing.cc internal/server/http_routes.cc
@@ -45,9 +46,12 @@ function(flare_add_fuzzer name)
 endfunction()
 
 flare_add_fuzzer(address RUNS 20000 SEEDS address)
+flare_add_fuzzer(client RUNS 500 SEEDS replies)
+target_link_libraries(client_fuzzer PRIVATE rpc_test_proto)
 flare_add_fuzzer(frame RUNS 10000 SEEDS baidu flare)
 flare_add_fuzzer(http_parser RUNS 5000 SEEDS http)
 flare_add_fuzzer(method_limits RUNS 20000 SEEDS method_limits)
+flare_add_fuzzer(naming RUNS 20000 SEEDS naming)
 flare_add_fuzzer(server RUNS 2000 SEEDS baidu flare http)
 target_link_libraries(server_fuzzer PRIVATE echo_proto)
 flare_add_fuzzer(http2 RUNS 2000 SEEDS http2)
