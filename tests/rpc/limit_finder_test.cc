@@ -23,6 +23,7 @@ using Random = std::mt19937_64;
 
 // Times are in seconds.
 constexpr double kForever = std::numeric_limits<double>::infinity();
+constexpr double kPause = 0.3;
 constexpr int kSeeds = 5;
 
 double Chance(Random& random) { return (static_cast<double>(random() >> 11) + 0.5) * 0x1p-53; }
@@ -60,6 +61,8 @@ struct World {
   double bypassing = 0;  // The share of calls that need no connection, and take `bypass`.
   double bypass = 0.001;
   bool gives_up = false;  // A handler returns at its deadline, and the work goes on without it.
+  double pause_at =
+      kForever;  // From then on the host does nothing for kPause, and calls keep coming.
 };
 
 // What became of the calls over some time.
@@ -73,7 +76,7 @@ class Simulation {
  public:
   Simulation(World world, int seed) : world_(std::move(world)), random_(seed) {
     for (int i = 0; i < world_.burst; ++i) Arrive();
-    ScheduleArrival();
+    ScheduleArrival(0);
   }
 
   Outcome RunUntil(double end) {
@@ -83,7 +86,7 @@ class Simulation {
     while (!events_.empty() && events_.top().at < end) {
       const Event event = events_.top();
       events_.pop();
-      now_ = event.at;
+      now_ = event.at < world_.pause_at ? event.at : std::max(event.at, world_.pause_at + kPause);
       Handle(event);
     }
     now_ = end;
@@ -109,7 +112,7 @@ class Simulation {
     switch (event.kind) {
       case Kind::kArrival:
         Arrive();
-        return ScheduleArrival();
+        return ScheduleArrival(event.at);
       case Kind::kConnectionFree:
         --busy_;
         Serve();
@@ -119,9 +122,9 @@ class Simulation {
     }
   }
 
-  void ScheduleArrival() {
-    const double rate = world_.rate(now_);
-    if (rate > 0) events_.push({now_ + Exponential(random_) / rate, Kind::kArrival});
+  void ScheduleArrival(double after) {
+    const double rate = world_.rate(after);
+    if (rate > 0) events_.push({after + Exponential(random_) / rate, Kind::kArrival});
   }
 
   void Arrive() {
@@ -284,6 +287,24 @@ TEST(LimitFinder, HelpsHandlersThatGiveUpAtTheirDeadline) {
       });
     }
   }
+}
+
+// The pause hides how the queue began, and leaves the dependency with work that nobody waits for.
+TEST(LimitFinder, RecoversSoonFromAnOverloadThatBeginsWithAPause) {
+  for (const double after : {0.05, 0.15, 0.3, 0.5}) {
+    World world = Pool(Step(0.5 * kCapacity, 2, 2 * kCapacity), 1);
+    world.gives_up = true;
+    world.pause_at = 2 + after;
+    Try(world, [&](Simulation& run) {
+      run.RunUntil(2);
+      EXPECT_GT(run.RunUntil(12).goodput, 0.65 * kCapacity) << after;
+    });
+  }
+}
+
+TEST(LimitFinder, ServesInFullAfterAPauseThatMadeCallsLate) {
+  ExpectServedInFull(
+      {.rate = Always(1000), .timeout = 0.25, .service = Always(0.03), .pause_at = 2}, 10);
 }
 
 TEST(LimitFinder, LeavesRoomForTheLongCallsOfAnOverloadedMethod) {

@@ -7,10 +7,10 @@
 namespace flare::internal {
 namespace {
 
-// Of a round's calls. Some may be late in any method, as may all of one round's after a hiccup.
+// Of a round's calls. Some may be late in any method, as may all for a moment after a hiccup.
 constexpr double kFew = 0.25;
 constexpr double kMost = 1 - kFew;
-constexpr int kRoundsOfCollapse = 3;
+constexpr int kPeriodsOfCollapse = 4;
 // A measurement costs a slow method about one round's calls.
 constexpr int kRoundsBetweenMeasurements = 64;
 
@@ -45,6 +45,9 @@ void LimitFinder::Observe(const Period& period) {
     OpenRound();
   } else if (limit_) {
     Steer(period);
+  } else if (HasCollapsed(period)) {
+    Impose(healthy_goodput_);
+    OpenRound();
   } else if (CloseRound(surge_.round_length())) {
     Watch();
   }
@@ -64,8 +67,6 @@ bool LimitFinder::HasHung(const Period& period) {
 void LimitFinder::Watch() {
   if (const auto queue = surge_.Add(round_); queue && IsOverload(*queue)) {
     Impose(queue->now.rate());
-  } else if (HasCollapsed()) {
-    Impose(healthy_goodput_);
   } else if (shed_) {
     Impose(round_.rate());
   }
@@ -80,10 +81,19 @@ bool LimitFinder::IsOverload(const Surge::Queue& queue) const {
   return wait > patience || (steep && matters && queue.age >= options_.persistence);
 }
 
-bool LimitFinder::HasCollapsed() {
-  const bool collapsed = mostly_late_ && goodput_ < kFew * healthy_goodput_;
-  collapsed_rounds_ = collapsed ? collapsed_rounds_ + 1 : 0;
-  return collapsed_rounds_ >= kRoundsOfCollapse;
+// It does not wait for rounds, which may be as long as the calls: each that is let in meanwhile
+// adds to a queue that lasts after its caller has gone.
+bool LimitFinder::HasCollapsed(const Period& period) {
+  if (period.ended() == 0) return false;
+  const auto late = static_cast<double>(period.late);
+  const double in_time = static_cast<double>(period.ended()) - late;
+  if (late > kMost * (late + in_time) &&
+      in_time < kFew * healthy_goodput_ * period.length.count()) {
+    collapse_ = {collapse_.periods + 1, collapse_.calls + period.late};
+  } else {
+    collapse_ = {};
+  }
+  return collapse_.periods >= kPeriodsOfCollapse && collapse_.calls >= 3 * Surge::kEnoughCalls;
 }
 
 void LimitFinder::Impose(double capacity) {
@@ -104,7 +114,7 @@ void LimitFinder::Steer(const Period& period) {
   if (limit_->calm > long_enough || only_slow || revived) {
     limit_.reset();
     surge_ = {};
-    collapsed_rounds_ = 0;
+    collapse_ = {};
     OpenRound();
   } else if (limit_->phase == Phase::kDraining) {
     Drain();

@@ -78,10 +78,16 @@ class LimitFinder {
     Seconds calm{};                        // Since a call was last refused.
   };
 
+  // Periods in a row in which nearly all calls were late.
+  struct Collapse {
+    int periods = 0;
+    uint64_t calls = 0;
+  };
+
   bool HasHung(const Period& period);
   void Watch();
   bool IsOverload(const Surge::Queue& queue) const;
-  bool HasCollapsed();
+  bool HasCollapsed(const Period& period);
   void Impose(double capacity);
 
   void Steer(const Period& period);
@@ -112,9 +118,9 @@ class LimitFinder {
 
   Surge surge_;
   double healthy_goodput_ = 0;  // Of the last round in which few calls were late.
-  int collapsed_rounds_ = 0;    // In a row.
-  Seconds silence_{};           // Since a call last ended, or none was in flight.
-  Seconds silent_timeout_{};    // The longest of the calls that came in that time.
+  Collapse collapse_;
+  Seconds silence_{};         // Since a call last ended, or none was in flight.
+  Seconds silent_timeout_{};  // The longest of the calls that came in that time.
 
   std::optional<Limit> limit_;
 };
