@@ -20,6 +20,9 @@ flare_add_layer(admin PUBLIC flare_rpc PRIVATE gflags)
 flare_add_layer(init PUBLIC flare_admin gflags)
 add_library(flare::flare ALIAS flare_init)
 
+# Beast's parser is a quarter of an HTTP call.
+set_property(SOURCE http/internal/h1/head.cc PROPERTY COMPILE_OPTIONS $<$<CONFIG:Optimized>:-O3>)
+
 target_compile_features(flare_base PUBLIC cxx_std_20)
 target_include_directories(flare_base PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
 

@@ -26,7 +26,7 @@ void NoncontiguousBuffer::Append(NoncontiguousBuffer other) {
   for (; other.first_ != other.last_; ++other.first_) Push(*other.begin());
 }
 
-void NoncontiguousBuffer::Append(std::string_view bytes) {
+[[gnu::flatten]] void NoncontiguousBuffer::Append(std::string_view bytes) {
   while (!bytes.empty()) {
     const std::span<char> space = Reserve(1, bytes.size());
     const size_t copied = std::min(space.size(), bytes.size());
@@ -63,13 +63,13 @@ void NoncontiguousBuffer::Commit(size_t bytes) {
   --last_;
 }
 
-void NoncontiguousBuffer::Push(Slice slice) {
+inline void NoncontiguousBuffer::Push(Slice slice) {
   if (last_ == capacity_) MakeRoom();
   slices()[last_++] = slice;
   byte_size_ += slice.length;
 }
 
-void NoncontiguousBuffer::MakeRoom() {
+[[gnu::noinline]] void NoncontiguousBuffer::MakeRoom() {
   const uint32_t count = last_ - first_;
   if (count <= capacity_ / 2) {
     std::copy(begin(), end(), slices());

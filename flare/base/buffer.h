@@ -58,7 +58,7 @@ class NoncontiguousBuffer {
   }
   NoncontiguousBuffer Cut(size_t bytes) {
     NoncontiguousBuffer front;
-    if (bytes != 0) Remove(bytes, &front);
+    if (bytes != 0) bytes == byte_size_ ? front.TakeFrom(*this) : Remove(bytes, &front);
     return front;
   }
 

@@ -26,6 +26,7 @@ std::string_view ToStringView(HttpMethod method) {
 }
 
 std::optional<HttpMethod> HttpMethodFromString(std::string_view name) {
+#pragma GCC unroll 9  // Each comparison is then one with a constant.
   for (size_t i = 0; i != kMethodNames.size(); ++i) {
     if (name == kMethodNames[i]) return static_cast<HttpMethod>(i);
   }

@@ -1,6 +1,7 @@
 // The small pieces of HTTP's grammar (RFC 9110, section 5) that several files need.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string_view>
 
@@ -21,13 +22,14 @@ constexpr bool IsValueChar(char c) {
   return (static_cast<unsigned char>(c) >= ' ' && c != '\x7F') || c == '\t';
 }
 
-inline bool EqualsIgnoringCase(std::string_view a, std::string_view b) {
-  if (a.size() != b.size()) return false;
-  if (a == b) return true;  // Most peers spell names as we do.
-  for (size_t i = 0; i != a.size(); ++i) {
-    if (ToLower(a[i]) != ToLower(b[i])) return false;
-  }
-  return true;
+// Out of line, or each function that compares names would pay for this loop's registers.
+[[gnu::noinline]] inline bool AreEqualInLowerCase(const char* a, const char* b, size_t size) {
+  return std::equal(a, a + size, b, [](char x, char y) { return ToLower(x) == ToLower(y); });
+}
+
+// Most peers spell names as we do.
+[[gnu::always_inline]] inline bool EqualsIgnoringCase(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && (a == b || AreEqualInLowerCase(a.data(), b.data(), a.size()));
 }
 
 // To HTTP, a stray CR or LF is an error and no white space.

@@ -25,7 +25,7 @@ std::string_view FirstPieceOfLine(const NoncontiguousBuffer& input) {
   return end == std::string_view::npos ? slice : slice.substr(0, end + 1);
 }
 
-void Free(std::string& text) {
+[[gnu::always_inline]] inline void Free(std::string& text) {
   if (text.capacity() > std::string().capacity()) std::string().swap(text);
   text.clear();
 }
@@ -64,6 +64,7 @@ HttpParser::Result HttpParser::Finish() {
 void HttpParser::Reset() {
   state_ = State::kHead;
   blank_bytes_ = 0;
+  head_size_ = 0;
   ForgetHead();
   head_bytes_.Clear();
   body_.Clear();
@@ -79,7 +80,10 @@ HttpHeaders HttpParser::CopyHeaders() const {
 }
 
 void HttpParser::OnField(std::string_view name, std::string_view value) {
-  if (!EqualsIgnoringCase(name, "Transfer-Encoding")) return OnHeader(name, value);
+  EqualsIgnoringCase(name, "Transfer-Encoding") ? AddCodings(value) : OnHeader(name, value);
+}
+
+[[gnu::noinline]] void HttpParser::AddCodings(std::string_view value) {
   const std::string_view last = TrimBlanks(value.substr(value.rfind(',') + 1));
   if (!EqualsIgnoringCase(last, "chunked")) {
     coding_ = Coding::kUnframed;
@@ -111,8 +115,10 @@ bool HttpParser::ReadHead(NoncontiguousBuffer& input) {
     return result.error.empty() ? ReadSplitHead(input)
                                 : Fail(HttpStatus::BadRequest, std::move(result.error));
   }
-  head_bytes_ = input.Cut(result.size);
-  return ChooseFraming();
+  head_size_ = result.size;
+  const bool moved = ChooseFraming();
+  keeps_head_ ? void(head_bytes_ = input.Cut(result.size)) : input.Skip(result.size);
+  return moved;
 }
 
 // Collects lines up to a blank one, and only then parses them.

@@ -85,9 +85,9 @@ class HttpParser : private HttpFieldVisitor {
 
   // Whether no byte of the next message has been taken.
   bool idle() const { return state_ == State::kHead && split_head_.empty(); }
-  // The bytes of the current message that it holds.
+  // The bytes of the current message that it has taken, and not handed on.
   size_t held_bytes() const {
-    return head_bytes_.ByteSize() + split_head_.size() + line_.size() + body_.ByteSize();
+    return head_size_ + split_head_.size() + line_.size() + body_.ByteSize();
   }
   // Whether the head is there and acceptable, and the body is awaited.
   bool awaits_body() const { return state_ != State::kHead && state_ < State::kDone; }
@@ -103,6 +103,9 @@ class HttpParser : private HttpFieldVisitor {
   const std::string& error() const { return line_; }
 
  protected:
+  // From now on, all views of a head last only until OnHead returns, which saves keeping its bytes.
+  void KeepNoHeads() { keeps_head_ = false; }
+
   // The views last until ForgetHeaders, which comes with Reset, and also when the head turns out to
   // be incomplete or malformed.
   virtual void OnHeader(std::string_view /*name*/, std::string_view /*value*/) {}
@@ -140,6 +143,7 @@ class HttpParser : private HttpFieldVisitor {
   bool ReadChunkEnd(NoncontiguousBuffer& input);
   bool ReadTrailer(NoncontiguousBuffer& input);
 
+  void AddCodings(std::string_view value);
   void ForgetHead();
   bool ChooseFraming();
   bool ReadLine(NoncontiguousBuffer& input, size_t max_bytes);
@@ -151,9 +155,11 @@ class HttpParser : private HttpFieldVisitor {
   State state_ = State::kHead;
   Coding coding_ = Coding::kNone;
   bool answers_head_ = false;
+  bool keeps_head_ = true;
   bool in_pieces_ = false;
   uint8_t blank_bytes_ = 0;  // Skipped in front of this message.
   HttpStatus error_status_ = HttpStatus::OK;
+  size_t head_size_ = 0;  // Of one that arrived in one piece.
   size_t remaining_ = 0;  // Bytes of the body or chunk; or the room left for trailers.
 
   HttpHead head_;                   // Points into one of the next two.

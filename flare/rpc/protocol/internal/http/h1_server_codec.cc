@@ -111,7 +111,9 @@ class Http1ServerCodec final : public ServerCodec, private HttpParser {
   explicit Http1ServerCodec(ServerConnection& connection)
       : HttpParser(HttpMessageKind::kRequest, connection.server().options().maximum_packet_size),
         shared_(connection),
-        replies_(connection) {}
+        replies_(connection) {
+    KeepNoHeads();
+  }
 
   Status Decode(NoncontiguousBuffer& input) override {
     awaited_room_ = kNoLimit;
