@@ -13,9 +13,8 @@
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/init/internal/allocator.h"
-#include "flare/init/internal/async_logging.h"
 #include "flare/init/internal/flags.h"
-#include "flare/init/internal/protobuf_logging.h"
+#include "flare/init/internal/logging.h"
 #include "flare/rpc/internal/client/channel.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
 

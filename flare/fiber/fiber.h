@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "flare/base/chrono.h"
-#include "flare/fiber/internal/context/deadline.h"
 #include "flare/fiber/internal/context/fiber_task.h"
 #include "flare/fiber/internal/sched/current.h"
 

@@ -8,7 +8,6 @@
 
 #include "flare/base/chrono.h"
 #include "flare/base/future.h"
-#include "flare/fiber/internal/context/deadline.h"
 
 namespace flare {
 namespace internal {

@@ -5,7 +5,6 @@
 #include <cstdint>
 
 #include "flare/base/chrono.h"
-#include "flare/fiber/internal/context/deadline.h"
 #include "flare/fiber/internal/context/wait_list.h"
 
 namespace flare::fiber {

@@ -1,6 +1,6 @@
 #include "flare/fiber/this_fiber.h"
 
-#include "flare/fiber/internal/context/unique_id.h"
+#include "flare/fiber/internal/context/locals.h"
 #include "flare/fiber/internal/context/waiter.h"
 #include "flare/fiber/internal/sched/current.h"
 

@@ -11,7 +11,7 @@
 #include "flare/base/internal/forked.h"
 #include "flare/base/internal/ref_ptr.h"
 #include "flare/base/internal/spin_lock.h"
-#include "flare/fiber/internal/context/unique_id.h"
+#include "flare/fiber/internal/context/locals.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/timer.h"

@@ -11,7 +11,6 @@
 #include "flare/base/chrono.h"
 #include "flare/base/internal/function.h"
 #include "flare/base/logging.h"
-#include "flare/fiber/internal/context/deadline.h"
 #include "flare/fiber/internal/sched/callable_profile.h"
 
 namespace flare {

@@ -12,7 +12,7 @@
 #include "flare/base/internal/text.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/diagnosis/fiber_census.h"
-#include "flare/fiber/internal/monitor/thread_probe.h"
+#include "flare/fiber/internal/monitor/kernel_thread.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/fiber/internal/sched/worker.h"

@@ -1,8 +1,6 @@
 // glog formats a line and then, under its one lock, hands it to the Logger of its severity and of
 // each lower one, in that order. Those are replaced here by ones that feed a queue. It has no such
 // seam for stderr, so its flags are set to write nothing there, and the queue's thread does.
-#include "flare/init/internal/async_logging.h"
-
 #include <fmt/core.h>
 #include <glog/logging.h>
 #include <poll.h>
@@ -22,6 +20,7 @@
 
 #include "flare/base/internal/log/child_log.h"
 #include "flare/base/internal/log/log_queue.h"
+#include "flare/init/internal/logging.h"
 
 namespace flare::internal {
 namespace {

@@ -1,11 +1,10 @@
-#include "flare/init/internal/protobuf_logging.h"
-
 #include <google/protobuf/stubs/common.h>
 
 #include <string>
 #include <string_view>
 
 #include "flare/base/logging.h"
+#include "flare/init/internal/logging.h"
 
 #if GOOGLE_PROTOBUF_VERSION >= 4022000
 #include <absl/log/globals.h>

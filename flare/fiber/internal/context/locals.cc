@@ -2,10 +2,20 @@
 
 #include <pthread.h>
 
+#include <atomic>
+
+#include "flare/base/internal/thread_local.h"
 #include "flare/base/logging.h"
-#include "flare/fiber/internal/context/unique_id.h"
 
 namespace flare::internal {
+
+FLARE_INTERNAL_OPAQUE uint64_t NewUniqueId() {
+  static constinit std::atomic<uint64_t> next_block{kIdsPerBlock};
+  static constinit thread_local uint64_t next = 0;
+  if (next % kIdsPerBlock == 0)
+    next = next_block.fetch_add(kIdsPerBlock, std::memory_order_relaxed);
+  return next++;
+}
 
 uint64_t LocalKey::Assign() {
   uint64_t existing = 0;

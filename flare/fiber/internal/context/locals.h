@@ -12,6 +12,12 @@
 
 namespace flare::internal {
 
+// A thread takes this many consecutive ids at a time, so that threads rarely touch a shared line.
+inline constexpr uint64_t kIdsPerBlock = 1 << 16;
+
+// Never 0, and never the same twice in a process.
+uint64_t NewUniqueId();
+
 // Names one variable. Keys are never reused, so a new variable cannot find a dead one's values.
 class LocalKey {
  public:

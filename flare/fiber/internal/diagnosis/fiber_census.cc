@@ -7,7 +7,6 @@
 #include <tuple>
 
 #include "flare/fiber/internal/context/stack_directory.h"
-#include "flare/fiber/internal/diagnosis/memory_snapshot.h"
 #include "flare/fiber/internal/diagnosis/stack_sample.h"
 #include "flare/fiber/internal/diagnosis/unwinder.h"
 #include "flare/fiber/internal/sched/group.h"

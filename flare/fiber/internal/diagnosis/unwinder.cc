@@ -13,7 +13,7 @@
 #include <unordered_map>
 
 #include "flare/fiber/internal/context/stack_directory.h"
-#include "flare/fiber/internal/diagnosis/memory_snapshot.h"
+#include "flare/fiber/internal/diagnosis/stack_sample.h"
 
 namespace flare::internal {
 namespace {

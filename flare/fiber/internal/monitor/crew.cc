@@ -9,8 +9,8 @@
 
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/logging.h"
+#include "flare/fiber/internal/monitor/kernel_thread.h"
 #include "flare/fiber/internal/monitor/thread_policy.h"
-#include "flare/fiber/internal/monitor/time_slice.h"
 #include "flare/fiber/internal/placement/address_space.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/worker.h"

@@ -11,8 +11,7 @@
 
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/logging.h"
-#include "flare/fiber/internal/monitor/thread_probe.h"
-#include "flare/fiber/internal/monitor/time_slice.h"
+#include "flare/fiber/internal/monitor/kernel_thread.h"
 #include "flare/fiber/internal/sched/group.h"
 
 namespace flare::internal {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "flare/fiber/internal/monitor/thread_probe.h"
+#include "flare/fiber/internal/monitor/kernel_thread.h"
 
 namespace flare::internal {
 

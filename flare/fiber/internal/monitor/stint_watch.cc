@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "flare/fiber/internal/monitor/kernel_thread.h"
 #include "flare/fiber/internal/monitor/thread_policy.h"
-#include "flare/fiber/internal/monitor/thread_probe.h"
 #include "flare/fiber/internal/monitor/watchdog.h"
 
 namespace flare::internal {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "flare/fiber/internal/monitor/time_slice.h"
+#include "flare/fiber/internal/monitor/kernel_thread.h"
 #include "flare/fiber/internal/sched/group.h"
 
 namespace flare::internal {
@@ -143,8 +143,9 @@ void Supervisor::Count(const Worker& worker, const Watch& watch, Survey* survey)
 }
 
 void Supervisor::CollectSamples(Survey* survey) {
-  for (const auto& [owner, held, asleep] :
-       group_.sleep_meter().Collect(survey->slow ? kReadsPerLook / 2 : 0)) {
+  // Each costs about 1% of a busy CPU, so a group that hardly depends on spares takes only one.
+  const int more = group_.crew().active() > 2 * group_.crew().size() ? kReadsPerLook / 2 : 1;
+  for (const auto& [owner, held, asleep] : group_.sleep_meter().Collect(survey->slow ? more : 0)) {
     if (asleep >= Watchdog::kReviewPeriod) continue;  // It has been seen.
     survey->census[owner].sampled += held;
     survey->census[owner].sampled_asleep += asleep;

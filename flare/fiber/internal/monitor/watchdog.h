@@ -13,7 +13,7 @@
 
 #include "flare/base/chrono.h"
 #include "flare/base/internal/spin_lock.h"
-#include "flare/fiber/internal/sched/timer_fd.h"
+#include "flare/fiber/internal/sched/timer_queue.h"
 
 namespace flare::internal {
 

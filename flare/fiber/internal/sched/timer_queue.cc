@@ -1,8 +1,11 @@
 #include "flare/fiber/internal/sched/timer_queue.h"
 
 #include <sys/epoll.h>
+#include <sys/timerfd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstdint>
 #include <utility>
 
 #include "flare/base/internal/prefetch.h"
@@ -102,6 +105,19 @@ void TimerQueue::OnEvents(uint32_t events) {
   for (TimerHeap& heap : heaps_) earliest = std::min(earliest, heap.Expire(now));
   if (earliest <= now) return registration_.Raise(EPOLLIN);
   WakeNoLaterThan(earliest);
+}
+
+TimerFd::TimerFd() : fd_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
+  FLARE_CHECK(fd_.get() >= 0, "cannot create a timer: {}", ErrnoText(errno));
+}
+
+void TimerFd::Set(SteadyTime deadline) {
+  itimerspec setting{};
+  if (deadline != kNever) {
+    const int64_t ns = std::max<int64_t>(deadline.time_since_epoch().count(), 1);  // 0 disarms.
+    setting.it_value = {.tv_sec = ns / 1'000'000'000, .tv_nsec = ns % 1'000'000'000};
+  }
+  timerfd_settime(fd_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
 
 }  // namespace flare::internal

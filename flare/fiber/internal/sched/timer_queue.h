@@ -15,12 +15,27 @@
 #include <cstdint>
 #include <vector>
 
+#include "flare/base/chrono.h"
 #include "flare/base/internal/spin_lock.h"
+#include "flare/base/internal/unique_fd.h"
 #include "flare/fiber/internal/sched/poller.h"
 #include "flare/fiber/internal/sched/timer.h"
-#include "flare/fiber/internal/sched/timer_fd.h"
 
 namespace flare::internal {
+
+// A kernel timer on the steady clock. It is readable from its deadline until it is set again.
+class TimerFd {
+ public:
+  TimerFd();
+
+  int fd() const { return fd_.get(); }
+
+  // kNever disarms it.
+  void Set(SteadyTime deadline);
+
+ private:
+  const UniqueFd fd_;
+};
 
 class alignas(kCacheLineBytes) TimerHeap {
  public:

@@ -1,8 +1,12 @@
-#include "flare/fiber/internal/monitor/thread_probe.h"
+#include "flare/fiber/internal/monitor/kernel_thread.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <linux/sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <ctime>
 #include <string_view>
@@ -29,6 +33,31 @@ class ProcFile {
   char text_[256] = {};
   char* next_ = text_;
 };
+
+// The kernel's sched_attr. Its header for that clashes with the C library's.
+struct Attributes {
+  uint32_t size;
+  uint32_t policy;
+  uint64_t flags;
+  int32_t nice;
+  uint32_t priority;
+  uint64_t runtime_ns;
+  uint64_t deadline_ns;
+  uint64_t period_ns;
+};
+
+constexpr uint64_t kShortestSliceNs = 100'000;  // The least that the kernel allows.
+
+void SetTimeSlice(pid_t thread, uint64_t ns) {
+  Attributes attributes{};
+  if (syscall(SYS_sched_getattr, thread, &attributes, sizeof attributes, 0) != 0) return;
+  // Older kernels report no slice. And with the flag, children would lose a negative nice value.
+  if (attributes.policy != SCHED_NORMAL || attributes.runtime_ns == 0 || attributes.nice < 0)
+    return;
+  attributes.flags |= SCHED_FLAG_RESET_ON_FORK;
+  attributes.runtime_ns = ns;
+  syscall(SYS_sched_setattr, thread, &attributes, 0);
+}
 
 }  // namespace
 
@@ -64,5 +93,9 @@ std::optional<KernelEntry> KernelEntryOf(pid_t thread) {
   const KernelEntry entry{system_call, call.NextNumber(), call.NextNumber()};
   return entry.pc != 0 ? std::optional(entry) : std::nullopt;
 }
+
+void ShortenTimeSlices(pid_t thread) { SetTimeSlice(thread, kShortestSliceNs); }
+
+void RestoreTimeSlices(pid_t thread) { SetTimeSlice(thread, 0); }
 
 }  // namespace flare::internal

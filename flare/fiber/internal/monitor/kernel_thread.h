@@ -1,4 +1,5 @@
-// What the kernel knows about another thread of this process. None of it disturbs the thread.
+// What the kernel is asked, and told, about a thread of this process. None of it disturbs the
+// thread.
 #pragma once
 
 #include <sys/types.h>
@@ -30,5 +31,17 @@ struct KernelEntry {
   uintptr_t pc;
 };
 std::optional<KernelEntry> KernelEntryOf(pid_t thread);
+
+// The kernel lets a thread that wakes preempt one that runs only at the end of that one's time
+// slice, a millisecond or more away. So the threads of the runtime ask for short slices, and one
+// that is found computing goes back to the usual ones. Their shares of the CPU stay the same, and
+// threads that they start get the usual slices.
+//
+// This takes Linux 6.12, and no privilege. It does nothing to a thread that the operator has given
+// another policy or a higher priority.
+//
+// A `thread` of 0 is the caller.
+void ShortenTimeSlices(pid_t thread);
+void RestoreTimeSlices(pid_t thread);
 
 }  // namespace flare::internal
