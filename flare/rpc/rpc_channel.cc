@@ -5,23 +5,13 @@
 #include "flare/base/internal/hash.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/rpc/internal/call/http_compression.h"
+#include "flare/rpc/internal/client/async_call.h"
 #include "flare/rpc/internal/client/plain_http.h"
 
 namespace flare {
-namespace {
-
-// `given` may be ours, of another kind, or null.
-void Call(internal::Channel& channel, const google::protobuf::MethodDescriptor* method,
-          google::protobuf::RpcController* given, const google::protobuf::Message& request,
-          google::protobuf::Message* response) {
-  auto* ours = dynamic_cast<RpcClientController*>(given);
-  const Status status = channel.CallMethod(method, request, response, ours);
-  if (given && !ours && !status.ok()) given->SetFailed(status.ToString());
-}
-
-}  // namespace
 
 RpcChannel::RpcChannel() : channel_(std::make_shared<internal::Channel>()) {}
 
@@ -39,18 +29,22 @@ void RpcChannel::CallMethod(const google::protobuf::MethodDescriptor* method,
                             google::protobuf::RpcController* controller,
                             const google::protobuf::Message* request,
                             google::protobuf::Message* response, google::protobuf::Closure* done) {
-  if (!done) return Call(*channel_, method, controller, *request, response);
-  const internal::RuntimeHold hold;
-  if (hold.refusal()) {
-    Call(*channel_, method, controller, *request, response);
-    return done->Run();
-  }
+  auto* const ours = dynamic_cast<RpcClientController*>(controller);
+  const auto report = [foreign = ours ? nullptr : controller](const Status& status) {
+    if (foreign && !status.ok()) foreign->SetFailed(status.ToString());
+  };
+  if (!done) return report(channel_->CallMethod(method, *request, response, ours));
+
   std::unique_ptr<google::protobuf::Message> copy(request->New());
   copy->CopyFrom(*request);
-  Fiber([=, channel = internal::Channel::Hold(channel_), copy = std::move(copy)] {
-    Call(*channel, method, controller, *copy, response);
-    done->Run();
-  }).detach();
+  internal::AsyncCall::Start(channel_, method, ours,
+                             [=, copy = std::move(copy)](internal::AsyncCall& call) {
+                               report(call.Run(*copy, response));
+                               if (!call.over_limit()) return done->Run();
+                               // Not here: it may take a lock that the caller holds, or call again.
+                               Fiber([done] { done->Run(); }).detach();
+                               internal::Yield();
+                             });
 }
 
 Expected<HttpResponse, Status> RpcChannel::CallHttp(const HttpRequest& request,
@@ -72,7 +66,7 @@ Expected<HttpResponse, Status> RpcChannel::CallHttp(const HttpRequest& request,
   Status& status = controller->outcome_.status;
   if (!internal::Channel::Call(*channel_, outgoing, *controller).Run(&unused)) return status;
   if (!gzipped) return response;
-  status = internal::DecompressBody(internal::ClientConnection::kMaxReplyBytes, &response);
+  status = internal::DecompressBody(channel_->max_reply_bytes(), &response);
   if (!status.ok()) return status = internal::UnparsableResponse(status);
   return response;
 }

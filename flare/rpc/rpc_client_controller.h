@@ -27,13 +27,20 @@ class RpcChannel;
 namespace internal {
 class Channel;
 class ClientStream;
+class StandIn;
 }  // namespace internal
 
-// The settings and the outcome of a call. It must outlive the call, and serves one at a time; the
-// settings stay for the next, until Reset.
+// The settings and the outcome of a call. It serves one at a time; the settings stay for the next,
+// until Reset. What is not set here is as RpcChannel::Options says.
+//
+// It may be destroyed or Reset during an asynchronous call or a stream. That call goes on with the
+// settings that it began with, so call StartCancel first if it is no longer wanted.
 class RpcClientController final : public google::protobuf::RpcController {
  public:
   RpcClientController() = default;
+  ~RpcClientController() override {
+    if (stand_in_) DropStandIn();
+  }
 
   // A duration counts from the start of each call. The default is 2 s, or what
   // --flare_rpc_client_default_rpc_timeout_ms says; a stream has none.
@@ -67,7 +74,11 @@ class RpcClientController final : public google::protobuf::RpcController {
   // protobuf's idempotency_level option.
   void SetMaxRetries(int retries) { settings_.max_retries = retries; }
 
-  // If a method with that option has not answered after `delay`, a second server is asked too, and
+  // While no server is listed, or can be connected to, or all are stopping, the call waits for one
+  // until its deadline instead of failing. That takes none of its retries.
+  void SetWaitForReady(bool wait = true) { settings_.wait_for_ready = wait; }
+
+  // If an idempotent method has not answered after `delay`, a second server is asked too, and
   // the first answer counts. That is one of the retries. Other methods are never hedged.
   template <class Rep, class Period>
   void SetHedgingDelay(std::chrono::duration<Rep, Period> delay) {
@@ -88,6 +99,7 @@ class RpcClientController final : public google::protobuf::RpcController {
   const NoncontiguousBuffer& GetRequestAttachment() const { return settings_.attachment; }
 
   void Reset() override {
+    if (stand_in_) DropStandIn();
     settings_ = {};
     outcome_ = {};
     cancellation_.Reset();
@@ -108,13 +120,15 @@ class RpcClientController final : public google::protobuf::RpcController {
   friend class internal::Channel;
   friend class RpcChannel;
   friend class internal::ClientStream;
+  friend class internal::StandIn;
 
   struct Settings {
     std::optional<internal::Duration> timeout;
     std::optional<SteadyTime> deadline;
-    int max_retries = 2;
+    std::optional<int> max_retries;
     rpc::CompressionAlgorithm compression = rpc::COMPRESSION_ALGORITHM_NONE;
     bool detached = false;
+    std::optional<bool> wait_for_ready;
     HttpHeaders metadata;
     std::optional<internal::Duration> hedging_delay;
     std::optional<uint64_t> key;
@@ -134,6 +148,8 @@ class RpcClientController final : public google::protobuf::RpcController {
     return outcome_.metadata ? *outcome_.metadata : none;
   }
 
+  void DropStandIn();
+
   // The rest of protobuf's interface, most of which is the server's.
   void SetFailed(const std::string& text) override {
     outcome_.status = Status(rpc::STATUS_FAILED, text);
@@ -144,6 +160,7 @@ class RpcClientController final : public google::protobuf::RpcController {
   Settings settings_;
   Outcome outcome_;
   internal::CancelSignal cancellation_;
+  internal::StandIn* stand_in_ = nullptr;  // Of its latest asynchronous call or stream. Counted.
 };
 
 }  // namespace flare

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <random>
 #include <set>
 #include <vector>
 
@@ -49,20 +50,30 @@ class Simulation {
       const auto ended = in_flight.extract(in_flight.begin());
       const auto& [started, seat] = ended.mapped();
       now = ended.key();
-      rotation_.Finish(*seat, verdicts[seat->address.Port()], started, now);
+      const int port = seat->address.Port();
+      const bool fails = std::bernoulli_distribution(error_rates[port])(random_);
+      rotation_.Finish(*seat, {fails ? Verdict::kRejected : verdicts[port], started, now});
     }
     return counts;
   }
 
   int ServerOf(int key) { return Run(1, 1, HashBytes(std::to_string(key))).begin()->first; }
 
+  uint64_t CountEjections() {
+    uint64_t ejections = 0;
+    for (const Rotation::Figures& server : rotation_.ReadFigures()) ejections += server.ejections;
+    return ejections;
+  }
+
   Rotation& rotation() { return rotation_; }
 
   SteadyTime now = SteadyTime(1h);
   std::map<int, Duration> latencies;
   std::map<int, Verdict> verdicts;
+  std::map<int, double> error_rates;
 
  private:
+  std::mt19937 random_;
   Rotation rotation_;
 };
 
@@ -97,8 +108,19 @@ TEST(TwoChoices, AvoidsAServerThatHoldsItsCalls) {
 TEST(TwoChoices, IsNotDrawnToAServerThatFailsFast) {
   Simulation fleet("p2c", {1, 2, 3});
   fleet.latencies[3] = 1us;
-  fleet.verdicts[3] = Verdict::kFailed;
+  fleet.verdicts[3] = Verdict::kRejected;
   EXPECT_LT(fleet.Run(5000, 8)[3], 50);
+}
+
+TEST(TwoChoices, GivesServersThatFailFastAndCannotBeEjectedNoMoreThanTheirShare) {
+  for (const size_t at_once : {1, 8, 200}) {
+    Simulation fleet("p2c", {1, 2, 3, 4});
+    for (const int port : {1, 2, 3}) {
+      fleet.latencies[port] = 1us;
+      fleet.verdicts[port] = Verdict::kRejected;
+    }
+    EXPECT_GT(fleet.Run(10000, at_once)[4], 4000) << at_once;
+  }
 }
 
 TEST(ConsistentHash, SpreadsKeysAndMovesOnlyThoseOfAServerThatLeft) {
@@ -125,7 +147,7 @@ TEST(Ejection, ProbesLessAndLessOftenAndEndsWithAnAnswer) {
   const int probes = fleet.Run(6000)[2];  // 6 s, with waits of 50 to 100 ms that double.
   EXPECT_GE(probes, 6);
   EXPECT_LE(probes, 7);
-  fleet.verdicts[2] = Verdict::kAnswered;
+  fleet.verdicts[2] = Verdict::kServed;
   fleet.now += 10s;
   fleet.Run(3);
   EXPECT_EQ(fleet.Run(300)[2], 100);
@@ -135,7 +157,7 @@ TEST(Ejection, EndsWithTheFirstAnswerOfAProbeThatStreamsOn) {
   Simulation fleet("rr", {1, 2});
   fleet.verdicts[2] = Verdict::kGone;
   fleet.Run(2);
-  fleet.verdicts[2] = Verdict::kAnswered;
+  fleet.verdicts[2] = Verdict::kServed;
   fleet.now += 10s;
   RefPtr<Rotation::Seat> probe;
   while (!probe || probe->address.Port() != 2) {
@@ -143,7 +165,7 @@ TEST(Ejection, EndsWithTheFirstAnswerOfAProbeThatStreamsOn) {
     probe = fleet.rotation().Pick(route, Rotation::Repeat::kNo, fleet.now);
   }
   EXPECT_EQ(fleet.Run(10)[2], 0);
-  fleet.rotation().Readmit(*probe, fleet.now);
+  fleet.rotation().NoteAnswer(*probe, fleet.now);
   EXPECT_EQ(fleet.Run(10)[2], 5);
 }
 
@@ -155,26 +177,58 @@ TEST(Ejection, IsJittered) {
   EXPECT_LE(*waits.rbegin(), 100ms);
 }
 
-TEST(Ejection, TakesFiveFailuresInARow) {
-  Simulation fleet("rr", {1, 2});
-  fleet.verdicts[2] = Verdict::kFailed;
-  EXPECT_EQ(fleet.Run(8)[2], 4);
-  fleet.verdicts[2] = Verdict::kAnswered;
-  EXPECT_EQ(fleet.Run(2)[2], 1);
-  fleet.verdicts[2] = Verdict::kFailed;
-  EXPECT_EQ(fleet.Run(40)[2], 5);
+TEST(Ejection, FindsAServerThatFailsAShareOfItsCalls) {
+  for (const auto& [usual, sick] : {std::pair(0.0, 0.2), {0.0, 0.5}, {0.3, 0.7}, {0.5, 1.0}}) {
+    Simulation fleet("p2c", {1, 2, 3});
+    fleet.error_rates = {{1, usual}, {2, usual}, {3, sick}};
+    EXPECT_LT(fleet.Run(60000)[3], 3000) << sick;
+    EXPECT_GT(fleet.CountEjections(), 0);
+  }
+}
+
+TEST(Ejection, SparesServersThatAllFailAlike) {
+  for (const size_t at_once : {1, 50}) {
+    Simulation fleet("p2c", {1, 2, 3, 4, 5});
+    for (const double rate : {0.0, 1.0, 0.01, 0.3, 0.9, 0.0, 0.5}) {
+      for (int port = 1; port <= 5; ++port) fleet.error_rates[port] = rate;
+      auto counts = fleet.Run(5000, at_once);
+      for (int port = 1; port <= 5; ++port) EXPECT_NEAR(counts[port], 1000, 200) << rate;
+    }
+    EXPECT_EQ(fleet.CountEjections(), 0);
+  }
 }
 
 TEST(Ejection, LeavesHalfOfTheServersThatFailAndOneOfThoseThatAreGone) {
-  for (const auto& [verdict, left] : {std::pair(Verdict::kFailed, 3), {Verdict::kGone, 1}}) {
+  for (const auto& [verdict, left] : {std::pair(Verdict::kRejected, 3), {Verdict::kGone, 1}}) {
     Simulation fleet("rr", {1, 2, 3, 4, 5, 6});
     for (int port = 1; port <= 6; ++port) {
-      fleet.verdicts[port] = verdict;
+      if (port > 2 || verdict == Verdict::kGone) fleet.verdicts[port] = verdict;
       fleet.latencies[port] = 1us;
     }
-    fleet.Run(100);
+    fleet.Run(2000);
     EXPECT_EQ(fleet.Run(100).size(), left);
   }
+}
+
+TEST(Ejection, GivesAnOutlierBackWhenItsPeersAreGone) {
+  Simulation fleet("rr", {1, 2, 3});
+  fleet.latencies = {{1, 1us}, {2, 1us}, {3, 1us}};
+  fleet.error_rates[3] = 0.5;
+  fleet.Run(1000);
+  EXPECT_EQ(fleet.Run(10)[3], 0);
+  fleet.verdicts[1] = fleet.verdicts[2] = Verdict::kGone;
+  fleet.Run(2);
+  EXPECT_EQ(fleet.Run(10)[3], 10);
+}
+
+TEST(Ejection, OfAServerThatWasGoneEndsWithAnyAnswer) {
+  Simulation fleet("rr", {1, 2});
+  fleet.verdicts = {{1, Verdict::kRejected}, {2, Verdict::kGone}};
+  fleet.Run(2);
+  fleet.verdicts[2] = Verdict::kRejected;
+  fleet.now += 10s;
+  fleet.Run(2);
+  EXPECT_EQ(fleet.Run(10)[2], 5);
 }
 
 TEST(Ejection, SurvivesAnUpdateUnlessNoOtherServerIsLeft) {
@@ -195,7 +249,7 @@ TEST(Ejection, IsNotUndoneByTheCallsThatAStoppingServerFinishes) {
   fleet.List({1, 2});
   fleet.verdicts[1] = Verdict::kGone;
   fleet.Run(2);
-  fleet.rotation().Finish(*seat, Verdict::kAnswered, started, fleet.now);
+  fleet.rotation().Finish(*seat, {Verdict::kServed, started, fleet.now});
   EXPECT_EQ(fleet.Run(10)[1], 0);
 }
 

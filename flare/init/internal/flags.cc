@@ -25,11 +25,19 @@ DEFINE_uint32(flare_stall_report_threshold_ms, 1000,
 DEFINE_uint32(flare_rpc_client_max_connections_per_server, 0,
               "Connections from a channel to a server. 0: one for each group that calls it.");
 DEFINE_uint32(flare_rpc_client_default_rpc_timeout_ms, 2000, "For calls that set no timeout.");
+DEFINE_uint64(flare_rpc_client_max_reply_bytes, 67108864, "The largest reply, in bytes.");
 DEFINE_string(flare_rpc_client_tls_ca_file, "",
               "Authorities that vouch for servers. Empty: the system's.");
 DEFINE_string(flare_rpc_client_tls_certificate_file, "", "For servers that ask who is calling.");
 DEFINE_string(flare_rpc_client_tls_private_key_file, "", "The key of that certificate.");
 DEFINE_string(flare_rpc_client_tls_server_name, "", "The name to verify. Empty: the URI's host.");
+DEFINE_bool(flare_etcd_tls, false, "Use TLS with etcd. Each --flare_etcd_tls_ flag implies it.");
+DEFINE_string(flare_etcd_tls_ca_file, "", "Who vouches for etcd. Empty: the system's authorities.");
+DEFINE_string(flare_etcd_tls_certificate_file, "", "For an etcd that asks who is calling.");
+DEFINE_string(flare_etcd_tls_private_key_file, "", "The key of that certificate.");
+DEFINE_string(flare_etcd_tls_server_name, "", "The name to verify. Empty: the member's host.");
+DEFINE_string(flare_etcd_user, "", "Who to sign in to etcd as.");
+DEFINE_string(flare_etcd_password_file, "", "The file that holds that user's password.");
 DEFINE_uint64(flare_server_max_packet_size, 67108864, "The largest request, in bytes.");
 DEFINE_uint64(flare_server_max_concurrent_requests, 200000, "Calls that wait or run. 0: no limit.");
 DEFINE_uint64(flare_server_max_concurrent_connections, 100000, "Open connections. 0: no limit.");
@@ -85,6 +93,17 @@ bool IsSet(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag)
 #define FLARE_READ_FLAG(flag, option) \
   if (IsSet(#flag)) (option) = static_cast<std::decay_t<decltype(option)>>(FLAGS_##flag)
 
+EtcdOptions ReadEtcdFlags() {
+  EtcdOptions etcd{.user = FLAGS_flare_etcd_user, .password_file = FLAGS_flare_etcd_password_file};
+  const TlsClientOptions tls{FLAGS_flare_etcd_tls_ca_file, FLAGS_flare_etcd_tls_certificate_file,
+                             FLAGS_flare_etcd_tls_private_key_file,
+                             FLAGS_flare_etcd_tls_server_name};
+  const std::string given =
+      tls.ca_file + tls.certificate_file + tls.private_key_file + tls.server_name;
+  if (FLAGS_flare_etcd_tls || !given.empty()) etcd.tls = tls;
+  return etcd;
+}
+
 bool under_start = false;
 
 }  // namespace
@@ -111,10 +130,12 @@ void ReadFlags(Runtime::Options* runtime, ClientDefaults* client) {
   FLARE_READ_FLAG(flare_stall_report_threshold_ms, runtime->stall_report_threshold);
   FLARE_READ_FLAG(flare_rpc_client_max_connections_per_server, client->max_connections_per_server);
   FLARE_READ_FLAG(flare_rpc_client_default_rpc_timeout_ms, client->timeout);
+  FLARE_READ_FLAG(flare_rpc_client_max_reply_bytes, client->max_reply_bytes);
   client->tls.ca_file = FLAGS_flare_rpc_client_tls_ca_file;
   client->tls.certificate_file = FLAGS_flare_rpc_client_tls_certificate_file;
   client->tls.private_key_file = FLAGS_flare_rpc_client_tls_private_key_file;
   client->tls.server_name = FLAGS_flare_rpc_client_tls_server_name;
+  client->etcd = ReadEtcdFlags();
 }
 
 bool UnderStart() { return under_start; }

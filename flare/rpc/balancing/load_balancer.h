@@ -23,8 +23,10 @@ class LoadBalancer {
   struct Candidate {
     Endpoint address;
     uint64_t address_hash = 0;  // The same in every process.
+    // A failure never looks like speed. In both figures, a call that fails lasts at least as long
+    // as those that succeed on this channel.
     uint32_t calls_in_flight = 0;
-    // A moving average, which failures raise. 0 until a call has ended.
+    // A moving average. 0 until a call has ended.
     std::chrono::nanoseconds latency{0};
     uint64_t last_turn = 0;  // When it was last picked.
   };

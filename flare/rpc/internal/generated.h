@@ -78,7 +78,7 @@ class Stub {
  public:
   // Stubs that are made from the same URI share their connections. If it is bad, calls say why.
   explicit Stub(std::string_view uri);
-  // `channel` must outlive the stub.
+  // `channel` must live whenever a call is begun.
   explicit Stub(RpcChannel* channel) : borrowed_(channel) {}
 
   // A friend rather than a member, so that it cannot collide with the name of a method.
@@ -100,30 +100,24 @@ Status CallMethod(Channel& channel, const google::protobuf::MethodDescriptor* me
                   RpcClientController* controller);
 
 template <class Response>
-Expected<Response, Status> CallUnary(Channel& channel,
-                                     const google::protobuf::MethodDescriptor* method,
-                                     const google::protobuf::Message& request,
-                                     RpcClientController* controller) {
-  Expected<Response, Status> result = Response();
-  if (Status status = CallMethod(channel, method, request, &*result, controller); !status.ok()) {
-    result = std::move(status);
-  }
-  return result;
-}
-
-template <class Response>
 Expected<Response, Status> CallUnary(const Stub& stub,
                                      const google::protobuf::MethodDescriptor* method,
                                      const google::protobuf::Message& request,
                                      RpcClientController* controller) {
-  return CallUnary<Response>(*ChannelOf(stub), method, request, controller);
+  Expected<Response, Status> result = Response();
+  Status status = CallMethod(*ChannelOf(stub), method, request, &*result, controller);
+  if (!status.ok()) result = std::move(status);
+  return result;
 }
 
-// Runs `call` on a new fiber, and keeps the stub's channel for it. If the runtime takes no work, it
-// runs here, and fails.
-void StartCall(const Stub& stub, Function<void(Channel&)> call);
+// AsyncCall::Start and AsyncCall::Run.
+class AsyncCall;
+void StartCall(const Stub& stub, const google::protobuf::MethodDescriptor* method,
+               RpcClientController* controller, Function<void(AsyncCall&)> body);
+Status RunCall(AsyncCall& call, const google::protobuf::Message& request,
+               google::protobuf::Message* response);
 
-// Copies the request, so that only the controller must outlive the call.
+// Copies the request, so that none of the arguments needs to outlive the call.
 template <class Response, class Request>
 Future<Expected<Response, Status>> CallUnaryAsync(const Stub& stub,
                                                   const google::protobuf::MethodDescriptor* method,
@@ -131,11 +125,15 @@ Future<Expected<Response, Status>> CallUnaryAsync(const Stub& stub,
                                                   RpcClientController* controller) {
   Promise<Expected<Response, Status>> promise;
   auto future = promise.GetFuture();
-  StartCall(stub, [method, request = request, controller,
-                   promise = std::move(promise)](Channel& channel) mutable {
-    auto call = [&] { return CallUnary<Response>(channel, method, request, controller); };
-    Fulfil(promise, call);
-  });
+  StartCall(stub, method, controller,
+            [request = request, promise = std::move(promise)](AsyncCall& call) mutable {
+              Fulfil(promise, [&] {
+                Expected<Response, Status> result = Response();
+                Status status = RunCall(call, request, &*result);
+                if (!status.ok()) result = std::move(status);
+                return result;
+              });
+            });
   return future;
 }
 

@@ -1,31 +1,28 @@
 #include "flare/rpc/balancing/internal/rotation.h"
 
 #include <algorithm>
-
-#include "flare/base/logging.h"
+#include <chrono>
+#include <utility>
 
 namespace flare::internal {
 namespace {
 
 using State = Health::State;
+using Cause = Health::Cause;
 
 constexpr int kSmoothing = 8;  // The average moves by this fraction of the way to each sample.
 // A server that was passed over for this many rounds is judged by its next call alone.
 constexpr uint64_t kStaleRounds = 16;
-// A failure counts as this many times slower than the average, so that a server which fails fast
-// does not attract calls; but failures alone raise the average only so far.
-constexpr int kFailurePenalty = 4;
-constexpr Duration kMaxPenalty = std::chrono::seconds(1);
+// How long a failed attempt counts as in flight while no call has been timed.
+constexpr Duration kAssumedLatency = std::chrono::seconds(1);
+constexpr size_t kMaxLingering = 4096;
 
-void Measure(Rotation::Seat& seat, Verdict verdict, Duration elapsed) {
-  Duration sample = std::max(elapsed, Duration(1));
-  if (verdict == Verdict::kAbandoned) {
-    sample = std::max(sample, seat.latency);
-  } else if (verdict != Verdict::kAnswered) {
-    sample = std::max(sample, std::min(kFailurePenalty * seat.latency, kMaxPenalty));
-  }
-  const bool replace = std::exchange(seat.stale, false) || seat.latency.count() == 0;
-  seat.latency = replace ? sample : seat.latency + (sample - seat.latency) / kSmoothing;
+Duration Smooth(Duration average, Duration sample) {
+  return average.count() == 0 ? sample : average + (sample - average) / kSmoothing;
+}
+
+void Measure(Rotation::Seat& seat, Duration sample) {
+  seat.latency = std::exchange(seat.stale, false) ? sample : Smooth(seat.latency, sample);
 }
 
 }  // namespace
@@ -39,19 +36,21 @@ void Rotation::Update(std::span<const Member> members) {
   auto old = seats_.begin();
   for (const Member& member : members) {
     while (old != seats_.end() && (*old)->address_hash < member.address_hash) ++old;
-    if (old != seats_.end() && (*old)->address_hash == member.address_hash) {
+    if (old != seats_.end() && (*old)->address_hash == member.address_hash &&
+        (*old)->target == member.target) {
       seats.push_back(*old);
       continue;
     }
     Seat& seat = *seats.emplace_back(MakeRef<Seat>());
     seat.address = member.address;
     seat.address_hash = member.address_hash;
-    seat.backend = member.backend;
+    seat.target = member.target;
   }
 
   const SpinGuard guard(lock_);  // Released before the old seats are.
   for (const auto& seat : seats_) seat->removed = true;
   for (const auto& seat : seats) seat->removed = false;
+  std::erase_if(lingering_, [](const Lingering& one) { return one.seat->removed; });
   seats_.swap(seats);
   Recount();
 }
@@ -59,6 +58,7 @@ void Rotation::Update(std::span<const Member> members) {
 RefPtr<Rotation::Seat> Rotation::Pick(Route& route, Repeat repeat, SteadyTime now) {
   const SpinGuard guard(lock_);
   if (now >= next_trial_) BeginTrials(now);
+  if (!lingering_.empty()) EndLingering(now);
   const Candidates& candidates = route.fresh() ? available_ : CandidatesFor(route, repeat);
   if (candidates.empty()) return nullptr;
 
@@ -69,7 +69,7 @@ RefPtr<Rotation::Seat> Rotation::Pick(Route& route, Repeat repeat, SteadyTime no
   seat->last_turn = turn_;
   ++seat->calls_in_flight;
   if (seat->health.state() == State::kOnTrial) {
-    seat->health.Eject(now);
+    seat->health.BeginProbe(now);
     Recount();
   }
   route.Add(seat->address_hash);
@@ -81,7 +81,7 @@ const Rotation::Candidates& Rotation::CandidatesFor(const Route& route, Repeat r
   untried_.clear();
   for (const bool healthy_only : {true, false}) {
     for (const auto& seat : seats_) {
-      if (healthy_only && seat->health.state() != State::kHealthy) continue;
+      if (healthy_only && !seat->health.healthy()) continue;
       if (!route.Tried(seat->address_hash)) untried_.push_back(seat.get());
     }
     if (!untried_.empty()) return untried_;
@@ -89,34 +89,105 @@ const Rotation::Candidates& Rotation::CandidatesFor(const Route& route, Repeat r
   return repeat == Repeat::kYes ? available_ : untried_;
 }
 
-void Rotation::Finish(Seat& seat, Verdict verdict, SteadyTime started, SteadyTime now, bool timed) {
-  {
-    const SpinGuard guard(lock_);
-    --seat.calls_in_flight;
-    if (timed) Measure(seat, verdict, now - started);
-    if (verdict == Verdict::kAbandoned || seat.removed) return;
-    if (verdict == Verdict::kAnswered) {
-      if (seat.health.NoteAnswer(started)) Recount();
-      return;
-    }
-    const bool deserved = seat.health.NoteFailure() || verdict == Verdict::kGone;
-    if (!deserved || seat.health.state() != State::kHealthy || !MayEject(verdict)) return;
-    seat.health.Eject(now);
-    Recount();
-  }
-  FLARE_LOG_WARNING_EVERY_SECOND("Ejected {} until it answers a probe: it {}.", seat.address,
-                                 verdict == Verdict::kGone ? "takes no calls" : "keeps failing");
-}
-
-void Rotation::Readmit(Seat& seat, SteadyTime started) {
+bool Rotation::HasAlternative(const Route& route) {
   const SpinGuard guard(lock_);
-  if (seat.health.state() != State::kHealthy && seat.health.NoteAnswer(started)) Recount();
+  return std::any_of(seats_.begin(), seats_.end(), [&](const auto& seat) {
+    return seat->health.healthy() && !route.Tried(seat->address_hash);
+  });
 }
 
-// Failures may be the callers' fault, or come from overload, which ejecting makes worse. So they
-// take out half of the servers at most.
-bool Rotation::MayEject(Verdict verdict) const {
-  return verdict == Verdict::kGone ? healthy_ > 1 : 2 * (healthy_ - 1) >= seats_.size();
+std::optional<Comparison> Rotation::Finish(Seat& seat, const Ending& ending) {
+  const Duration elapsed = std::max(ending.ended - ending.started, Duration(1));
+  const SpinGuard guard(lock_);
+  if (ending.verdict == Verdict::kServed) [[likely]] {
+    --seat.calls_in_flight;
+    if (ending.timed) {
+      Measure(seat, elapsed);
+      usual_latency_ = Smooth(usual_latency_, elapsed);
+    }
+    seat.tally.calls += !ending.answered;
+    tally_.calls += !ending.answered;
+    if (!seat.health.healthy()) Clear(seat, ending.verdict, ending.started);
+    return std::nullopt;
+  }
+
+  Linger(seat, ending);
+  if (ending.timed) {
+    // Without an answer, all that is known is that one would have taken longer.
+    Measure(seat, ending.verdict == Verdict::kRejected ? elapsed : std::max(elapsed, seat.latency));
+    seat.latency = std::max(seat.latency, usual_latency_);
+  }
+  if (ending.verdict == Verdict::kAbandoned || seat.removed) return std::nullopt;
+  return Blame(seat, ending);
+}
+
+void Rotation::NoteAnswer(Seat& seat, SteadyTime started) {
+  const SpinGuard guard(lock_);
+  ++seat.tally.calls;
+  ++tally_.calls;
+  Clear(seat, Verdict::kServed, started);
+}
+
+void Rotation::Clear(Seat& seat, Verdict verdict, SteadyTime started) {
+  if (!seat.health.IsClearedBy(verdict, started)) return;
+  seat.health.Readmit(started);
+  Recount();
+}
+
+// A server that fails at once would otherwise always have the fewest calls in flight.
+void Rotation::Linger(Seat& seat, const Ending& ending) {
+  if (seat.removed || ending.verdict == Verdict::kAbandoned) {
+    --seat.calls_in_flight;
+    return;
+  }
+  lingering_.push_back({&seat, ending.started});
+  EndLingering(ending.ended);
+}
+
+void Rotation::EndLingering(SteadyTime now) {
+  const Duration stay = usual_latency_.count() != 0 ? usual_latency_ : kAssumedLatency;
+  while (!lingering_.empty() &&
+         (lingering_.front().started + stay <= now || lingering_.size() > kMaxLingering)) {
+    --lingering_.front().seat->calls_in_flight;
+    lingering_.pop_front();
+  }
+}
+
+// Errors may come from overload, which ejecting makes worse. So they take out at most half of the
+// servers that can be reached.
+std::optional<Comparison> Rotation::Blame(Seat& seat, const Ending& ending) {
+  Comparison evidence;
+  if (ending.verdict == Verdict::kGone) {
+    ++seat.times_gone;
+    if (!seat.health.healthy() || healthy_ + outliers_ == 1) return std::nullopt;
+    seat.health.Eject(Cause::kGone, ending.ended);
+  } else {
+    Clear(seat, ending.verdict, ending.started);
+    seat.health.Suspect(seat.tally, tally_);
+    for (Tally* tally : {&seat.tally, &tally_}) {
+      tally->calls += !ending.answered;
+      ++tally->errors;
+    }
+    if (!seat.health.healthy() || outliers_ + 2 > healthy_) return std::nullopt;
+    evidence = seat.health.Compare(seat.tally, tally_);
+    if (!evidence.IsOutlier()) return std::nullopt;
+    seat.health.Eject(Cause::kErrors, ending.ended);
+  }
+  ++seat.ejections;
+  Recount();
+  return evidence;
+}
+
+std::vector<Rotation::Figures> Rotation::ReadFigures() {
+  std::vector<Figures> all;
+  const SpinGuard guard(lock_);
+  all.reserve(seats_.size());
+  for (const auto& seat : seats_) {
+    const Tally attempts = {seat->tally.calls + seat->times_gone,
+                            seat->tally.errors + seat->times_gone};
+    all.push_back({seat->address, attempts, seat->ejections, !seat->health.healthy()});
+  }
+  return all;
 }
 
 void Rotation::BeginTrials(SteadyTime now) {
@@ -130,16 +201,26 @@ void Rotation::BeginTrials(SteadyTime now) {
 
 void Rotation::Recount() {
   available_.clear();
-  healthy_ = 0;
+  healthy_ = outliers_ = 0;
   next_trial_ = kNever;
   for (const auto& seat : seats_) {
-    healthy_ += seat->health.state() == State::kHealthy;
-    next_trial_ = std::min(next_trial_, seat->health.trial_time());
-    if (seat->health.state() != State::kEjected) available_.push_back(seat.get());
+    const Health& health = seat->health;
+    healthy_ += health.healthy();
+    outliers_ += !health.healthy() && health.cause() == Cause::kErrors;
+    next_trial_ = std::min(next_trial_, health.trial_time());
+    if (health.state() != State::kEjected) available_.push_back(seat.get());
   }
-  if (healthy_ != 0 || seats_.empty()) return;
-  // The last healthy one was removed.
-  for (const auto& seat : seats_) seat->health = {};
+  if (seats_.empty() || (healthy_ != 0 && outliers_ <= healthy_)) return;
+
+  // Healthy ones have gone or were removed, and too few are left.
+  const bool none_reachable = outliers_ == 0;
+  size_t excess = none_reachable ? seats_.size() : (outliers_ - healthy_ + 1) / 2;
+  for (const auto& seat : seats_) {
+    const bool outlier = !seat->health.healthy() && seat->health.cause() == Cause::kErrors;
+    if (excess == 0 || !(outlier || none_reachable)) continue;
+    seat->health = {};
+    --excess;
+  }
   Recount();
 }
 

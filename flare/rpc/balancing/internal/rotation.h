@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <span>
@@ -17,7 +18,7 @@
 
 namespace flare::internal {
 
-class Backend;
+struct Target;
 
 // One that is built in, or registered. In balancers.cc.
 Expected<std::unique_ptr<LoadBalancer>> NewLoadBalancer(std::string_view name);
@@ -29,8 +30,11 @@ class Route {
 
   std::optional<uint64_t> key() const { return key_; }
   bool fresh() const { return count_ == 0; }
+  size_t length() const { return count_; }
 
   void Add(uint64_t address_hash) { tried_[count_++ % kRemembered] = address_hash; }
+  void ForgetLatest() { --count_; }
+  void Forget() { count_ = 0; }
   bool Tried(uint64_t address_hash) const {
     const auto end = tried_.begin() + std::min(count_, kRemembered);
     return std::find(tried_.begin(), end, address_hash) != end;
@@ -52,15 +56,35 @@ class alignas(kCacheLineBytes) Rotation {
   struct Member {
     Endpoint address;
     uint64_t address_hash;
-    std::shared_ptr<Backend> backend;
+    std::shared_ptr<Target> target;
   };
 
   // A server's place in the rotation. The calls in flight keep it after it has been removed.
   struct alignas(kCacheLineBytes) Seat : LoadBalancer::Candidate, RefCounted<Seat> {
-    std::shared_ptr<Backend> backend;
-    Health health;
+    std::shared_ptr<Target> target;
+    Tally tally;         // Of the attempts that reached it.
     bool stale = false;  // Its latency dates from long ago.
     bool removed = false;
+    Health health;
+    uint64_t times_gone = 0;
+    uint64_t ejections = 0;
+  };
+
+  // How an attempt went.
+  struct Ending {
+    Verdict verdict;
+    SteadyTime started;
+    SteadyTime ended;
+    bool timed = true;      // Its length says something of its server's speed.
+    bool answered = false;  // NoteAnswer has counted it.
+  };
+
+  // What the metrics show of a server.
+  struct Figures {
+    Endpoint address;
+    Tally attempts;
+    uint64_t ejections = 0;
+    bool ejected = false;
   };
 
   // Whether a call that has tried every server may go to one of them again.
@@ -74,28 +98,47 @@ class alignas(kCacheLineBytes) Rotation {
 
   // Adds its pick to `route`. Null if there is none. Each pick must be followed by Finish.
   RefPtr<Seat> Pick(Route& route, Repeat repeat, SteadyTime now);
-  // The attempt counts towards the server's latency only if it is `timed`.
-  void Finish(Seat& seat, Verdict verdict, SteadyTime started, SteadyTime now, bool timed = true);
-  // Ends an ejection, for an attempt that has been answered and is not finished.
-  void Readmit(Seat& seat, SteadyTime started);
+  // If that ejects the server, it returns the evidence, which is empty for one that is gone.
+  std::optional<Comparison> Finish(Seat& seat, const Ending& ending);
+  // For a stream that has had its first message, and may go on for long before it is finished.
+  void NoteAnswer(Seat& seat, SteadyTime started);
+
+  // Whether a healthy server is left that the call has not tried.
+  bool HasAlternative(const Route& route);
+
+  // In the order of the servers' hashes.
+  std::vector<Figures> ReadFigures();
 
  private:
   using Candidates = std::vector<const LoadBalancer::Candidate*>;
 
+  // A failed attempt that still counts as in flight.
+  struct Lingering {
+    Seat* seat;  // One of `seats_`.
+    SteadyTime started;
+  };
+
   const Candidates& CandidatesFor(const Route& route, Repeat repeat);
   void BeginTrials(SteadyTime now);
-  bool MayEject(Verdict verdict) const;
+  void Clear(Seat& seat, Verdict verdict, SteadyTime started);
+  void Linger(Seat& seat, const Ending& ending);
+  void EndLingering(SteadyTime now);
+  std::optional<Comparison> Blame(Seat& seat, const Ending& ending);
   void Recount();
 
   SpinLock lock_;
   const std::unique_ptr<LoadBalancer> balancer_;
   uint64_t turn_;
   std::vector<RefPtr<Seat>> seats_;
-  Candidates untried_;  // Scratch space.
+  Candidates untried_;         // Scratch space.
+  Tally tally_;                // Of all seats, past and present.
+  Duration usual_latency_{0};  // A moving average of the calls that were served. 0 before any.
+  std::deque<Lingering> lingering_;
 
   // What Recount derives from the seats.
   Candidates available_;  // Not ejected. Empty only if there are no seats.
   size_t healthy_ = 0;
+  size_t outliers_ = 0;  // Ejected for their errors.
   SteadyTime next_trial_ = kNever;
 };
 

@@ -2,6 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <chrono>
+#include <string>
+
 #include "flare/base/internal/hash.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/group.h"
@@ -14,32 +18,28 @@
 namespace flare::internal {
 namespace {
 
-Verdict Judge(const Attempt& attempt) {
-  if (attempt.cancelled) return Verdict::kAbandoned;
-  switch (attempt.status.code()) {
-    case rpc::STATUS_FAIL_TO_CONNECT:
-    case rpc::STATUS_OUT_OF_SERVICE:
-      // Without that proof, a relay may be speaking of another server.
-      return attempt.never_ran ? Verdict::kGone : Verdict::kFailed;
-    case rpc::STATUS_TIMEOUT:
-    case rpc::STATUS_OVERLOADED:
-    case rpc::STATUS_NO_PEER:
-    case rpc::STATUS_FAILED:
-    case rpc::STATUS_IO_ERROR:
-    case rpc::STATUS_SERVICE_NOT_FOUND:
-      return Verdict::kFailed;
-    default:
-      return Verdict::kAnswered;
-  }
+ConnectionOptions ConnectionOptionsOf(const RpcChannel::Options& options) {
+  const auto bounded = [](std::chrono::milliseconds time) {
+    constexpr std::chrono::milliseconds kYear = std::chrono::hours(365 * 24);
+    return Duration(std::min(time, kYear));
+  };
+  ConnectionOptions result;
+  result.max_reply_bytes =
+      options.max_reply_bytes != 0 ? options.max_reply_bytes : Defaults().max_reply_bytes;
+  result.keepalive_time = bounded(options.keepalive_time);
+  result.keepalive_timeout = bounded(options.keepalive_timeout);
+  result.idle_timeout = bounded(options.idle_timeout);
+  return result;
 }
 
 }  // namespace
 
-void Ticket::Report(const Attempt& attempt, bool timed) {
-  if (!rotation_) return;
-  const SteadyTime now = attempt.status.ok() ? TaskStartTime() : ReadSteadyClock();
-  rotation_->Finish(*seat_, Judge(attempt), attempt.started, now, timed);
-}
+BackendSet::BackendSet(const Protocol& protocol, const RpcChannel::Options& options)
+    : protocol_(protocol),
+      max_connections_(options.max_connections_per_server > 0
+                           ? options.max_connections_per_server
+                           : Defaults().max_connections_per_server),
+      connection_options_(ConnectionOptionsOf(options)) {}
 
 Expected<std::unique_ptr<BackendSet>> BackendSet::Open(const Protocol& protocol,
                                                        std::string_view uri,
@@ -47,9 +47,7 @@ Expected<std::unique_ptr<BackendSet>> BackendSet::Open(const Protocol& protocol,
                                                        const RpcChannel::Options& options,
                                                        std::shared_ptr<TlsContext> tls) {
   const Nslb nslb = ParseNslb(options.override_nslb);
-  auto set = std::make_unique<BackendSet>(protocol, options.max_connections_per_server > 0
-                                                        ? options.max_connections_per_server
-                                                        : Defaults().max_connections_per_server);
+  auto set = std::make_unique<BackendSet>(protocol, options);
   set->tls_ = std::move(tls);
   while (set->rotations_.size() < Scheduler::Get().group_count()) {
     auto balancer = NewLoadBalancer(nslb.balancer);
@@ -57,52 +55,84 @@ Expected<std::unique_ptr<BackendSet>> BackendSet::Open(const Protocol& protocol,
     set->rotations_.push_back(std::make_unique<Rotation>(std::move(*balancer)));
   }
   if (Status status = Dns::CheckServers(options.dns_servers); !status.ok()) return status;
-  auto resolver = NewNameResolver(nslb.naming, {target, options.dns_servers});
+  auto resolver =
+      NewNameResolver(nslb.naming, {target, options.dns_servers, ParseUri(uri)->default_port,
+                                    options.etcd ? &*options.etcd : nullptr});
   if (!resolver) return resolver.error();
 
   set->watcher_ = std::make_unique<NameWatcher>(
       std::string(uri), std::move(*resolver),
-      [self = set.get()](const auto& servers) { self->Update(servers); });
-  if (set->watcher_->settled() && set->backends_.size() == 1) {
-    set->only_ = set->backends_.begin()->second.get();
+      [self = set.get()](const auto& servers) { self->Update(servers); }, options.distrust_period);
+  if (set->watcher_->settled() && set->targets_.size() == 1) {
+    set->only_ = set->targets_.begin()->second.get();
+  } else {
+    set->metrics_.emplace([self = set.get()](MetricReport& report) { self->Collect(report); });
   }
   return set;
 }
 
 Status BackendSet::NoPeer() const {
-  return Status(rpc::STATUS_NO_PEER, "no server has been found yet: " + watcher_->problem());
+  return Status(rpc::STATUS_NO_PEER, "the channel has no server: " + watcher_->problem());
 }
 
 Ticket BackendSet::Balance(Route& route, Rotation::Repeat repeat, SteadyTime now) {
   Rotation& rotation =
       *rotations_[static_cast<uint32_t>(CurrentGroup().index()) % rotations_.size()];
   auto seat = rotation.Pick(route, repeat, now);
-  return seat ? Ticket(&rotation, std::move(seat)) : Ticket();
+  return seat ? Ticket(&rotation, std::move(seat), route.key().has_value(), now) : Ticket();
 }
 
 // A backend that is dropped here closes its connections when its last call has ended.
 void BackendSet::Update(const std::vector<NameResolver::Server>& servers) {
-  std::map<uint64_t, std::shared_ptr<Backend>> backends;
+  std::map<uint64_t, std::shared_ptr<Target>> targets;
   for (const NameResolver::Server& server : servers) {
     const Endpoint& address = server.address;
     const std::string& host = server.host;
     const std::string text = address.ToString();
     const uint64_t hash = HashBytes(text);
-    if (const auto known = backends_.find(hash); known != backends_.end()) backends.insert(*known);
-    if (backends.contains(hash)) continue;
+    const auto known = targets_.find(hash);
+    if (known != targets_.end() && known->second->fallbacks == server.fallbacks)
+      targets.insert(*known);
+    if (targets.contains(hash)) continue;
     const std::string name = !host.empty()                 ? host
                              : address.Family() == AF_UNIX ? "localhost"
                                                            : text;
-    backends[hash] =
-        std::make_shared<Backend>(protocol_, ServerAddress{address, name, tls_}, max_connections_);
+    targets[hash] =
+        std::make_shared<Target>(protocol_, ServerAddress{address, name, tls_, server.fallbacks},
+                                 max_connections_, connection_options_);
   }
-  backends_.swap(backends);
+  targets_.swap(targets);
 
   std::vector<Rotation::Member> members;
-  members.reserve(backends_.size());
-  for (const auto& [hash, backend] : backends_)
-    members.push_back({backend->address(), hash, backend});
+  members.reserve(targets_.size());
+  for (const auto& [hash, target] : targets_) {
+    members.push_back({target->backend.address(), hash, target});
+  }
   for (const auto& rotation : rotations_) rotation->Update(members);
+}
+
+void BackendSet::Collect(MetricReport& report) const {
+  std::map<std::string, Rotation::Figures> by_address;
+  for (const auto& rotation : rotations_) {
+    for (const Rotation::Figures& part : rotation->ReadFigures()) {
+      Rotation::Figures& sum = by_address[part.address.ToString()];
+      sum.attempts.calls += part.attempts.calls;
+      sum.attempts.errors += part.attempts.errors;
+      sum.ejections += part.ejections;
+      sum.ejected |= part.ejected;
+    }
+  }
+  for (const auto& [address, sum] : by_address) {
+    const MetricLabels target = {{"target", address}};
+    report.Counter("flare_client_target_attempts_total", "Attempts that a server was judged by.",
+                   static_cast<double>(sum.attempts.calls), target);
+    report.Counter("flare_client_target_errors_total", "Those that failed.",
+                   static_cast<double>(sum.attempts.errors), target);
+    report.Counter("flare_client_target_ejections_total", "Times that a group has ejected it.",
+                   static_cast<double>(sum.ejections), target);
+    report.Gauge("flare_client_target_ejected", "Channels that have it ejected now.", sum.ejected,
+                 target);
+  }
 }
 
 }  // namespace flare::internal

@@ -2,45 +2,16 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
-#include "flare/rpc/balancing/internal/rotation.h"
-#include "flare/rpc/internal/client/backend.h"
+#include "flare/base/internal/metric_report.h"
+#include "flare/rpc/internal/client/ticket.h"
 #include "flare/rpc/naming/internal/name_watcher.h"
 #include "flare/rpc/rpc_channel.h"
 
 namespace flare::internal {
-
-// The server that was picked for one attempt. Call it, once; or use its backend, and Report.
-class Ticket {
- public:
-  Ticket() = default;
-  explicit Ticket(Backend* backend) : backend_(backend) {}
-  Ticket(Rotation* rotation, RefPtr<Rotation::Seat> seat)
-      : backend_(seat->backend.get()), rotation_(rotation), seat_(std::move(seat)) {}
-
-  explicit operator bool() const { return backend_ != nullptr; }
-  Backend& backend() const { return *backend_; }
-
-  // Makes the attempt, and tells the balancing how it went.
-  void Call(Attempt& attempt) {
-    backend_->Call(attempt);
-    if (rotation_) Report(attempt, /*timed=*/true);
-  }
-
-  // A stream is not `timed`, as its length says nothing of its server's speed.
-  void Report(const Attempt& attempt, bool timed);
-  // A stream has had its first message, and may go on for long before it is reported.
-  void NoteAnswer(const Attempt& attempt) {
-    if (rotation_) rotation_->Readmit(*seat_, attempt.started);
-  }
-
- private:
-  Backend* backend_ = nullptr;
-  Rotation* rotation_ = nullptr;  // Null where there is no choice.
-  RefPtr<Rotation::Seat> seat_;
-};
 
 // A channel's servers: it follows what the naming says, and picks among them. Thread-safe.
 class BackendSet {
@@ -51,15 +22,16 @@ class BackendSet {
                                                     const RpcChannel::Options& options,
                                                     std::shared_ptr<TlsContext> tls);
 
-  BackendSet(const Protocol& protocol, int max_connections)
-      : protocol_(protocol), max_connections_(max_connections) {}
+  BackendSet(const Protocol& protocol, const RpcChannel::Options& options);
+
+  const ConnectionOptions& connection_options() const { return connection_options_; }
 
   // Empty if there is no server, or none that the route allows.
   Ticket Pick(Route& route, Rotation::Repeat repeat, SteadyTime now) {
     if (!only_) return Balance(route, repeat, now);
     if (!route.fresh() && repeat == Rotation::Repeat::kNo) return {};
     route.Add(0);
-    return Ticket(only_);
+    return Ticket(only_, now);
   }
 
   // The status of a call for which there is no server.
@@ -68,14 +40,17 @@ class BackendSet {
  private:
   Ticket Balance(Route& route, Rotation::Repeat repeat, SteadyTime now);
   void Update(const std::vector<NameResolver::Server>& servers);
+  void Collect(MetricReport& report) const;
 
-  Backend* only_ = nullptr;  // If there is one server, and will never be another.
+  Target* only_ = nullptr;  // If there is one server, and will never be another.
   const Protocol& protocol_;
   const int max_connections_;
-  std::shared_ptr<TlsContext> tls_;                        // Null for plaintext.
-  std::vector<std::unique_ptr<Rotation>> rotations_;       // One for each group.
-  std::map<uint64_t, std::shared_ptr<Backend>> backends_;  // By address hash. The watcher's.
-  std::unique_ptr<NameWatcher> watcher_;                   // Last, as it uses the rest.
+  const ConnectionOptions connection_options_;
+  std::shared_ptr<TlsContext> tls_;                      // Null for plaintext.
+  std::vector<std::unique_ptr<Rotation>> rotations_;     // One for each group.
+  std::map<uint64_t, std::shared_ptr<Target>> targets_;  // By address hash. The watcher's.
+  std::optional<MetricSource> metrics_;
+  std::unique_ptr<NameWatcher> watcher_;  // Last, as it uses the rest.
 };
 
 }  // namespace flare::internal

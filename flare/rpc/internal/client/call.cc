@@ -12,9 +12,8 @@
 namespace flare::internal {
 namespace {
 
-void DecompressReply(Attempt& attempt) {
-  const Status status = Decompress(attempt.packing, ClientConnection::kMaxReplyBytes,
-                                   &attempt.response, &attempt.attachment);
+void DecompressReply(Attempt& attempt, size_t limit) {
+  const Status status = Decompress(attempt.packing, limit, &attempt.response, &attempt.attachment);
   if (status.ok()) return;
   attempt.attachment.Clear();
   attempt.status = UnparsableResponse(status);
@@ -33,7 +32,7 @@ Status UnparsableResponse(const Status& cause) {
 }
 
 bool Channel::Call::Run(NoncontiguousBuffer* response) {
-  if (Ticket ticket = Begin(Defaults().timeout)) MakeAttempts(ticket, response);
+  if (Ticket ticket = Begin(rules_.unary_timeout)) MakeAttempts(ticket, response);
   End();
   return controller_.outcome_.status.ok();
 }
@@ -48,8 +47,8 @@ Ticket Channel::Call::Begin(Duration usual_timeout) {
   request_.compression = settings.compression;
   request_.attachment = &settings.attachment;
   request_.metadata = &settings.metadata;
-  request_.deadline = settings.deadline ? *settings.deadline
-                                        : TimeAfter(settings.timeout.value_or(usual_timeout), now);
+  const Duration timeout = settings.timeout.value_or(rules_.method_timeout.value_or(usual_timeout));
+  request_.deadline = settings.deadline ? *settings.deadline : TimeAfter(timeout, now);
   request_.parent = settings.detached ? nullptr : CallScope::Current();
   if (request_.parent) request_.deadline = std::min(request_.deadline, request_.parent->deadline());
   if (!GetCurrentTrace().trace_id.empty()) JoinTrace();
@@ -58,8 +57,10 @@ Ticket Channel::Call::Begin(Duration usual_timeout) {
     outcome.status = std::move(fault);
     return {};
   }
-  Ticket ticket = retries_.First(now);
-  if (!ticket) outcome.status = channel_.backends_->NoPeer();
+  Ticket ticket =
+      retries_.First(settings.max_retries.value_or(rules_.max_retries),
+                     settings.wait_for_ready.value_or(rules_.wait_for_ready), now, &outcome.status);
+  if (!ticket) outcome.received = ReadSteadyClock();
   return ticket;
 }
 
@@ -84,17 +85,32 @@ Status Channel::Call::Check(SteadyTime now) const {
   return Status(rpc::STATUS_TIMEOUT, "the deadline passed before the call began");
 }
 
-void Channel::Call::MakeAttempts(Ticket& ticket, NoncontiguousBuffer* response) {
-  const std::optional<Duration>& hedging_delay = controller_.settings_.hedging_delay;
-  RpcClientController::Outcome& outcome = controller_.outcome_;
-  for (SteadyTime now = outcome.sent;;) {
-    Attempt attempt(request_, controller_.cancellation_, now);
-    hedging_delay&& request_.idempotent ? CallHedged(ticket, attempt, *hedging_delay, retries_)
-                                        : ticket.Call(attempt);
-    now = attempt.status.ok() ? TaskStartTime() : ReadSteadyClock();
-    if (!attempt.status.ok() && (ticket = retries_.After(attempt, now))) continue;
+// Null if it is not hedged. Other kinds of request may have one place for all attempts' replies.
+const Duration* Channel::Call::HedgingDelay() const {
+  const std::optional<Duration>& own = controller_.settings_.hedging_delay;
+  const std::optional<Duration>& delay = own ? own : rules_.hedging_delay;
+  return delay && &request_.kind == &kMethodRequests ? &*delay : nullptr;
+}
 
-    if (attempt.packing.algorithm != kUncompressed && attempt.status.ok()) DecompressReply(attempt);
+void Channel::Call::MakeAttempts(Ticket& ticket, NoncontiguousBuffer* response) {
+  RpcClientController::Outcome& outcome = controller_.outcome_;
+  while (true) {
+    Attempt attempt(request_, controller_.cancellation_, ticket.time());
+    const Duration* const hedging_delay = request_.idempotent ? HedgingDelay() : nullptr;
+    hedging_delay ? CallHedged(ticket, attempt, *hedging_delay, retries_) : ticket.Call(attempt);
+    SteadyTime now = attempt.status.ok() ? TaskStartTime() : ReadSteadyClock();
+    if (!attempt.status.ok()) {
+      Status why;
+      if ((ticket = retries_.After(attempt, now, &why))) continue;
+      if (!why.ok()) {
+        attempt.status = std::move(why);
+        now = ReadSteadyClock();
+      }
+    }
+
+    if (attempt.packing.algorithm != kUncompressed && attempt.status.ok()) {
+      DecompressReply(attempt, channel_.max_reply_bytes());
+    }
     *response = std::move(attempt.response);
     outcome.status = std::move(attempt.status);
     outcome.attachment = std::move(attempt.attachment);

@@ -18,15 +18,16 @@ class Channel::Call {
       : channel_(channel),
         request_(request),
         controller_(controller),
-        retries_(channel.backends_.get(), channel.budget_.get(), controller.settings_.key,
-                 controller.settings_.max_retries) {}
+        rules_(channel.rules_.For(request.name)),
+        retries_(channel.backends_.get(), channel.budget_.get(), request, controller.cancellation_,
+                 controller.settings_.key) {}
 
   // The whole of a call that has one reply. It leaves the body in `response`, and the rest of the
   // outcome in the controller. Returns whether it has succeeded.
   bool Run(NoncontiguousBuffer* response);
 
   // For a stream, which makes its own attempts. Begin completes the request and picks the first
-  // server. If the ticket is empty, the controller says why.
+  // server, which may wait as RetryPolicy says. If the ticket is empty, the controller says why.
   Ticket Begin(Duration usual_timeout);
   RetryPolicy& retries() { return retries_; }
   // Once, when the controller has the outcome: counts the call, and ends its span.
@@ -40,11 +41,13 @@ class Channel::Call {
 
   void JoinTrace();
   Status Check(SteadyTime now) const;
+  const Duration* HedgingDelay() const;
   void MakeAttempts(Ticket& ticket, NoncontiguousBuffer* response);
 
   Channel& channel_;
   ClientRequest& request_;
   RpcClientController& controller_;
+  const CallRules& rules_;
   RetryPolicy retries_;
   std::optional<Trace> trace_;
 };

@@ -4,6 +4,7 @@
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/descriptor.pb.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/io/internal/tls_context.h"
+#include "flare/rpc/internal/call/call_metrics.h"
 #include "flare/rpc/internal/call/interception.h"
 #include "flare/rpc/internal/client/call.h"
 #include "flare/rpc/naming/internal/uri.h"
@@ -22,6 +24,18 @@ namespace flare::internal {
 namespace {
 
 constexpr size_t kMaxUnusedSharedChannels = 256;
+
+// Together, the groups keep at most a sixteenth of the limit unused.
+size_t SparePlaces(size_t limit, size_t groups) {
+  return std::min<size_t>(limit / groups / 32, 64);
+}
+
+Status CheckTimes(const RpcChannel::Options& options) {
+  if (options.keepalive_time.count() <= 0 || options.keepalive_timeout.count() <= 0) {
+    return Status(EINVAL, "keepalive_time and keepalive_timeout must be above zero");
+  }
+  return options.idle_timeout.count() < 0 ? Status(EINVAL, "idle_timeout is below zero") : Status();
+}
 
 struct SharedChannels {
   std::mutex mutex;
@@ -40,9 +54,9 @@ Channel::Channel() : open_status_(rpc::STATUS_INVALID_CHANNEL, "the channel is n
 Channel::Channel(std::string_view uri, const RpcChannel::Options& options)
     : interceptors_(options.interceptors) {
   if (const Status status = Open(uri, options); !status.ok()) {
-    open_status_ =
-        Status(rpc::STATUS_INVALID_CHANNEL,
-               fmt::format("cannot open a channel to \"{}\": {}", uri, status.message()));
+    open_status_ = Status(
+        rpc::STATUS_INVALID_CHANNEL,
+        fmt::format("cannot open a channel to \"{}\": {}", WithoutPassword(uri), status.message()));
   }
 }
 
@@ -84,9 +98,30 @@ Status Channel::Refuse(const char* why, RpcClientController& controller) {
   return controller.outcome_.status = Status(rpc::STATUS_INVALID_CHANNEL, why);
 }
 
+Status Channel::RefuseExcess(const google::protobuf::MethodDescriptor& method,
+                             RpcClientController* controller) const {
+  Status status(rpc::STATUS_OVERLOADED,
+                fmt::format("the call was not sent: the channel is at its limit of {} asynchronous "
+                            "calls in flight (RpcChannel::Options::max_async_calls)",
+                            max_holds_));
+  CallMetrics::Of(CallMetrics::Side::kClient, method.full_name())
+      .Record(status.code(), Duration(1));
+  if (controller) {
+    controller->outcome_ = {};
+    controller->outcome_.sent = controller->outcome_.received = ReadSteadyClock();
+    controller->outcome_.status = status;
+  }
+  return status;
+}
+
+size_t Channel::max_reply_bytes() const { return backends_->connection_options().max_reply_bytes; }
+
 Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
   const RuntimeHold hold;
   if (hold.refusal()) return Status(rpc::STATUS_INVALID_CHANNEL, hold.refusal());
+  if (Status fault = CheckTimes(options); !fault.ok()) return fault;
+  auto rules = RuleBook::From(options, Defaults().timeout);
+  if (!rules) return rules.error();
   const auto parsed = ParseUri(uri);
   if (!parsed) return parsed.error();
   const auto protocol = FindProtocol(parsed->scheme);
@@ -103,6 +138,9 @@ Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
   backends_ = std::move(*backends);
   budget_ = std::make_unique<RetryBudget>(Scheduler::Get().group_count());
   anchors_ = std::vector<Anchor>(Scheduler::Get().group_count());
+  rules_ = std::move(*rules);
+  if (options.max_async_calls != 0) max_holds_ = options.max_async_calls;
+  spare_places_ = SparePlaces(max_holds_, anchors_.size());
   return {};
 }
 
@@ -147,16 +185,33 @@ Status Channel::Exchange(const google::protobuf::MethodDescriptor& method,
   return {};
 }
 
-Channel::Hold::Hold(const std::shared_ptr<Channel>& channel)
-    : anchor_(&channel->anchors_[CurrentGroup().index() % channel->anchors_.size()]) {
-  const SpinGuard guard(anchor_->lock);
-  if (anchor_->holds++ == 0) anchor_->channel = channel;
+Channel::Hold::Hold(const std::shared_ptr<Channel>& channel) {
+  Anchor& anchor = channel->anchors_[CurrentGroup().index() % channel->anchors_.size()];
+  const SpinGuard guard(anchor.lock);
+  if (anchor.holds == anchor.places) {
+    size_t taken = channel->places_taken_.load();
+    size_t more = 0;
+    do {
+      more = std::min(channel->spare_places_ + 1, channel->max_holds_ - taken);
+      if (more == 0) return;
+    } while (!channel->places_taken_.compare_exchange_weak(taken, taken + more));
+    anchor.places += more;
+  }
+  if (anchor.holds++ == 0) anchor.channel = channel;
+  anchor_ = &anchor;
 }
 
 void Channel::Hold::Release() {
+  if (!anchor_) return;
+  Anchor& anchor = *std::exchange(anchor_, nullptr);
   std::shared_ptr<Channel> last;  // Outlives the guard, whose lock is a part of the channel.
-  const SpinGuard guard(anchor_->lock);
-  if (--anchor_->holds == 0) last = std::move(anchor_->channel);
+  const SpinGuard guard(anchor.lock);
+  Channel& channel = *anchor.channel;
+  if (const size_t unused = anchor.places - --anchor.holds; unused > 2 * channel.spare_places_) {
+    anchor.places -= unused - channel.spare_places_;
+    channel.places_taken_ -= unused - channel.spare_places_;
+  }
+  if (anchor.holds == 0) last = std::move(anchor.channel);
 }
 
 }  // namespace flare::internal

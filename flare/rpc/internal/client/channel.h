@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -9,6 +11,8 @@
 #include <vector>
 
 #include "flare/base/internal/spin_lock.h"
+#include "flare/rpc/internal/client/call_rules.h"
+#include "flare/rpc/internal/client/connection_options.h"
 #include "flare/rpc/rpc_channel.h"
 
 namespace flare::internal {
@@ -21,7 +25,9 @@ struct Protocol;
 struct ClientDefaults {
   std::chrono::milliseconds timeout{2000};
   int max_connections_per_server = 0;  // 0: one for each group.
+  size_t max_reply_bytes = ConnectionOptions().max_reply_bytes;
   TlsClientOptions tls;
+  EtcdOptions etcd;
 };
 
 // Written only while no runtime is running.
@@ -49,6 +55,13 @@ class Channel {
   // Ends a call whose RuntimeHold was refused, and touches no channel.
   static Status Refuse(const char* why, RpcClientController& controller);
 
+  // Ends an asynchronous call that got no Hold. `controller` may be null.
+  Status RefuseExcess(const google::protobuf::MethodDescriptor& method,
+                      RpcClientController* controller) const;
+
+  // Only if it is open.
+  size_t max_reply_bytes() const;
+
   const Status& open_status() const { return open_status_; }
   std::span<const std::shared_ptr<ClientInterceptor>> interceptors() const { return interceptors_; }
 
@@ -62,6 +75,7 @@ class Channel {
   struct alignas(kCacheLineBytes) Anchor {
     SpinLock lock;
     size_t holds = 0;
+    size_t places = 0;  // What it has taken of the limit. At least `holds`.
     std::shared_ptr<Channel> channel;
   };
 
@@ -73,28 +87,33 @@ class Channel {
   const Protocol* protocol_ = nullptr;
   std::unique_ptr<BackendSet> backends_;
   std::unique_ptr<RetryBudget> budget_;
+  RuleBook rules_;
   std::vector<Anchor> anchors_{1};
+  size_t max_holds_ = SIZE_MAX;
+  size_t spare_places_ = 0;  // What an anchor takes ahead of need. It keeps up to twice as many.
   Status open_status_;
   std::vector<std::shared_ptr<ClientInterceptor>> interceptors_;
+  alignas(kCacheLineBytes) std::atomic<size_t> places_taken_{0};  // By all anchors.
 };
 
 // Keeps a channel alive for a call that may outlive its stub. A copy of the shared_ptr would do,
-// but all groups would write its count. So the calls of one group share one copy.
+// but all groups would write its count. So the calls of one group share one copy. For the same
+// reason a group takes its places under max_async_calls in batches.
 class Channel::Hold {
  public:
+  Hold() = default;
+  // Empty if the channel is at its limit.
   explicit Hold(const std::shared_ptr<Channel>& channel);
   Hold(Hold&& other) noexcept : anchor_(std::exchange(other.anchor_, nullptr)) {}
-  // May close the channel, which may wait.
-  ~Hold() {
-    if (anchor_) Release();
-  }
+  // These may close the channel, which may wait.
+  ~Hold() { Release(); }
+  void Release();
 
+  explicit operator bool() const { return anchor_ != nullptr; }
   Channel& operator*() const { return *anchor_->channel; }
 
  private:
-  void Release();
-
-  Anchor* anchor_;
+  Anchor* anchor_ = nullptr;
 };
 
 }  // namespace flare::internal

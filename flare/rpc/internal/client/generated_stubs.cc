@@ -6,20 +6,26 @@
 #include <optional>
 #include <utility>
 
-#include "flare/fiber/fiber.h"
-#include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/rpc/internal/call/interception.h"
+#include "flare/rpc/internal/client/async_call.h"
 #include "flare/rpc/internal/client/client_stream.h"
 #include "flare/rpc/internal/generated.h"
 
 namespace flare::internal {
 namespace {
 
-class MethodStream final : public ClientStream {
+// A base, so that it outlives ClientStream.
+struct WithStandIn {
+  const RefPtr<StandIn> stand_in;
+};
+
+class MethodStream final : private WithStandIn, public ClientStream {
  public:
   MethodStream(std::shared_ptr<Channel> channel, const google::protobuf::MethodDescriptor& method,
                RpcClientController* controller)
-      : ClientStream(std::move(channel), controller), request_(method, method.full_name()) {
+      : WithStandIn{StandIn::For(controller)},
+        ClientStream(std::move(channel), stand_in ? &stand_in->controller() : nullptr),
+        request_(method, method.full_name()) {
     Open(request_);
   }
 
@@ -27,7 +33,10 @@ class MethodStream final : public ClientStream {
   Status OnOpening(const Channel& channel) override {
     return interception_.emplace(channel.interceptors(), &request_.method, controller()).Start();
   }
-  void OnFinished() override { interception_.reset(); }
+  void OnFinished() override {
+    interception_.reset();
+    if (stand_in) stand_in->Deliver();
+  }
 
   bool Read(google::protobuf::Message* message) override {
     if (request_.method.server_streaming()) return ClientStream::Read(message);
@@ -56,13 +65,14 @@ Status CallMethod(Channel& channel, const google::protobuf::MethodDescriptor* me
   return channel.CallMethod(method, request, response, controller);
 }
 
-void StartCall(const Stub& stub, Function<void(Channel&)> call) {
-  const RuntimeHold hold;
-  if (hold.refusal()) [[unlikely]]
-    return call(*ChannelOf(stub));
-  Fiber([channel = Channel::Hold(ChannelOf(stub)), call = std::move(call)] {
-    call(*channel);
-  }).detach();
+void StartCall(const Stub& stub, const google::protobuf::MethodDescriptor* method,
+               RpcClientController* controller, Function<void(AsyncCall&)> body) {
+  AsyncCall::Start(ChannelOf(stub), method, controller, std::move(body));
+}
+
+Status RunCall(AsyncCall& call, const google::protobuf::Message& request,
+               google::protobuf::Message* response) {
+  return call.Run(request, response);
 }
 
 std::shared_ptr<StreamEnd> OpenStream(const Stub& stub,

@@ -1,13 +1,15 @@
-// When a call gets another attempt, as a retry or a hedge. docs/clients.md has the rules.
+// When a call gets an attempt: its first, a retry or a hedge. docs/clients.md has the rules.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "flare/base/internal/spin_lock.h"
+#include "flare/fiber/internal/context/call_scope.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/rpc/internal/client/attempt.h"
@@ -59,24 +61,59 @@ class RetryBudget {
 };
 
 // Hands out the attempts of one call. A ticket is empty if the call has to do without.
+//
+// First and After wait while connects back off, and for a server to be ready if the call asks for
+// that. The request's deadline, a cancellation and the runtime's end each end the wait.
 class RetryPolicy {
  public:
   // The pointers may be null if it is asked for no ticket.
-  RetryPolicy(BackendSet* backends, RetryBudget* budget, std::optional<uint64_t> key, int retries)
-      : backends_(backends), budget_(budget), route_(key), retries_left_(retries) {}
+  RetryPolicy(BackendSet* backends, RetryBudget* budget, const ClientRequest& request,
+              CancelSignal& cancellation, std::optional<uint64_t> key)
+      : backends_(backends),
+        budget_(budget),
+        request_(request),
+        cancellation_(cancellation),
+        route_(key) {}
 
-  Ticket First(SteadyTime now) {
+  // If the ticket is empty, `why` says so.
+  Ticket First(int retries, bool wait_for_ready, SteadyTime now, Status* why) {
+    retries_left_ = retries;
+    wait_for_ready_ = wait_for_ready;
+    since_ = now;
     budget_->NoteCall();
-    return backends_->Pick(route_, Rotation::Repeat::kNo, now);
+    Ticket ticket = backends_->Pick(route_, Rotation::Repeat::kNo, now);
+    if (!ticket || ticket.pacer().failing()) [[unlikely]]
+      ticket = FirstInTrouble(std::move(ticket), why);
+    return ticket;
   }
-  Ticket After(const Attempt& failed, SteadyTime now);
+  // If the ticket is empty, the call ends with `why`, or as `failed` did if that is left ok.
+  Ticket After(const Attempt& failed, SteadyTime now, Status* why = nullptr);
+  // Never waits.
   Ticket Extra(Retry kind, SteadyTime now);
 
+  // Ends the waits, present and future, within their next pause. Any thread may call it.
+  void GiveUp() { given_up_.store(true, std::memory_order_relaxed); }
+
  private:
+  Ticket FirstInTrouble(Ticket ticket, Status* why);
+  Ticket Next(const Attempt& failed, SteadyTime now, Status* why);
+  Ticket Resend(SteadyTime now, Status* why);
+  Ticket AwaitServer(Status* why);
+  Ticket Pace(Ticket ticket, Rotation::Repeat repeat, Status* why);
+  Status AwaitTurn(Ticket& ticket);
+  Status Sleep(SteadyTime until);
+
   BackendSet* const backends_;
   RetryBudget* const budget_;
+  const ClientRequest& request_;
+  CancelSignal& cancellation_;
   Route route_;
-  int retries_left_;
+  SteadyTime since_;  // What is known of connects from before this time is out of date.
+  int retries_left_ = 0;
+  uint8_t resends_ = 0;
+  uint8_t pauses_ = 0;
+  bool wait_for_ready_ = false;
+  std::atomic<bool> given_up_{false};
 };
 
 // Like ticket.Call(attempt). But if that has not ended after `delay`, and `policy` allows it, a
