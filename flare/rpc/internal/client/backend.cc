@@ -48,6 +48,7 @@ Backend::Backend(const Protocol& protocol, ServerAddress address, int max_connec
       options_(options),
       shards_(CountShards(max_connections)),
       max_idle_(LendsToCalls(protocol) ? kMaxIdleForCalls : kMaxIdleForStreams) {
+  options_.server_limits = std::make_shared<ServerLimits>();
   const size_t total = std::max<size_t>(max_connections, shards_.size());
   for (size_t i = 0; i < total; ++i) shards_[i % shards_.size()].shared.emplace_back();
   for (Shard& shard : shards_) shard.regular = shard.shared.size();

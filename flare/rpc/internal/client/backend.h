@@ -69,7 +69,7 @@ class Backend {
 
   const Protocol& protocol_;
   const ServerAddress address_;
-  const ConnectionOptions options_;
+  ConnectionOptions options_;
   std::vector<Shard> shards_;
   const size_t max_idle_;  // In one shard.
 };
