@@ -121,6 +121,10 @@ Stream::Arrival Stream::Receive(NoncontiguousBuffer* bytes, SteadyTime until) {
 
 bool Stream::Parse(NoncontiguousBuffer* bytes, google::protobuf::Message* message) {
   Status parsed = codec_->Unwrap(bytes);
+  if (const Status room = parsed.ok() ? MakeRoom(*bytes, *message) : Status(); !room.ok()) {
+    Reject(room);
+    return false;
+  }
   if (parsed.ok()) parsed = DecodeMessage(*bytes, encoding_, message);
   if (parsed.ok()) return true;
   Reject(Status(side_ == Side::kServer ? rpc::STATUS_PARSE_REQUEST : rpc::STATUS_PARSE_RESPONSE,

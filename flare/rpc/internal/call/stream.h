@@ -97,6 +97,11 @@ class Stream : public StreamEnd {
 
   // Ends this side's direction, with `message` if that is not null. Returns whether that was sent.
   virtual bool SendLast(const google::protobuf::Message* message) = 0;
+  // Whether `bytes` may be parsed into `message` now. A failure ends the call as it is.
+  virtual Status MakeRoom(const NoncontiguousBuffer& /*bytes*/,
+                          const google::protobuf::Message& /*message*/) {
+    return {};
+  }
   // Abort has ended the call.
   virtual void OnAborted() {}
   // Gives the codec what has been written.

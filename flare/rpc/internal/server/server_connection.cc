@@ -68,10 +68,14 @@ void ServerConnection::Dispatch(std::unique_ptr<ServerCall> call) {
   request_due_at_ = kNever;
   has_had_calls_ = true;
   has_had_streams_ |= call->AsStreaming() != nullptr;
-  if (surplus_ && call->status().ok() && !call->method()->limits().exempt) [[unlikely]] {
-    call->Refuse(
-        Overloaded(fmt::format("the server has {} connections (max_concurrent_connections)",
-                               server_->options().max_concurrent_connections)));
+  if (refuses_calls() && call->status().ok() && !call->method()->limits().exempt) [[unlikely]] {
+    if (surplus_) {
+      call->Refuse(
+          Overloaded(fmt::format("the server has {} connections (max_concurrent_connections)",
+                                 server_->options().max_concurrent_connections)));
+    } else if (!serves_while_leaving_) {
+      call->Refuse(Status(rpc::STATUS_OUT_OF_SERVICE, "the server is stopping"));
+    }
   }
   if (!call->status().ok() || !call->Admit()) return call->Reply();
   if (calls_.Add(call.get())) Ref();
@@ -109,8 +113,10 @@ void ServerConnection::OnRoom() {
 }
 
 void ServerConnection::OnTurnEnd(NoncontiguousBuffer& input) {
-  if (codec_) codec_->EndTurn();
   const Server::Options& options = server_->options();
+  // First, as any other alarm would hide that this one is missing.
+  if (alarm_at_ == kNever) AlarmNoLaterThan(DueAt(active_at_, options.idle_timeout));
+  if (codec_) codec_->EndTurn();
   const bool draining = draining_.load();
   if (draining) {
     input.Clear();
@@ -126,7 +132,6 @@ void ServerConnection::OnTurnEnd(NoncontiguousBuffer& input) {
     request_due_at_ = DueAt(TaskStartTime(), options.request_read_timeout);
     AlarmNoLaterThan(request_due_at_);
   }
-  if (alarm_at_ == kNever) AlarmNoLaterThan(DueAt(active_at_, options.idle_timeout));
   if (draining || leaving_.load()) AdvanceLeaving();
 }
 

@@ -29,6 +29,12 @@ class ServerConnection final : public Connection {
   void Dispatch(std::unique_ptr<ServerCall> call);
   // For the codec, on the strand: a frame of a stream is complete, so the peer is not dawdling.
   void NoteProgress() { request_due_at_ = kNever; }
+  // For the codec, on the strand: has the strand run, and so EndTurn called, at that time or
+  // sooner. It is forgotten once any alarm has rung.
+  void AlarmNoLaterThan(SteadyTime time);
+  // For a codec that itself ends the flow of new calls soon after SendGoAway: those that cross it
+  // are served, though the server is stopping.
+  void ServeWhileLeaving() { serves_while_leaving_ = true; }
 
   // Any thread may call these two. Both close it once the calls in flight have been answered.
 
@@ -81,7 +87,6 @@ class ServerConnection final : public Connection {
   size_t PartialBytes(const NoncontiguousBuffer& input) const;
   void KeepMemoryInBounds(const NoncontiguousBuffer& input);
   void AdvanceLeaving();
-  void AlarmNoLaterThan(SteadyTime time);
 
   const std::shared_ptr<ServerCore> server_;
   const size_t group_index_;
@@ -102,6 +107,7 @@ class ServerConnection final : public Connection {
   SteadyTime leave_at_ = kNever;        // After GoAway: when the peer has had its time.
   SteadyTime alarm_at_ = kNever;
   bool told_to_go_ = false;
+  bool serves_while_leaving_ = false;
   bool has_had_calls_ = false;
   bool has_had_streams_ = false;
 };

@@ -7,8 +7,8 @@
 namespace flare::internal {
 namespace {
 
-// Each may hold a full inbox. Our own client opens one at a time on a flare:// connection.
-constexpr size_t kMaxStreamsPerConnection = 256;
+// As many as HTTP/2 advertises. Our own client opens one at a time on a flare:// connection.
+constexpr size_t kMaxStreamsPerConnection = 1024;
 
 }  // namespace
 

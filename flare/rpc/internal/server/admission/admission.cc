@@ -71,7 +71,6 @@ void Admission::Prepare(Method& method) const {
 
 Status Admission::Enter(const Method& method, size_t group, size_t bytes, Times times) {
   if (method.limits().exempt) return {};
-  if (closed()) return Status(rpc::STATUS_OUT_OF_SERVICE, "the server is stopping");
   MethodLoad& load = method.load();
   if (const SteadyTime now = TaskStartTime(); load.ReviewIsDue(now)) [[unlikely]] {
     const Seconds timeout =
@@ -98,6 +97,13 @@ Status Admission::Enter(const Method& method, size_t group, size_t bytes, Times 
 Status Admission::Grow(const Method& method, size_t group, size_t bytes, size_t new_bytes) {
   if (method.limits().exempt || new_bytes < kMinCountedBytes) return {};
   return TakeBytes(method, group, bytes < kMinCountedBytes ? new_bytes : new_bytes - bytes);
+}
+
+void Admission::Shrink(const Method& method, size_t group, size_t bytes, size_t new_bytes) {
+  if (method.limits().exempt || bytes < kMinCountedBytes) return;
+  const size_t freed = new_bytes < kMinCountedBytes ? bytes : bytes - new_bytes;
+  request_bytes_.Give(group, freed);
+  method.load().bytes().Give(group, freed);
 }
 
 void Admission::Leave(const Method& method, size_t group, size_t bytes) {

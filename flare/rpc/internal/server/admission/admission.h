@@ -39,6 +39,9 @@ class Admission {
   void Leave(const Method& method, size_t group, size_t bytes);
   // For a call that has entered with `bytes`. If this succeeds, it must Leave with `new_bytes`.
   Status Grow(const Method& method, size_t group, size_t bytes, size_t new_bytes);
+  // For a call that has entered with `bytes`, and must now Leave with the smaller `new_bytes`.
+  void Shrink(const Method& method, size_t group, size_t bytes, size_t new_bytes);
+  size_t max_request_bytes() const { return request_bytes_.limit(); }  // Of all calls together.
 
   // For a call that has not started.
   Status JudgeWait(const Method& method, size_t group, Times times, SteadyTime now) {
@@ -59,7 +62,7 @@ class Admission {
   };
   std::map<std::string_view, Usage> ReadUsage(std::span<Method* const> methods);
 
-  // From now on, no call enters.
+  // From now on, connections refuse new calls.
   void Close() { closed_ = true; }
   bool closed() const { return closed_.load(); }
 
