@@ -258,6 +258,23 @@ TEST_P(WaitForReady, EndsWithACancellation) {
   EXPECT_EQ(fiber::BlockingGet(&call).error().code(), rpc::STATUS_CANCELLED);
 }
 
+TEST_P(WaitForReady, EndsAStreamAtItsDeadline) {
+  controller_.SetTimeout(100ms);
+  auto reader = Open().EchoStreamResponse({}, &controller_);
+  EXPECT_FALSE(reader.Read());
+  EXPECT_EQ(reader.status().code(), rpc::STATUS_TIMEOUT);
+  EXPECT_EQ(controller_.ErrorCode(), rpc::STATUS_TIMEOUT);
+}
+
+TEST_F(ChannelPolicy, AWriterThatWaitsForAServerEndsWhenItsReaderIsClosed) {
+  auto [reader, writer] =
+      Open(LateUri(), {.call_defaults = {.wait_for_ready = true}}).EchoStreamBoth();
+  auto written = fiber::Async([&writer = writer] { return writer.Write({}); });
+  EXPECT_FALSE(fiber::BlockingTryGet(&written, 50ms));
+  reader.Close();
+  EXPECT_FALSE(fiber::BlockingGet(&written));
+}
+
 TEST_F(ChannelPolicy, ACallCanWaitForAServerToBeListed) {
   class Resolver : public NameResolver {
    public:

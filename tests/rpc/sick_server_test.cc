@@ -116,6 +116,25 @@ TEST_P(SickServer, IsNotOneThatFailsAsOftenAsItsPeers) {
   EXPECT_EQ(ejections(), "");
 }
 
+using KeyedCalls = SickServer;
+
+TEST_F(KeyedCalls, DoNotBlameAServerForTheRequestsThatItsKeysBring) {
+  sick_.service.unary = healthy_[0].service.unary =
+      healthy_[1].service.unary = [](const Request& request, auto*, auto* controller) {
+        if (request.body() == "0") controller->SetFailed(rpc::STATUS_NOT_FOUND, "no such key");
+      };
+  Open("flare");
+  ASSERT_TRUE(channel_.Open(
+      fmt::format("flare://{},{}", healthy_[0].address.ToString(), sick_.address.ToString()),
+      {.override_nslb = "+hash"}));
+  for (int i = 0; i != kCalls; ++i) {
+    const std::string key = std::to_string(i % 2 * i);
+    controller_.SetBalancingKey(key);
+    EXPECT_EQ(Stub(&channel_).Echo(Saying(key), &controller_).has_value(), key != "0");
+  }
+  EXPECT_EQ(ejections(), "");
+}
+
 using SickStreamServer = SickServer;
 INSTANTIATE_TEST_SUITE_P(Protocols, SickStreamServer,
                          ::testing::Values("flare", "grpc", "http+pb"));
@@ -136,10 +155,7 @@ TEST_P(SickStreamServer, IsEjectedWhileTheStreamsOfItsPeersGoOn) {
   for (int i = 0; i != 60; ++i) readers.emplace_back(stub.EchoStreamResponse({})).Read();
   EXPECT_EQ(MetricOf("ejected", sick_.address), 1);
   end.Happen();
-  for (StreamServer& server : healthy_) {
-    server.server.Stop();
-    server.server.Join();
-  }
+  for (auto& reader : readers) ReadAll(reader);
 }
 
 using SickHttpServer = SickServer;

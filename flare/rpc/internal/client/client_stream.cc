@@ -102,19 +102,37 @@ void ClientStream::Open(ClientRequest& request) {
     ticket = call_.emplace(*channel_, request, controller_).Begin(Duration::max());
   }
   parent_ = RefPtr<CallScope>(request.parent);
-  if (ticket) return AddLeg(std::move(ticket), outcome.sent);
-  leg_ = legs_.emplace_back(std::make_shared<Leg>(*this, Ticket(), outcome.sent)).get();
-  leg().End(outcome.status);
+  if (ticket) return AddLeg(std::move(ticket));
+  AddEndedLeg(outcome.status);
   Finish();
 }
 
-void ClientStream::AddLeg(Ticket ticket, SteadyTime now) {
+void ClientStream::AddEndedLeg(const Status& why) {
+  Leg* const last = legs_.emplace_back(std::make_shared<Leg>(*this, Ticket(), SteadyTime())).get();
+  last->End(why);
+  leg_ = last;
+}
+
+void ClientStream::AddLeg(Ticket ticket) {
+  const SteadyTime now = ticket.time();
   Leg* const fresh = legs_.emplace_back(std::make_shared<Leg>(*this, std::move(ticket), now)).get();
   fresh->Open();
   controller_watch_.emplace(&controller_.cancellation_, Canceller{fresh});
   parent_watch_.emplace(parent_.get(), Canceller{fresh});
   for (const auto& [message, last] : *written_) fresh->Put(message ? &*message : nullptr, last);
   leg_ = fresh;
+  std::erase_if(legs_, [&](const std::shared_ptr<Leg>& old) {
+    return old.get() != fresh && old.get() != readers_leg_ && old.get() != writers_leg_;
+  });
+}
+
+// A side announces a leg and then sees that it is still the current one; AddLeg replaces the
+// current one and then reads the announcements. All is seq_cst, so a leg that is returned is not
+// freed.
+ClientStream::Leg& ClientStream::Use(std::atomic<Leg*>& announced) {
+  Leg* current = leg_;
+  for (; current != announced; current = leg_) announced = current;
+  return *current;
 }
 
 void ClientStream::Canceller::operator()() const {
@@ -128,18 +146,23 @@ bool ClientStream::Replace(Leg& ended) {
   const std::lock_guard lock(mutex_);
   if (&ended != &leg()) return true;
   if (!ended.Close() || !written_ || hold.refusal()) return false;
-  if (controller_.cancellation_.cancelled() || (parent_ && parent_->cancelled())) return false;
-  const SteadyTime now = ReadSteadyClock();
-  Ticket ticket = call_->retries().After(ended.attempt, now);
-  if (!ticket) return false;
-  AddLeg(std::move(ticket), now);
-  return true;
+  Status why;
+  if (controller_.cancellation_.cancelled() || (parent_ && parent_->cancelled())) {
+    why = Status(rpc::STATUS_CANCELLED, "the call was cancelled");
+  } else if (Ticket ticket = call_->retries().After(ended.attempt, ReadSteadyClock(), &why)) {
+    AddLeg(std::move(ticket));
+    return true;
+  }
+  if (!why.ok()) AddEndedLeg(why);
+  return !why.ok();
 }
 
 bool ClientStream::Write(const google::protobuf::Message* message, bool last, bool compressible) {
   if (wrote_last_) return false;
-  for (Leg* tried = &leg(); !tried->Write(message, last, compressible); tried = &leg()) {
-    if (!Replace(*tried)) return false;
+  while (true) {
+    Leg& tried = Use(writers_leg_);
+    if (tried.Write(message, last, compressible)) break;
+    if (!Replace(tried)) return false;
   }
   wrote_last_ = last;
   return true;
@@ -161,7 +184,7 @@ void ClientStream::Transmit(const Payload* message, bool last) {
 
 Stream::Arrival ClientStream::Receive(NoncontiguousBuffer* bytes, SteadyTime until) {
   while (true) {
-    Leg& tried = leg();
+    Leg& tried = Use(readers_leg_);
     const Stream::Arrival arrival = tried.Receive(bytes, until);
     if (arrival == Stream::Arrival::kEnd && Replace(tried)) continue;
     if (arrival == Stream::Arrival::kMessage && !std::exchange(answered_, true)) {
@@ -187,7 +210,7 @@ bool ClientStream::Read(google::protobuf::Message* message) {
 Status ClientStream::status() {
   // A refusal that a retry will mend is no failure of the call.
   while (true) {
-    Leg& tried = leg();
+    Leg& tried = Use(readers_leg_);
     if (Status status = tried.status(); status.ok() || !Replace(tried)) return status;
   }
 }
@@ -207,6 +230,7 @@ void ClientStream::DropWriter() {
 
 void ClientStream::GiveUp(const char* why) {
   if (InForkedChild()) return;
+  if (call_) call_->retries().GiveUp();  // The other side may be waiting there, under the mutex.
   const std::lock_guard lock(mutex_);
   written_.reset();
   if (!leg().ended()) leg().Abort(Status(rpc::STATUS_CANCELLED, why));

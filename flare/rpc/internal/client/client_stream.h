@@ -36,7 +36,8 @@ class ClientStream : public StreamEnd {
   ClientStream(std::shared_ptr<Channel> channel, RpcClientController* controller);
   ~ClientStream();
 
-  // Once, before the rest. Never waits. `request` must last as long as this object.
+  // Once, before the rest. Waits only as Call::Begin does. `request` must last as long as this
+  // object.
   void Open(ClientRequest& request);
   // Around the call. A failure ends it before it begins.
   virtual Status OnOpening(const Channel& /*channel*/) { return {}; }
@@ -65,7 +66,10 @@ class ClientStream : public StreamEnd {
   };
 
   Leg& leg() const { return *leg_.load(); }
-  void AddLeg(Ticket ticket, SteadyTime now);
+  // The current leg, which lasts until that side asks again.
+  Leg& Use(std::atomic<Leg*>& announced);
+  void AddLeg(Ticket ticket);
+  void AddEndedLeg(const Status& why);
   bool Replace(Leg& ended);
   void Transmit(const Payload* message, bool last);
   void GiveUp(const char* why);
@@ -76,12 +80,14 @@ class ClientStream : public StreamEnd {
   const ClientRequest* request_ = nullptr;
   RefPtr<CallScope> parent_;
   std::atomic<Leg*> leg_{nullptr};
+  std::atomic<Leg*> readers_leg_{nullptr};
+  std::atomic<Leg*> writers_leg_{nullptr};
   bool answered_ = false;    // The reader's.
   bool wrote_last_ = false;  // The writer's.
 
   fiber::Mutex mutex_;
   std::optional<Channel::Call> call_;
-  std::vector<std::shared_ptr<Leg>> legs_;  // The other side may still be using an earlier one.
+  std::vector<std::shared_ptr<Leg>> legs_;  // The current one, and those that a side still uses.
   Watch controller_watch_;
   Watch parent_watch_;
   std::optional<std::vector<Written>> written_{std::in_place};  // Nothing once it is too late.

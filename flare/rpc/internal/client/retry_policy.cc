@@ -87,7 +87,7 @@ Ticket RetryPolicy::After(const Attempt& failed, SteadyTime now, Status* why) {
     if (cause.ok() && failed.never_ran && MeansNotReady(failed.status)) cause = failed.status;
     ticket = AwaitServer(&cause);
   }
-  if (!ticket && why) *why = std::move(cause);
+  if (!ticket) *why = std::move(cause);
   return ticket;
 }
 

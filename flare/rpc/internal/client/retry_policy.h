@@ -87,7 +87,7 @@ class RetryPolicy {
     return ticket;
   }
   // If the ticket is empty, the call ends with `why`, or as `failed` did if that is left ok.
-  Ticket After(const Attempt& failed, SteadyTime now, Status* why = nullptr);
+  Ticket After(const Attempt& failed, SteadyTime now, Status* why);
   // Never waits.
   Ticket Extra(Retry kind, SteadyTime now);
 
