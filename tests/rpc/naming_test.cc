@@ -84,6 +84,27 @@ TEST_F(Naming, AMistakeFailsOpenAndIsNamed) {
   }
 }
 
+TEST_F(Naming, AHostWithoutAPortGetsThatOfItsScheme) {
+  dns_.Set("echo.test", {"127.0.0.1"}, 60);
+  const std::tuple<const char*, const char*, const char*> cases[] = {
+      {"https://echo.test", "127.0.0.1:443", "echo.test"},
+      {"http://echo.test/", "127.0.0.1:80", "echo.test"},
+      {"https://echo.test:8443", "127.0.0.1:8443", "echo.test:8443"},
+      {"http+pb://127.0.0.2", "127.0.0.2:80", "127.0.0.2"},
+      {"http+json+tls://[::1]", "[::1]:443", "[::1]"},
+      {"dns:///echo.test", "127.0.0.1:443", "echo.test"}};
+  for (const auto& [text, address, host] : cases) {
+    const internal::Uri uri = *internal::ParseUri(text);
+    const auto answer =
+        (*internal::NewListResolver({uri.target, dns_.address(), uri.default_port}))->Resolve();
+    EXPECT_EQ(answer->servers.at(0).address.ToString(), address);
+    EXPECT_EQ(answer->servers.at(0).host, host);
+  }
+  // A name without addresses, so that nothing can connect.
+  EXPECT_TRUE(channel_.Open("https://absent.test", {.dns_servers = dns_.address()}));
+  EXPECT_FALSE(channel_.Open("flare://absent.test", {.dns_servers = dns_.address()}));
+}
+
 TEST_F(Naming, GrpcsTargetsOpen) {
   dns_.Set("echo.test", {"127.0.0.2"}, 60);
   dns_.Set("dns", {"127.0.0.2"}, 60);
@@ -106,6 +127,21 @@ TEST_F(Naming, GrpcsTargetsOpen) {
 
   EXPECT_FALSE(channel_.Open("dns://echo.test" + port_, {.dns_servers = dns_.address()}));
   EXPECT_NE(channel_.GetOpenStatus().message().find("dns:///host:port"), std::string::npos);
+}
+
+TEST_F(Naming, APasswordInAUriIsRefusedAndNotRepeated) {
+  for (const char* naming : {"list", "etcd"}) {
+    for (const char* user :
+         {"root:sesame@", "root:ses/a,me@", "root:@sesame@", "dns://root:sesame@"}) {
+      EXPECT_FALSE(Open(naming, user + a_.address.ToString() + "/echo"));
+      EXPECT_EQ(channel_.GetOpenStatus().message().find("ses"), std::string::npos)
+          << channel_.GetOpenStatus().message();
+    }
+  }
+  for (const char* plain :
+       {"flare://unix:@echo", "flare://a:1,unix:@b", "flare://a:1/b@c", "flare:///a:b@c"}) {
+    EXPECT_EQ(internal::WithoutPassword(plain), plain);
+  }
 }
 
 TEST_F(Naming, LocalhostNeedsNoDns) {

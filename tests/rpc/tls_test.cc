@@ -11,6 +11,7 @@
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tests/rpc/fixture.h"
+#include "tests/support/dns_server.h"
 #include "tests/support/gate.h"
 #include "tests/support/no_more_threads.h"
 
@@ -169,6 +170,21 @@ TEST_F(Tls, AnIntermediateIsAnAuthorityOnBothSidesAndItsSiblingIsNot) {
   EXPECT_TRUE(Says(Who(Trusting("middle", "client")), "spiffe://client"));
   EXPECT_TRUE(Says(Who(Trusting("sibling", "client")), "is not trusted"));
   EXPECT_TRUE(Who(Trusting("middle", "cousin")).starts_with("error"));
+}
+
+TEST_F(Tls, ReachesAndVerifiesANameThatHasBothFamilies) {
+  Issue("server", "ca", "DNS:echo.test");
+  Start();
+  DnsServer dns;
+  dns.Set("echo.test", {"127.0.0.2", "::ffff:127.0.0.1"}, 60);
+  const internal::UniqueFd refusing(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Endpoint first = EndpointFromIpv4("127.0.0.2", probe_.address.Port());
+  ASSERT_EQ(bind(refusing.get(), first.Get(), first.Length()), 0);
+  if (!internal::UniqueFd(socket(AF_INET6, SOCK_STREAM, 0))) GTEST_SKIP() << "no IPv6";
+  RpcChannel channel;
+  channel.Open("flare://echo.test.:" + Port(),
+               {.dns_servers = dns.address(), .tls = Trusting("ca")});
+  EXPECT_EQ(Who(channel), "nobody");
 }
 
 TEST_F(Tls, MutualAdmitsOnlyThoseVouchedForAndNamesThem) {

@@ -8,6 +8,7 @@
 #include "flare/base/internal/text.h"
 #include "flare/io/internal/tls_context.h"
 #include "flare/rpc/internal/call/text_encodings.h"
+#include "flare/rpc/internal/client/channel.h"
 #include "flare/rpc/naming/internal/uri.h"
 #include "flare/rpc/status_code.h"
 
@@ -78,7 +79,7 @@ Expected<std::unique_ptr<EtcdClient>> EtcdClient::New(NamingTarget target) {
   }
   auto hosts = Host::ParseList(text.substr(0, slash));
   if (!hosts) return hosts.error();
-  const EtcdOptions options = target.etcd ? *target.etcd : EtcdOptions();
+  const EtcdOptions options = target.etcd ? *target.etcd : Defaults().etcd;
   if (Status status = Check(options); !status.ok()) return status;
   return std::make_unique<EtcdClient>(std::move(*hosts), std::string(text.substr(slash)) + '/',
                                       target.dns_servers, options);
