@@ -14,7 +14,8 @@ enum class HttpVersion { V_1_0, V_1_1, V_2 };
 // What requests and responses have in common. As thread-safe as a std::string.
 //
 // The framework frames what it sends, so it ignores Content-Length and Transfer-Encoding among the
-// headers of an outgoing message. A body that arrived in chunks is presented whole.
+// headers of an outgoing message. Only an answer to HEAD that has no body keeps its Content-Length.
+// A body that arrived in chunks is presented whole.
 class HttpMessage {
  public:
   // The version that the peer spoke. It is ignored in a message that is sent.

@@ -581,10 +581,10 @@ TEST_P(HttpExchange, StreamsRepliesWithTheStatusInTrailers) {
   EXPECT_EQ(response.body, Json("a") + "\n" + Json("b") + "\n");
   EXPECT_EQ(response.trailers["rpc-error-code"], "success");
 
-  response = AskAll(JsonCall("EchoStreamResponse", "!"));
-  EXPECT_EQ(response.body, "");
-  EXPECT_EQ(response.trailers["rpc-error-code"], "12345");
-  EXPECT_EQ(response.trailers["rpc-error-reason"], "boom");
+  response = Ask(JsonCall("EchoStreamResponse", "!"));
+  EXPECT_EQ(response.status(), 500);
+  EXPECT_EQ(response.header("rpc-error-code"), "12345");
+  EXPECT_EQ(response.header("rpc-error-reason"), "boom");
 
   EXPECT_EQ(Ask(JsonCall("EchoStreamRequest", "a")).header("rpc-error-code"), "101");
 }

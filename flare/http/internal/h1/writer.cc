@@ -91,14 +91,18 @@ std::string_view WriteRequestHead(const HttpRequest& request, std::string_view h
 
 [[gnu::flatten]] std::string_view WriteResponseHead(const HttpResponseHead& head,
                                                     HttpPersistence persistence,
-                                                    HttpHeadWriter& writer) {
+                                                    HttpHeadWriter& writer,
+                                                    const HttpHeaders* hop) {
   writer.StatusLine(head.status);
   if (!WriteFields(head.fields, writer) && head.dated) writer.DateField();
   if (persistence != HttpPersistence::kImplied) {
-    writer.Field("Connection", persistence == HttpPersistence::kClose ? "close" : "keep-alive");
+    writer.Field("Connection", persistence == HttpPersistence::kKeepAlive ? "keep-alive" : "close");
+  } else if (hop) {
+    for (const auto& [name, value] : *hop) writer.Field(name, value);
   }
   if (!head.body_bytes) {
-    writer.Field("Transfer-Encoding", "chunked");
+    if (persistence != HttpPersistence::kCloseEndsBody)
+      writer.Field("Transfer-Encoding", "chunked");
   } else if (HasContent(head.status)) {
     writer.Field("Content-Length", *head.body_bytes);
   }

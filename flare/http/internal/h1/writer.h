@@ -63,17 +63,19 @@ enum class HttpPersistence : uint8_t {
   kImplied,    // Nothing: HTTP/1.1 stays open.
   kKeepAlive,  // It stays open, which an HTTP/1.0 client must be told.
   kClose,
+  kCloseEndsBody,  // For HTTP/1.0, which has no chunks.
 };
 
 // Whether the headers have "Connection: close".
 bool AsksToClose(const HttpHeaders& headers);
 
 // These write a whole head, and return it. They frame the body themselves, and add Host or Date
-// unless the message has one. A response of unknown size is chunked.
+// unless the message has one. A response of unknown size is chunked. `hop` has fields that are for
+// this connection alone.
 std::string_view WriteRequestHead(const HttpRequest& request, std::string_view host,
                                   HttpHeadWriter& writer);
 std::string_view WriteResponseHead(const HttpResponseHead& head, HttpPersistence persistence,
-                                   HttpHeadWriter& writer);
+                                   HttpHeadWriter& writer, const HttpHeaders* hop = nullptr);
 
 // Adds what goes in `front` and at the `back` of a chunk of so many `bytes`, if there are any. With
 // `trailers`, the body ends there.

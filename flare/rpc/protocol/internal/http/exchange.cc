@@ -154,7 +154,11 @@ HttpResponse HttpExchange::FailurePage() const {
 }
 
 void HttpExchange::Respond(const HttpResponse& response) {
-  const HttpResponseHead head = HeadOf(response);
+  HttpResponseHead head = HeadOf(response);
+  if (head_only_ && response.body_size() == 0) [[unlikely]] {
+    const std::string_view stated = response.headers().TryGet("Content-Length").value_or("");
+    head.body_bytes = ParseDecimal<size_t>(stated).value_or(0);
+  }
   Send({.head = &head,
         .bytes = HasContent(head.status) ? response.noncontiguous_body() : NoncontiguousBuffer(),
         .last = true});

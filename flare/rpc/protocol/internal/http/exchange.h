@@ -55,6 +55,9 @@ struct HttpOutput {
   NoncontiguousBuffer bytes = {};  // They follow the message.
   HttpFields trailers = {};        // Only with `last`.
   bool last = false;
+  // Only with `last`, and after the head: the response has failed, and must not look complete. What
+  // has been sent still arrives.
+  bool cut_short = false;
 };
 
 class HttpExchange {
@@ -177,7 +180,8 @@ class StreamingExchangeCall : public ExchangeCall<StreamingCall> {
   using ExchangeCall::ExchangeCall;
 
  protected:
-  // True only the first time: whether the next output must have the head.
+  // Whether the next output must have the head. TakeHead says so only once.
+  bool owes_head() const { return owes_head_; }
   bool TakeHead() { return std::exchange(owes_head_, false); }
 
  private:

@@ -1,5 +1,8 @@
 // The transport of exchanges over HTTP/1: one request after another, and replies in their order.
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <chrono>
 #include <limits>
 #include <utility>
 
@@ -37,10 +40,13 @@ bool ReadTarget(std::string_view text, HttpRequestHead* head) {
 class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange> {
  public:
   Http1Exchange(HttpConnectionState& shared, const HttpParser& parser, HttpReplyQueue& replies)
-      : HttpExchange(shared), parser_(parser), replies_(replies) {
+      : HttpExchange(shared),
+        parser_(parser),
+        replies_(replies),
+        old_version_(parser.head().version == HttpVersion::V_1_0) {
     if (!parser.head().keep_alive) {
       persistence_ = HttpPersistence::kClose;
-    } else if (parser.head().version == HttpVersion::V_1_0) {
+    } else if (old_version_) {
       persistence_ = HttpPersistence::kKeepAlive;
     }
   }
@@ -63,16 +69,22 @@ class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange
     HttpHeadWriter front;
     if (output.head) {
       CloseIfLast(output.head->fields);
-      WriteResponseHead(*output.head, persistence_, front);
       chunked_ = !output.head->body_bytes;
+      if (old_version_ || asked_to_multiplex_) [[unlikely]] {
+        WriteUnusualHead(*output.head, front);
+      } else {
+        WriteResponseHead(*output.head, persistence_, front);
+      }
     }
+    if (output.cut_short) persistence_ = HttpPersistence::kClose;
     const Payload none;
     const Payload& message = output.message && !head_only_ ? *output.message : none;
     if (head_only_) {
       output.bytes.Clear();
     } else if (chunked_) {
-      WriteChunk(message.size() + output.bytes.ByteSize(), output.last ? &output.trailers : nullptr,
-                 front, &output.bytes);
+      const bool ends = output.last && !output.cut_short;
+      WriteChunk(message.size() + output.bytes.ByteSize(), ends ? &output.trailers : nullptr, front,
+                 &output.bytes);
     }
     // A stream's request may have no end, and nothing after this reply will be read.
     if (output.last && streams_ && persistence_ == HttpPersistence::kClose) connection().Drain();
@@ -82,6 +94,23 @@ class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange
     } else {  // Only a stream sends before its end, and it has had the turn from its start.
       SendFrame(connection(), front.text(), message, output.bytes);
     }
+  }
+
+  [[gnu::noinline]] void WriteUnusualHead(const HttpResponseHead& head, HttpHeadWriter& writer) {
+    if (old_version_ && std::exchange(chunked_, false)) {
+      persistence_ = HttpPersistence::kClose;
+      WriteResponseHead(head, HttpPersistence::kCloseEndsBody, writer);
+      return;
+    }
+    HttpHeaders hop;
+    if (asked_to_multiplex_ && !streams_) {
+      hop.Append("Connection", kMultiplexOption);
+      const auto idle = connection().server().options().idle_timeout;
+      if (idle.count() > 0) {
+        hop.Append("Keep-Alive", fmt::format("timeout={}", idle / std::chrono::seconds(1)));
+      }
+    }
+    WriteResponseHead(head, persistence_, writer, &hop);
   }
 
   // HTTP/1's go-away. Has the reply say that the connection closes, if it takes no more calls and
@@ -101,6 +130,8 @@ class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange
   HttpReplyQueue& replies_;
   HttpReplyQueue::Ticket ticket_ = 0;
   HttpPersistence persistence_ = HttpPersistence::kImplied;
+  const bool old_version_;  // HTTP/1.0
+  bool asked_to_multiplex_ = false;
   bool begun_ = false;
   bool chunked_ = false;
 };
@@ -165,6 +196,8 @@ class Http1ServerCodec final : public ServerCodec, private HttpParser {
       shared_.head.content_type = value;
     } else if (EqualsIgnoringCase(name, "Expect")) {
       shared_.head.Expect(value);
+    } else if (value == kMultiplexOption && EqualsIgnoringCase(name, "Connection")) {
+      asked_to_multiplex_ = true;
     } else if (!EqualsIgnoringCase(name, "Content-Length")) {
       shared_.head.fields.push_back({name, value});
     }
@@ -173,6 +206,7 @@ class Http1ServerCodec final : public ServerCodec, private HttpParser {
   void ForgetHeaders() override {
     shared_.head.Clear();
     hosts_ = 0;
+    asked_to_multiplex_ = false;
   }
 
   bool OnHead() override {
@@ -186,6 +220,7 @@ class Http1ServerCodec final : public ServerCodec, private HttpParser {
     if (hosts_ > 1) request.fault = {HttpStatus::BadRequest, "there is more than one Host field"};
     owes_continue_ = request.expects_continue && request.version == HttpVersion::V_1_1;
     current_ = MakeRef<Http1Exchange>(shared_, static_cast<HttpParser&>(*this), replies_);
+    current_->asked_to_multiplex_ = asked_to_multiplex_;
     current_->Open();
     request.Clear();  // The body may be long in coming.
     return current_->framing_ != nullptr;
@@ -209,10 +244,7 @@ class Http1ServerCodec final : public ServerCodec, private HttpParser {
       }
       last_ran_alone_ = exchange.runs_alone();
     }
-    if (exchange.streams_ && head().version != HttpVersion::V_1_1) {
-      exchange.call_->Fail(
-          Status(rpc::STATUS_NOT_SUPPORTED, "a stream needs the chunks of HTTP/1.1"));
-    } else if (exchange.streams_ && has_multiplexed_) {
+    if (exchange.streams_ && has_multiplexed_) {
       exchange.call_->Fail(
           Status(rpc::STATUS_MALFORMED_DATA,
                  "the method streams, and this connection carries multiplexed unary calls"));
@@ -252,6 +284,7 @@ class Http1ServerCodec final : public ServerCodec, private HttpParser {
   // While a parsed request waits: it can start when fewer replies than this are unsent.
   uint64_t awaited_room_ = kNoLimit;
   int hosts_ = 0;
+  bool asked_to_multiplex_ = false;
   bool owes_continue_ = false;
   bool last_ran_alone_ = false;
   bool has_multiplexed_ = false;  // Replies to those may be written at any time.

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "flare/base/internal/text.h"
 #include "flare/http/internal/syntax.h"
 #include "flare/rpc/internal/call/http_compression.h"
 #include "flare/rpc/internal/call/metadata.h"
@@ -22,11 +23,27 @@ namespace {
 
 // Proxies refuse a head, or trailers, of over 4 KiB.
 constexpr size_t kMaxReasonFieldBytes = 2048;
+constexpr size_t kMaxEndFrameReasonBytes = size_t{60} * 1024;
 
 void AddFailureFields(const Status& failure, HttpHeaders* fields) {
   fields->Append(kRpcErrorCode, std::to_string(failure.code()));
   fields->Append(kRpcErrorReason,
                  std::string_view(failure.message()).substr(0, kMaxReasonFieldBytes));
+}
+
+// A response of known size has no trailers, so the handler's go into its head too.
+void AddMetadata(const ResponseMetadata* metadata, HttpHeaders* fields) {
+  if (!metadata) return;
+  for (const auto& [name, value] : metadata->headers) fields->Append(name, value);
+  for (const auto& [name, value] : metadata->trailers) {
+    fields->Append(fmt::format("Rpc-Trailer-{}", name), value);
+  }
+}
+
+void AppendFrameHead(StreamFrameKind kind, size_t size, NoncontiguousBuffer* out) {
+  std::array<char, kStreamFrameHeadBytes> head{static_cast<char>(kind)};
+  for (size_t i = head.size() - 1; i != 0; --i, size >>= 8) head[i] = static_cast<char>(size);
+  out->Append(std::string_view(head.data(), head.size()));
 }
 
 using MediaTypes = std::span<const RpcMediaType* const>;
@@ -71,11 +88,13 @@ class RpcCall : public Base {
         bad_seqno |= !seqno_;
       } else if (EqualsIgnoringCase(name, kContentEncoding)) {
         coding = AddContentEncoding(coding, value);
+      } else if (EqualsIgnoringCase(name, kRpcFraming)) {
+        framed_ = value == kLengthFraming;
       } else {
         ReadField(name, value, *this);
       }
     }
-    if (seqno_) exchange.set_order(HttpExchange::Order::kAny);
+    if (seqno_ && !framed_) exchange.set_order(HttpExchange::Order::kAny);
     type_ = FindMediaType(exchange.shared().media_types, head.content_type);
     if (bad_seqno) {
       exchange.Refuse(*this, HttpStatus::BadRequest, "Rpc-SeqNo is not a decimal number");
@@ -94,14 +113,17 @@ class RpcCall : public Base {
   }
 
  protected:
-  // Sends `output` behind a head, which has the `extra` field unless its name is empty.
-  void SendFirst(HttpHeaders::Field extra, std::optional<size_t> body_bytes, HttpOutput&& output) {
+  bool framed() const { return framed_; }
+  bool has_seqno() const { return seqno_.has_value(); }
+
+  // Sends `output` behind a head, which also has the `others` unless that is null.
+  void SendFirst(const HttpHeaders* others, std::optional<size_t> body_bytes, HttpOutput&& output) {
     const fmt::format_int number(seqno_.value_or(0));
-    std::array<HttpHeaders::Field, 3> list{{{"Content-Type", type_->name}}};
+    std::array<HttpHeaders::Field, 2> list{{{"Content-Type", type_->name}}};
     size_t count = 1;
     if (seqno_) list[count++] = {kRpcSeqNo, {number.data(), number.size()}};
-    if (!extra.name.empty()) list[count++] = extra;
-    const HttpResponseHead head{.fields = {{list.data(), count}}, .body_bytes = body_bytes};
+    const HttpResponseHead head{.fields = {.list = {list.data(), count}, .others = others},
+                                .body_bytes = body_bytes};
     output.head = &head;
     this->exchange().Send(std::move(output));
   }
@@ -112,6 +134,7 @@ class RpcCall : public Base {
     // Tencent's servers repeat the type even on a failure, so its clients may count on that.
     if (seqno_ && type_) page.headers().Set("Content-Type", type_->name);
     AddFailureFields(this->status(), &page.headers());
+    AddMetadata(this->response_metadata(), &page.headers());
     if (this->never_started()) page.headers().Append(kRpcNeverStarted, "1");
     this->exchange().Respond(page);
   }
@@ -119,6 +142,7 @@ class RpcCall : public Base {
  private:
   const RpcMediaType* type_ = nullptr;
   std::optional<uint64_t> seqno_;
+  bool framed_ = false;
 };
 
 class UnaryCall final : public RpcCall<ExchangeCall<ServerCall>> {
@@ -126,35 +150,91 @@ class UnaryCall final : public RpcCall<ExchangeCall<ServerCall>> {
 
   void WriteReply(const Payload& response) override {
     if (!RefuseAttachment().ok()) return SendFailure();
-    HttpHeaders::Field coding;
-    if (compression().reply != kUncompressed && response.size())
-      coding = {kContentEncoding, "gzip"};
-    SendFirst(coding, response.size(), {.message = &response, .last = true});
+    const bool gzipped = compression().reply != kUncompressed && response.size() != 0;
+    if (!gzipped && !response_metadata()) [[likely]] {
+      return SendFirst(nullptr, response.size(), {.message = &response, .last = true});
+    }
+    HttpHeaders others;
+    if (gzipped) others.Append(kContentEncoding, "gzip");
+    AddMetadata(response_metadata(), &others);
+    SendFirst(&others, response.size(), {.message = &response, .last = true});
   }
 };
 
-// Each message is one output, and so one chunk of HTTP/1.1. The status is in the trailers.
+// Its messages are frames, if the client asks for that. Otherwise each is one output, and so one
+// chunk of HTTP/1.1.
 class DownloadCall final : public RpcCall<StreamingExchangeCall> {
+ public:
   using RpcCall::RpcCall;
 
-  void Send(const Payload* message, bool /*last*/) override { Write({.message = message}); }
+  // Why this request's response could not carry the stream; ok if it can.
+  Status CheckCarriage(HttpVersion version) {
+    const char* why = nullptr;
+    if (method()->descriptor()->client_streaming()) {
+      why = "/rpc/ carries no stream from the client";
+    } else if (compression().request.algorithm != kUncompressed) {
+      why = "streams are not compressed";
+    } else if (!framed() && version == HttpVersion::V_1_0) {
+      why = "a stream needs the chunks of HTTP/1.1, or Rpc-Framing: length";
+    } else if (!framed() && version == HttpVersion::V_2 && encoding() == Encoding::kBinary) {
+      why = "HTTP/2 has no chunks to part binary messages; send Rpc-Framing: length";
+    }
+    return why ? Status(rpc::STATUS_NOT_SUPPORTED, why) : Status();
+  }
+
+ private:
+  // Tencent's client, which numbers its requests, looks for every outcome in the trailers. Most
+  // others never see those.
+  bool reads_trailers() const { return has_seqno() && !framed(); }
+
+  void Send(const Payload* message, bool /*last*/) override { Write(OutputOf(message)); }
 
   void WriteEnd(const Payload* message) override {
-    if (!has_run()) return SendFailure();
+    if (!status().ok() && owes_head() && !(reads_trailers() && has_run())) return SendFailure();
+    HttpOutput output = OutputOf(message);
     HttpHeaders trailers;
-    status().ok() ? trailers.Append(kRpcErrorCode, kStreamSuccess)
-                  : AddFailureFields(status(), &trailers);
-    Write({.message = message, .trailers = {.others = &trailers}, .last = true});
+    if (framed()) {
+      const std::string end = fmt::format("{} {}", status().code(),
+                                          Truncate(status().message(), kMaxEndFrameReasonBytes));
+      AppendFrameHead(StreamFrameKind::kEnd, end.size(), &output.bytes);
+      output.bytes.Append(end);
+    } else if (status().ok()) {
+      trailers.Append(kRpcErrorCode, kStreamSuccess);
+    } else {
+      AddFailureFields(status(), &trailers);
+      output.cut_short = !reads_trailers();
+    }
+    if (const ResponseMetadata* metadata = response_metadata()) {
+      for (const auto& [name, value] : metadata->trailers) trailers.Append(name, value);
+    }
+    output.trailers.others = &trailers;
+    output.last = true;
+    Write(std::move(output));
+  }
+
+  HttpOutput OutputOf(const Payload* message) const {
+    HttpOutput output;
+    if (!message) return output;
+    if (framed()) {
+      AppendFrameHead(StreamFrameKind::kMessage, message->size(), &output.bytes);
+      message->AppendTo(&output.bytes);
+      return output;
+    }
+    output.message = message;
+    if (encoding() != Encoding::kBinary) {
+      output.bytes.Append("\n");  // So that a tool which hides the chunks shows lines.
+    } else if (message->size() == 0) {
+      output.bytes.Append(kEmptyMessageChunk);
+    }
+    return output;
   }
 
   void Write(HttpOutput&& output) {
-    if (output.message && encoding() != Encoding::kBinary) {
-      output.bytes.Append("\n");  // So that a tool which hides the chunks shows lines.
-    } else if (output.message && output.message->size() == 0) {
-      output.bytes.Append(kEmptyMessageChunk);
-    }
     if (!TakeHead()) return exchange().Send(std::move(output));
-    SendFirst({"Trailer", kRpcErrorCode}, std::nullopt, std::move(output));
+    HttpHeaders others = response_metadata() ? response_metadata()->headers : HttpHeaders();
+    framed() ? others.Append(kRpcFraming, kLengthFraming) : others.Append("Trailer", kRpcErrorCode);
+    others.Set("X-Accel-Buffering", "no");  // Or nginx holds the messages back.
+    SendFirst(&others, std::nullopt, std::move(output));
   }
 };
 
@@ -173,15 +253,7 @@ std::unique_ptr<ServerCall> RpcDialect(HttpExchange& exchange, const HttpRequest
   }
   auto call = std::make_unique<DownloadCall>(exchange, head);
   call->SetMethod(method);
-  if (call->status().ok() && method->descriptor()->client_streaming()) {
-    call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "/rpc/ carries no stream from the client"));
-  } else if (call->compression().request.algorithm != kUncompressed) {
-    call->Fail(Status(rpc::STATUS_NOT_SUPPORTED, "streams are not compressed"));
-  } else if (call->status().ok() && call->encoding() == Encoding::kBinary &&
-             head.version == HttpVersion::V_2) {
-    call->Fail(Status(rpc::STATUS_NOT_SUPPORTED,
-                      "HTTP/2 has no chunks to part binary messages; ask for JSON, or use gRPC"));
-  }
+  if (call->status().ok()) call->Fail(call->CheckCarriage(head.version));
   return call;
 }
 
