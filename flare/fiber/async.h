@@ -11,7 +11,8 @@ namespace flare::fiber {
 
 // Runs `function(args...)` on a new fiber, on copies of both, and returns a Future of what it
 // returns or throws. If that is itself a Future<T>, the result is a Future<T>. Dropping the future
-// neither waits for the fiber nor stops it.
+// neither waits for the fiber nor stops it. It keeps the deadline and the cancellation of the call
+// that it works for, unlike a detached Fiber.
 template <class F, class... Args>
 requires std::is_invocable_v<F, Args...>
 auto Async(F function, Args... args) {
@@ -21,9 +22,12 @@ auto Async(F function, Args... args) {
   };
   internal::PromiseFor<decltype(call)> promise;
   auto future = promise.GetFuture();
-  Fiber([call = std::move(call), promise = std::move(promise)]() mutable {
+  auto run = [call = std::move(call), promise = std::move(promise)]() mutable {
     internal::Fulfil(promise, call);
-  }).detach();
+  };
+  auto* task = new internal::FiberTaskFor<decltype(run)>(std::move(run));
+  internal::Post(task);
+  task->Detach();
   return future;
 }
 

@@ -8,7 +8,7 @@ namespace flare {
 
 void Fiber::detach() {
   FLARE_CHECK(joinable(), "the Fiber is empty, or already joined or detached");
-  std::exchange(task_, nullptr)->Detach();
+  std::exchange(task_, nullptr)->CutLoose();
 }
 
 bool Fiber::JoinUntil(SteadyTime deadline) {

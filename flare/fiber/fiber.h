@@ -30,7 +30,7 @@ class Fiber {
   explicit Fiber(F&& function, Args&&... args)
       : task_(new internal::FiberTaskFor<std::decay_t<F>, std::decay_t<Args>...>(
             std::forward<F>(function), std::forward<Args>(args)...)) {
-    internal::Post(task_);
+    task_->StartTethered();
   }
 
   Fiber(Fiber&& other) noexcept : task_(std::exchange(other.task_, nullptr)) {}
@@ -59,7 +59,9 @@ class Fiber {
     return JoinUntil(internal::ToDeadline(deadline));
   }
 
-  // Lets the fiber run on by itself. If it is waiting when the runtime ends, it never goes on.
+  // Lets the fiber run on by itself. The calls that it makes from now on, and those of the fibers
+  // that it starts, are free of the deadline and the cancellation of the call that it came from. If
+  // it is waiting when the runtime ends, it never goes on.
   void detach();
 
  private:

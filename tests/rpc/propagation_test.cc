@@ -80,6 +80,40 @@ TEST_F(Propagation, OnwardCallGetsTheEarlierDeadlineUnlessItIsDetached) {
   EXPECT_EQ(AskNext(60min), "60");
 }
 
+TEST_F(Propagation, ADetachedFiberAndItsOwnAreFreeOfTheCall) {
+  relay_.service.unary = [&](auto&, auto*, auto*) {
+    for (int i = 0; i != 100; ++i) {
+      auto done = std::make_shared<Event>();
+      Fiber([this, done] {
+        auto inner = fiber::Async([this] { return AskNext(60min); });
+        EXPECT_EQ(AskNext(60min), "60");
+        EXPECT_EQ(fiber::BlockingGet(&inner), "60");
+        done->Happen();
+      }).detach();
+      EXPECT_TRUE(done->Await());
+    }
+    EXPECT_EQ(AskNext(60min), "10");
+  };
+  Start();
+  EXPECT_TRUE(Call());
+}
+
+TEST_F(Propagation, ADetachedFiberOutlivesTheCancellationOfItsCall) {
+  relay_.service.unary = [&](auto&, auto*, RpcServerController* controller) {
+    Fiber([this] {
+      EXPECT_EQ(cancelled_.Await() ? AskNext(60min) : "", "60");
+      done_.Happen();
+    }).detach();
+    controller_.StartCancel();
+    EXPECT_TRUE(controller->WaitForCancellation(kPatience));
+    cancelled_.Happen();
+  };
+  Start();
+  stub_.emplace("grpc://" + relay_.address.ToString());  // Its first call can be cancelled.
+  EXPECT_FALSE(Call());
+  EXPECT_TRUE(done_.Await());
+}
+
 TEST_F(Propagation, DeadlineReachesFibersThatTheHandlerStartsAndTheirs) {
   relay_.service.unary = [&](auto&, Response* response, auto*) {
     const auto grandchild = [&] { return AskNext(60min); };

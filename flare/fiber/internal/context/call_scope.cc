@@ -1,5 +1,7 @@
 #include "flare/fiber/internal/context/call_scope.h"
 
+#include <chrono>
+
 #include "flare/fiber/internal/context/locals.h"
 #include "flare/fiber/internal/context/waiter.h"
 #include "flare/fiber/internal/sched/current.h"
@@ -32,14 +34,32 @@ void CancelSignal::Remove(Listener* listener) {
   if (listener->next) listener->next->link = listener->link;
 }
 
+bool Tether::IsCut() const {
+  for (const Tether* link = this; link; link = link->outer_.get()) {
+    if (link->state_.load(std::memory_order_acquire) == State::kCut) return true;
+  }
+  return false;
+}
+
+bool Tether::Holds() const {
+  // It sleeps, as one that spun would look just between the constructor and detach.
+  constexpr std::chrono::microseconds kPause{100};
+  for (const Tether* link = this; link; link = link->outer_.get()) {
+    while (link->state_.load(std::memory_order_acquire) == State::kNew) {
+      Waiter().WaitUntil(TimeAfter(kPause));
+    }
+  }
+  return !IsCut();
+}
+
 CallScope* CallScope::Current() {
   const FiberContext* fiber = CurrentFiber();
   if (!fiber) return nullptr;
   CallScope* scope = nullptr;
   if (fiber->call) {
     scope = &fiber->call->scope();
-  } else if (fiber->locals) {
-    scope = static_cast<FiberLocals*>(fiber->locals)->inherited_scope();
+  } else if (const auto* locals = static_cast<FiberLocals*>(fiber->locals)) {
+    if (!locals->tether() || locals->tether()->Holds()) scope = locals->inherited_scope();
   }
   return scope && !scope->released_.load(std::memory_order_acquire) ? scope : nullptr;
 }

@@ -74,7 +74,8 @@ class CallScope final : public RefCounted<CallScope>, public CancelSignal {
   explicit CallScope(SteadyTime deadline) : deadline_(deadline) {}
 
   // That of the call which the caller's fiber serves, or was started from. Null if there is none,
-  // or if it has been released. It lasts as long as that fiber's task.
+  // if it has been released, or if the fiber's Tether is cut. It lasts as long as that fiber's
+  // task.
   static CallScope* Current();
 
   SteadyTime deadline() const { return deadline_; }
@@ -85,6 +86,32 @@ class CallScope final : public RefCounted<CallScope>, public CancelSignal {
  private:
   const SteadyTime deadline_;
   std::atomic<bool> released_{false};
+};
+
+// What holds a Fiber, and all that it starts, to the scope of their call. Fiber::detach cuts it.
+//
+// A fiber may run before its own constructor has returned, above all if waking a worker for it has
+// preempted the constructor's thread. So that `Fiber(f).detach()` is not decided by that, the fiber
+// waits for the constructor before it takes the tether to hold.
+class Tether final : public RefCounted<Tether> {
+ public:
+  // `outer` is that of the fiber that starts this one, and may be null.
+  explicit Tether(RefPtr<Tether> outer) : outer_(std::move(outer)) {}
+
+  // For the Fiber's owner, in this order.
+  void Fasten() { state_.store(State::kFastened, std::memory_order_release); }
+  void Cut() { state_.store(State::kCut, std::memory_order_release); }
+
+  // Whether it, or one that it hangs from, is known to be cut. Never waits.
+  bool IsCut() const;
+  // The opposite, once all of them are fastened.
+  bool Holds() const;
+
+ private:
+  enum class State { kNew, kFastened, kCut };
+
+  const RefPtr<Tether> outer_;
+  std::atomic<State> state_{State::kNew};
 };
 
 // A task that is a call. It makes its scope only when asked, on its own fiber, so that a call which

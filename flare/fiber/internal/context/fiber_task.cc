@@ -6,15 +6,17 @@
 
 namespace flare::internal {
 
-FiberTask::FiberTask(TaskProfile* profile)
-    : Task(profile), id_(NewUniqueId()), execution_(&FiberLocals::Current().ShareExecution()) {
+FiberTask::FiberTask(TaskProfile* profile) : Task(profile), id_(NewUniqueId()) {
+  FiberLocals& locals = FiberLocals::Current();
+  execution_ = RefPtr(&locals.ShareExecution());
+  if (locals.tether()) tether_ = RefPtr(locals.tether());
   const Task* parent = CurrentTask();
   if (parent && !profile->essential()) DescendFrom(*parent);
 }
 
 void FiberTask::Run() {
   FiberContext& fiber = *CurrentFiber();
-  FiberLocals locals(std::move(execution_));
+  FiberLocals locals(std::move(execution_), tether_.get());
   fiber = {.id = id_, .locals = &locals};
   Invoke();
   locals.Clear();  // Before join returns, as with a thread's.
@@ -43,6 +45,19 @@ bool FiberTask::AwaitFinish(SteadyTime deadline) {
     return false;
   waiter.Wait();
   return true;
+}
+
+// Below a tether that is cut none is added, so fibers that each detach the next build no chain.
+void FiberTask::StartTethered() {
+  owns_tether_ = execution_->root().scope && !(tether_ && tether_->IsCut());
+  if (owns_tether_) tether_ = MakeRef<Tether>(std::move(tether_));
+  Post(this);
+  if (owns_tether_) tether_->Fasten();
+}
+
+void FiberTask::CutLoose() {
+  if (owns_tether_) tether_->Cut();
+  Detach();
 }
 
 void FiberTask::Detach() {

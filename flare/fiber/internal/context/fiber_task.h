@@ -27,7 +27,12 @@ class FiberTask : public Task {
 
   // Returns whether the task has finished, and if so deletes it.
   bool JoinUntil(SteadyTime deadline);
+  // Nobody will join it. It goes on working for its call, as that of a Future does.
   void Detach();
+
+  // For a Fiber, in place of Post and Detach. The second also frees it of its call.
+  void StartTethered();
+  void CutLoose();
 
  protected:
   // Joins the caller's execution, and is charged to the same method.
@@ -45,6 +50,8 @@ class FiberTask : public Task {
 
   const uint64_t id_;
   RefPtr<Execution> execution_;
+  RefPtr<Tether> tether_;  // Its own, or else its parent's. It does not change once posted.
+  bool owns_tether_ = false;
   std::atomic<State> state_{State::kRunning};
   Waiter* joiner_ = nullptr;  // Published by kAwaited.
 };

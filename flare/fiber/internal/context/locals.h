@@ -95,7 +95,9 @@ struct Execution : RefCounted<Execution> {
 // The locals of one fiber or plain thread.
 class FiberLocals final : public Locals {
  public:
-  explicit FiberLocals(RefPtr<Execution> execution = nullptr) : execution_(std::move(execution)) {}
+  // `tether` may be null, and must outlive it.
+  explicit FiberLocals(RefPtr<Execution> execution = nullptr, Tether* tether = nullptr)
+      : execution_(std::move(execution)), tether_(tether) {}
 
   // The caller's, made on first use.
   static FiberLocals& Current();
@@ -108,6 +110,7 @@ class FiberLocals final : public Locals {
   CallScope* inherited_scope() const {
     return execution_ ? execution_->root().scope.get() : nullptr;
   }
+  Tether* tether() const { return tether_; }
 
   // Leaves the caller's branch for a new one, and returns its values, which no other fiber sees
   // yet.
@@ -126,6 +129,7 @@ class FiberLocals final : public Locals {
 
   LocalValues values_;
   RefPtr<Execution> execution_;
+  Tether* const tether_;
 };
 
 }  // namespace flare::internal
