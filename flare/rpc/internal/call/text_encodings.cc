@@ -1,6 +1,7 @@
 #include "flare/rpc/internal/call/text_encodings.h"
 
 #include <fmt/format.h>
+#include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/message.h>
 #include <google/protobuf/stubs/common.h>
@@ -8,6 +9,7 @@
 #include <google/protobuf/util/json_util.h>
 
 #include <cerrno>
+#include <memory>
 #include <vector>
 
 #include "flare/base/internal/text.h"
@@ -16,6 +18,9 @@ namespace flare::internal {
 namespace {
 
 namespace pb = google::protobuf;
+
+// Of an Any in an Any, in JSON that is printed. Each level copies all that is below it.
+constexpr int kMaxAnyNesting = 32;
 
 // Protobuf's errors quote the offending value, which may be as long as the input.
 constexpr size_t kMaxErrorBytes = 400;
@@ -45,8 +50,40 @@ class FirstError final : public pb::io::ErrorCollector {
   std::string text_;
 };
 
+// JSON shows what an Any holds, and prints whatever it can make of that, however deep. `root` is
+// the message that is to be printed so, or null if an Any is just bytes.
+struct AnyExpansion {
+  const pb::Message* root = nullptr;
+  int depth = 0;
+};
+
+Status CheckStrings(const pb::Message& message, AnyExpansion expansion = {});
+
+Status CheckPacked(const pb::Message& any, AnyExpansion expansion) {
+  const auto read = [&](int number) {
+    return any.GetReflection()->GetString(any, any.GetDescriptor()->FindFieldByNumber(number));
+  };
+  const std::string url = read(1);
+  if (url.empty()) return Status();
+  if (++expansion.depth > kMaxAnyNesting) {
+    return Invalid(fmt::format("google.protobuf.Any nests deeper than {} levels", kMaxAnyNesting));
+  }
+  const pb::Message& root = *expansion.root;
+  const std::string name = url.substr(url.rfind('/') + 1);
+  const pb::Descriptor* type = root.GetDescriptor()->file()->pool()->FindMessageTypeByName(name);
+  const pb::Message* empty =
+      type ? root.GetReflection()->GetMessageFactory()->GetPrototype(type) : nullptr;
+  if (!empty) return Invalid("a google.protobuf.Any holds the unknown type " + name);
+  const std::unique_ptr<pb::Message> packed(empty->New());
+  if (!packed->ParsePartialFromString(read(2))) {
+    return Invalid(fmt::format(
+        "a google.protobuf.Any holds no valid {}; a string in it may not be UTF-8", name));
+  }
+  return CheckStrings(*packed, expansion);
+}
+
 // Protobuf logs such a field whenever it serialises the message, and its JSON drops the bad bytes.
-Status CheckStrings(const pb::Message& message) {
+Status CheckStrings(const pb::Message& message, AnyExpansion expansion) {
   const pb::Reflection& reflection = *message.GetReflection();
   std::vector<const pb::FieldDescriptor*> fields;
   reflection.ListFields(message, &fields);
@@ -57,7 +94,8 @@ Status CheckStrings(const pb::Message& message) {
     for (int i = 0; i != count; ++i) {
       if (field->cpp_type() == pb::FieldDescriptor::CPPTYPE_MESSAGE) {
         Status status = CheckStrings(repeated ? reflection.GetRepeatedMessage(message, field, i)
-                                              : reflection.GetMessage(message, field));
+                                              : reflection.GetMessage(message, field),
+                                     expansion);
         if (!status.ok()) return status;
       } else if (field->type() != pb::FieldDescriptor::TYPE_STRING) {
         break;
@@ -68,7 +106,9 @@ Status CheckStrings(const pb::Message& message) {
       }
     }
   }
-  return Status();
+  const bool is_any =
+      message.GetDescriptor()->well_known_type() == pb::Descriptor::WELLKNOWNTYPE_ANY;
+  return is_any && expansion.root ? CheckPacked(message, expansion) : Status();
 }
 
 // Counts the brackets outside strings and comments. JSON's are a subset of the text format's.
@@ -143,7 +183,7 @@ Status PrintJson(const pb::Message& message, std::string* json) {
   if (!message.IsInitialized()) {
     return Invalid("required fields are missing: " + message.InitializationErrorString());
   }
-  if (Status status = CheckStrings(message); !status.ok()) return status;
+  if (Status status = CheckStrings(message, {.root = &message}); !status.ok()) return status;
   const auto status = pb::util::MessageToJsonString(message, json);
   return status.ok() ? Status() : Invalid(std::string(status.message()));
 }
