@@ -17,6 +17,7 @@
 #include "flare/io/internal/tls_context.h"
 #include "flare/rpc/internal/call/call_metrics.h"
 #include "flare/rpc/internal/call/interception.h"
+#include "flare/rpc/internal/call/parsed_size.h"
 #include "flare/rpc/internal/client/call.h"
 #include "flare/rpc/naming/internal/uri.h"
 
@@ -179,6 +180,10 @@ Status Channel::Exchange(const google::protobuf::MethodDescriptor& method,
   if (compression != kUncompressed) outgoing.body.Compress(compression);
   NoncontiguousBuffer reply;
   if (!Call(*this, outgoing, controller).Run(&reply)) return controller.outcome_.status;
+  if (reply.ByteSize() >= kMinWeighedBytes) [[unlikely]] {
+    Status room = CheckParsedReply(reply, encoding, *response, max_reply_bytes());
+    if (!room.ok()) return controller.outcome_.status = std::move(room);
+  }
   if (const Status decoded = DecodeMessage(reply, encoding, response); !decoded.ok()) {
     return controller.outcome_.status = UnparsableResponse(decoded);
   }

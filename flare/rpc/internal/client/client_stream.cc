@@ -6,6 +6,7 @@
 #include "flare/base/internal/abandon.h"
 #include "flare/base/internal/forked.h"
 #include "flare/fiber/internal/sched/lifetime.h"
+#include "flare/rpc/internal/call/parsed_size.h"
 
 namespace flare::internal {
 namespace {
@@ -30,6 +31,8 @@ class ClientStream::Leg final : public AttemptStream {
 
   void Open() {
     const Protocol& protocol = ticket_.backend().protocol();
+    reply_encoding_ = protocol.encoding;
+    max_reply_bytes_ = ticket_.backend().options().max_reply_bytes;
     lease_ = ticket_.backend().Connect(attempt, this);
     if (lease_.connection) codec_ = lease_.connection->OpenStream(attempt);
     if (!codec_) return End(attempt.status, attempt.never_ran);
@@ -71,6 +74,10 @@ class ClientStream::Leg final : public AttemptStream {
  private:
   bool SendLast(const google::protobuf::Message* message) override { return Send(message, true); }
   void Transmit(const Payload* message, bool last) override { owner_.Transmit(message, last); }
+  Status MakeRoom(const NoncontiguousBuffer& bytes,
+                  const google::protobuf::Message& message) override {
+    return CheckParsedReply(bytes, reply_encoding_, message, max_reply_bytes_);
+  }
   void OnAborted() override {
     if (attached_ && !InForkedChild()) codec_->Cancel();
   }
@@ -81,6 +88,8 @@ class ClientStream::Leg final : public AttemptStream {
   std::unique_ptr<StreamCodec> codec_;
   std::atomic<bool> attached_{false};  // The peer may abort the stream before it has a codec.
   bool sent_last_ = false;
+  Encoding reply_encoding_ = Encoding::kBinary;
+  size_t max_reply_bytes_ = 0;
 };
 
 ClientStream::ClientStream(std::shared_ptr<Channel> channel, RpcClientController* controller)
