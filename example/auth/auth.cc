@@ -1,5 +1,6 @@
-// Token authentication: one interceptor adds a token to each call, and another checks it. This
-// program is its own client. A real one would use TLS, as metadata is not secret without it.
+// Token authentication: an interceptor adds a token to each call, and the server's authenticator
+// checks it. This program is its own client. A real one would use TLS, as metadata is not secret
+// without it.
 #include <fmt/core.h>
 
 #include <string>
@@ -7,14 +8,12 @@
 #include <utility>
 
 #include "echo.flare.pb.h"
-#include "flare/fiber/execution_local.h"
 #include "flare/init.h"
+#include "flare/rpc/authenticator.h"
 #include "flare/rpc/interceptor.h"
 #include "flare/rpc/server.h"
 
 namespace example {
-
-flare::fiber::ExecutionLocal<std::string> current_user;
 
 // Takes as long wherever the two differ, so that timing gives no token away.
 bool IsSame(std::string_view given, std::string_view secret) {
@@ -24,15 +23,12 @@ bool IsSame(std::string_view given, std::string_view secret) {
   return difference == 0;
 }
 
-class RequireToken : public flare::ServerInterceptor {
-  flare::Status OnCallStart(const google::protobuf::MethodDescriptor& /*method*/,
-                            flare::RpcServerController* controller) override {
-    const auto given = controller->GetRequestMetadata().TryGet("authorization");
-    if (!given || !IsSame(*given, "Bearer open-sesame")) {
-      return flare::Status(flare::rpc::STATUS_UNAUTHENTICATED, "the call needs a valid token");
-    }
-    *current_user = "the gatekeeper";
-    return {};
+class RequireToken : public flare::Authenticator {
+  flare::Expected<std::string> Authenticate(const Call& call) override {
+    const auto given = call.metadata.TryGet("authorization");
+    if (given && IsSame(*given, "Bearer open-sesame")) return "the gatekeeper";
+    call.controller->SetResponseMetadata("WWW-Authenticate", "Bearer");
+    return flare::Status(flare::rpc::STATUS_UNAUTHENTICATED, "the call needs a valid token");
   }
 };
 
@@ -52,8 +48,8 @@ class AddToken : public flare::ClientInterceptor {
 
 class Doorman : public protobuf_echo::SyncEchoService {
   void Echo(const protobuf_echo::EchoRequest& /*request*/, protobuf_echo::EchoResponse* response,
-            flare::RpcServerController* /*controller*/) override {
-    response->set_body("welcome, " + *current_user);
+            flare::RpcServerController* controller) override {
+    response->set_body(fmt::format("welcome, {}", controller->GetPrincipal()));
   }
 };
 
@@ -68,7 +64,7 @@ std::string Knock(const std::string& uri, const std::string& token) {
 
 int Main(int /*argc*/, char** /*argv*/) {
   flare::Server server;
-  server.AddInterceptor(std::make_unique<RequireToken>());
+  server.SetAuthenticator(std::make_unique<RequireToken>());
   server.AddService(std::make_unique<Doorman>());
   const flare::Endpoint address = server.ListenOn(flare::EndpointFromIpv4("127.0.0.1", 0));
   if (!server.Start()) return 1;

@@ -67,6 +67,11 @@ void Server::AddHttpFilter(std::unique_ptr<HttpFilter> filter) {
   core_->Own(std::move(filter));
 }
 
+void Server::SetAuthenticator(std::unique_ptr<Authenticator> authenticator) {
+  core_->SetAuthenticator(authenticator.get());
+  core_->Own(std::move(authenticator));
+}
+
 void Server::AddInterceptor(std::unique_ptr<ServerInterceptor> interceptor) {
   // Owned like a service, so that it is destroyed with them.
   core_->methods().AddInterceptor({std::shared_ptr<void>(), interceptor.get()});
@@ -90,6 +95,8 @@ bool Server::Start() {
 }
 
 Endpoint Server::GetAdminAddress() const { return core_->admin_address(); }
+
+const std::string& Server::GetInspectToken() const { return core_->inspect_token(); }
 
 void Server::SetReady(bool ready) { core_->set_ready(ready); }
 

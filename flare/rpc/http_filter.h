@@ -4,8 +4,14 @@
 
 namespace flare {
 
-// Sees every plain HTTP request before it is routed; see Server::AddHttpFilter. It does not see
-// RPCs over HTTP. Filters run in the order in which they were added, on the request's fiber.
+// Sees every request of either version of HTTP; see Server::AddHttpFilter. Filters run in the order
+// in which they were added, on the request's fiber. To guard flare:// and baidu-std:// as well, use
+// an Authenticator.
+//
+// A call on /rpc/ or over gRPC is such a request. Its body is its message as that arrived, or empty
+// if the method streams. Changes to its header fields reach the handler as metadata, and those of
+// the response reach the client so, but a new URI does not choose another method. An early return
+// fails the call, with the code that the response's status stands for.
 class HttpFilter {
  public:
   enum class Action {

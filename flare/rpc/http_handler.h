@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
@@ -22,6 +23,9 @@ struct HttpServerContext {
   // A handler or a filter sets this to have the response's body gzipped, if the client accepts
   // that.
   bool compress_response = false;
+
+  // Who the server's Authenticator found the caller to be. Filters run before that.
+  std::string_view principal = {};
 };
 
 // Answers plain HTTP requests; see Server::AddHttpHandler. Each request has a fiber of its own, so

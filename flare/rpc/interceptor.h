@@ -1,5 +1,5 @@
 // Code that runs around every protobuf call of a server or a channel, on every protocol, streams
-// included. Plain HTTP has filters instead.
+// included. Plain HTTP has filters instead, and an Authenticator sees both.
 //
 // Interceptors start in the order in which they were added. One that returns a failure ends the
 // call with it, and those behind it never see the call. Each whose OnCallStart was called gets one

@@ -41,13 +41,15 @@ class RpcServerController final : public google::protobuf::RpcController {
   const Endpoint& GetRemotePeer() const;
   // Null unless the port asks for a certificate (TlsServerOptions::client_ca_file).
   const PeerIdentity* GetPeerIdentity() const;
+  // Who the server's Authenticator found the caller to be. Empty if there is none.
+  std::string_view GetPrincipal() const { return principal_ ? *principal_ : std::string_view(); }
 
   // What the client sent beside the request. Over HTTP, that is its header fields, but for those
   // that the protocol itself uses.
   const HttpHeaders& GetRequestMetadata() const { return metadata_; }
 
-  // Text for the client, before the first message and after the last. Only grpc:// carries it. Each
-  // replaces an earlier value, and a name that protocols use themselves fails the call.
+  // Text for the client, before the first message and after the last, of at most 32 KiB in all.
+  // Each replaces an earlier value, and a name that protocols use themselves fails the call.
   void SetResponseMetadata(std::string_view name, std::string_view value);
   void SetResponseTrailer(std::string_view name, std::string_view value);
 
@@ -104,6 +106,7 @@ class RpcServerController final : public google::protobuf::RpcController {
   rpc::CompressionAlgorithm compression_ = rpc::COMPRESSION_ALGORITHM_NONE;
   HttpHeaders metadata_;
   std::unique_ptr<internal::ResponseMetadata> response_metadata_;
+  std::unique_ptr<const std::string> principal_;
 };
 
 }  // namespace flare

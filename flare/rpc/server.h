@@ -12,6 +12,7 @@
 
 #include "flare/base/endpoint.h"
 #include "flare/io/tls.h"
+#include "flare/rpc/authenticator.h"
 #include "flare/rpc/http_filter.h"
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/interceptor.h"
@@ -31,8 +32,15 @@ class ServerCore;
 // twice, makes Start fail. Any thread may call SetReady, Stop and Join.
 class Server {
  public:
-  // Who gets /inspect. kAdminPort: anyone who can reach admin_address, and nobody on other ports.
-  enum class InspectAccess { kNobody, kLoopback, kAdminPort, kAnyone };
+  // Who gets /inspect. Wherever it is served, the token that Start logs opens it. Short of kAnyone,
+  // a request without the token must ask for localhost or a numeric address.
+  enum class InspectAccess {
+    kNobody,
+    kLoopback,   // Peers on this host. That includes all who come through a proxy on it.
+    kAdminPort,  // Those who reach admin_address. Other ports do not serve it.
+    kAnyone,
+    kToken,  // Those who reach admin_address. Other ports ask for the token.
+  };
 
   // For one method or HTTP route. What is set here wins over the options in its .proto file.
   struct MethodLimits {
@@ -56,7 +64,7 @@ class Server {
     // whatever this server's limits and filters, and until Join returns.
     std::string admin_address = {};
     // /inspect shows internals: addresses, flags, stacks and the texts of errors.
-    InspectAccess inspect_access = InspectAccess::kLoopback;
+    InspectAccess inspect_access = InspectAccess::kToken;
     // Gives /inspect a form that calls a method with JSON.
     bool inspect_can_call = false;
 
@@ -68,8 +76,10 @@ class Server {
     // Calls that wait or run.
     size_t max_concurrent_requests = 200'000;
     size_t max_concurrent_connections = 100'000;
-    // Half is for the requests of calls in flight, and half for bytes on their way in or out.
-    // Either half always has room for one request of the largest size.
+    // Half is for the requests of calls in flight, as large as they are once parsed. Half is for
+    // bytes on their way in or out, whose producers are slowed when it runs short; replies of calls
+    // that had already started may overdraw it. Either half has room for one packet of the largest
+    // size.
     size_t max_buffered_bytes = size_t{1} << 30;
 
     // A call that has waited longer than this to start is refused.
@@ -96,6 +106,10 @@ class Server {
     // By a method's full name, like "pkg.Service.Method", or an HTTP handler's path or prefix. A
     // name that the server does not have makes Start fail.
     std::map<std::string, MethodLimits> method_limits = {};
+
+    // The program's flags that hold no secret, by name. Of its others, /inspect shows the value
+    // only if it is no string, and the name does not suggest a secret.
+    std::vector<std::string> inspect_shown_flags = {};
   };
 
   Server();
@@ -118,6 +132,9 @@ class Server {
   void AddService(std::unique_ptr<google::protobuf::Service> service);
   void AddService(google::protobuf::Service* service);
 
+  // Decides who may call, on every protocol. A server has at most one.
+  void SetAuthenticator(std::unique_ptr<Authenticator> authenticator);
+
   // Runs around the calls of all services.
   void AddInterceptor(std::unique_ptr<ServerInterceptor> interceptor);
 
@@ -126,6 +143,7 @@ class Server {
   // have a handler for each method. Paths below /rpc/ belong to the services.
   void AddHttpHandler(std::string_view path, std::unique_ptr<HttpHandler> handler);
   void AddHttpPrefixHandler(std::string_view prefix, std::unique_ptr<HttpHandler> handler);
+  // It also sees calls on /rpc/ and over gRPC.
   void AddHttpFilter(std::unique_ptr<HttpFilter> filter);
 
   // Binds an address; there may be several. Returns the address that it got, which tells the port
@@ -139,6 +157,8 @@ class Server {
 
   // After Start: where Options::admin_address is bound, or else no address.
   Endpoint GetAdminAddress() const;
+  // The random secret that opens /inspect?token=... for as long as this server lives.
+  const std::string& GetInspectToken() const;
 
   // What /readyz says until Stop; at first, true. Calls are served either way.
   void SetReady(bool ready);

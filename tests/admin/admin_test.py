@@ -46,16 +46,22 @@ def eventually(answer: Callable[[], Any]) -> Any:
 
 
 class WithProcesses(unittest.TestCase):
-    def spawn(self, *command: str) -> None:
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    def spawn(self, *command: str, log: Path = Path(os.devnull)) -> None:
+        with log.open("wb") as errors:
+            process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
         self.addCleanup(process.wait)
         self.addCleanup(process.kill)
 
     def serve(self, *flags: str) -> int:
-        port = free_port()
-        self.spawn(SERVER, f"--port={port}", "--logtostderr", "--flare_concurrency_hint=2", *flags)
+        port, self.log = free_port(), self.scratch() / "log"
+        usual = [f"--port={port}", "--logtostderr", "--flare_concurrency_hint=2"]
+        self.spawn(SERVER, *usual, *flags, log=self.log)
         eventually(lambda: ask(port, "/healthz"))
         return port
+
+    def token(self) -> str:
+        """The query that opens the status page of the last server."""
+        return str(eventually(lambda: re.search(r"\?token=\w+", self.log.read_text()))[0])
 
     def scratch(self) -> Path:
         folder = tempfile.mkdtemp()
@@ -121,7 +127,7 @@ class Metrics(WithProcesses):
         port = self.serve(f"--flare_server_method_limits={ECHO}:max_ongoing_requests=7")
         ask(port, f"/rpc/{ECHO}", "{}")
         self.assertIn(f'flare_server_method_limit{{method="{ECHO}"}} 7', ask(port, "/metrics")[1])
-        methods = json.loads(ask(port, "/inspect/methods")[1])["methods"]
+        methods = json.loads(ask(port, "/inspect/methods" + self.token())[1])["methods"]
         self.assertEqual([m["limit"] for m in methods if m["name"] == ECHO], [7])
 
     def test_a_mistake_in_that_flag_fails_the_start_and_is_named(self) -> None:
@@ -146,7 +152,7 @@ class StatusViews(WithProcesses):
             peer.request("POST", f"/rpc/{ECHO}", "{}", JSON)
 
         def view(name: str) -> Any:
-            return json.loads(ask(port, f"/inspect/{name}")[1])[name]
+            return json.loads(ask(port, f"/inspect/{name}{self.token()}")[1])[name]
 
         def blocked() -> list[str]:
             return [w["task"] for w in view("groups")[0]["workers"] if w["state"] == "blocked"]
@@ -161,7 +167,7 @@ class StatusViews(WithProcesses):
         ask(port, f"/rpc/{ECHO}", "{}")
 
         def echo() -> Any:
-            methods = json.loads(ask(port, "/inspect/methods")[1])["methods"]
+            methods = json.loads(ask(port, "/inspect/methods" + self.token())[1])["methods"]
             return [method for method in methods if method["name"] == ECHO and method["calls"]]
 
         method = eventually(echo)[0]
@@ -171,6 +177,10 @@ class StatusViews(WithProcesses):
     def test_only_those_who_are_allowed_get_them(self) -> None:
         proxied = {"X-Forwarded-For": "192.0.2.1"}
         port = self.serve()
+        self.assertEqual(ask(port, "/inspect")[0], 403)
+        self.assertEqual(ask(port, "/inspect" + self.token(), None, **proxied)[0], 200)
+
+        port = self.serve("--flare_server_inspect_access=loopback")
         self.assertEqual(ask(port, "/inspect")[0], 200)
         self.assertEqual(ask(port, "/inspect/flags", None, **proxied)[0], 403)
         for host in ("localhost", "LOCALHOST:80", "127.0.0.1", "[::1]:8080"):
@@ -213,7 +223,7 @@ class StatusPage(WithProcesses):
         self.session = "/session"
         self.session += "/" + self.command("", wanted)["sessionId"]
         self.addCleanup(self.quit_browser)
-        self.command("/url", {"url": f"http://127.0.0.1:{self.port}/inspect"})
+        self.command("/url", {"url": f"http://127.0.0.1:{self.port}/inspect{self.token()}"})
 
     def quit_browser(self) -> None:
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.driver)) as peer:
@@ -248,7 +258,7 @@ class StatusPage(WithProcesses):
         # The browser's own request for an icon may take the place of the first.
         def listed() -> bool:
             ask(self.port, "/rpc/<img/src=x>", "{}")
-            return "<img" in str(json.loads(ask(self.port, "/inspect/calls")[1]))
+            return "<img" in str(json.loads(ask(self.port, "/inspect/calls" + self.token())[1]))
 
         eventually(listed)
         self.expect("calls", "<img/src=x>")

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 #include <memory>
 #include <stdexcept>
@@ -121,6 +122,8 @@ class HttpServer : public ::testing::Test {
     };
     on_get("/hi", [](HttpResponse* response) { response->set_body("hi"); });
     on_get("/items", [](HttpResponse* response) { response->set_body("[]"); });
+    on_get("/sized",
+           [](HttpResponse* response) { response->headers().Set("Content-Length", "5000"); });
     on_get("/throw", [](HttpResponse* response) {
       response->headers().Set("X-Half", "done");
       throw std::runtime_error("a secret");
@@ -587,6 +590,93 @@ TEST_P(HttpExchange, StreamsRepliesWithTheStatusInTrailers) {
   EXPECT_EQ(response.header("rpc-error-reason"), "boom");
 
   EXPECT_EQ(Ask(JsonCall("EchoStreamRequest", "a")).header("rpc-error-code"), "101");
+}
+
+TEST_P(HttpExchange, FramesAStreamOnRequest) {
+  const auto frame = [](char kind, const std::string& bytes) {
+    return kind + h2::BigEndian(bytes.size(), 4) + bytes;
+  };
+  const auto ask = [&](const char* script) {
+    return AskAll(Post("/rpc/flare.testing.EchoService.EchoStreamResponse",
+                       Saying(script).SerializeAsString(),
+                       "Content-Type: application/x-protobuf\r\nRpc-Framing: length\r\n"));
+  };
+  const std::string a = frame(0, Saying<Response>("a").SerializeAsString());
+  const RawHttpMessage response = ask("a_$a");
+  EXPECT_EQ(response.header("rpc-framing"), "length");
+  EXPECT_EQ(response.body, a + frame(0, "") + a + frame(1, "0 "));
+  EXPECT_EQ(ask("a!").body, a + frame(1, "12345 boom"));
+}
+
+TEST_F(HttpServer, EndsAFramedStreamOfHttp10ByClosing) {
+  RawPeer peer = RawPeer::ConnectTo(address());
+  peer.Send(
+      "POST /rpc/flare.testing.EchoService.EchoStreamResponse HTTP/1.0\r\nRpc-Framing: length\r\n"
+      "Connection: keep-alive\r\nContent-Type: application/x-protobuf\r\n\r\n");
+  const std::string all = peer.Read(1000);
+  EXPECT_TRUE(all.ends_with("Connection: close\r\n\r\n\x01" + h2::BigEndian(2, 4) + "0 ")) << all;
+}
+
+TEST_P(HttpExchange, DeliversTheMessagesBeforeAStreamsFailure) {
+  AnyHttpPeer peer = Connect();
+  RawHttpMessage response = peer.Send(JsonCall("EchoStreamResponse", "ab!")).Read();
+  while (!Has(response.body, Json("b")) && peer.ReadChunk(&response)) {
+  }
+  EXPECT_EQ(response.body, Json("a") + "\n" + Json("b") + "\n");
+}
+
+TEST_P(HttpExchange, CarriesResponseMetadata) {
+  const auto set = [](const Request& request, auto&&, RpcServerController* controller) {
+    controller->SetResponseMetadata("before", "1");
+    controller->SetResponseTrailer("after", "2");
+    if (request.body() == "!") controller->SetFailed("no");
+  };
+  streams().unary = set;
+  streams().download = set;
+  for (const RawHttpMessage& response : {Ask(JsonCall("Echo", "")), Ask(JsonCall("Echo", "!")),
+                                         Ask(JsonCall("EchoStreamResponse", "!"))}) {
+    EXPECT_EQ(response.header("before"), "1");
+    EXPECT_EQ(response.header("rpc-trailer-after"), "2");
+  }
+  RawHttpMessage stream = AskAll(JsonCall("EchoStreamResponse", ""));
+  EXPECT_EQ(stream.header("before"), "1");
+  EXPECT_EQ(stream.trailers["after"], "2");
+}
+
+TEST_F(HttpServer, SaysThatItMultiplexesOnlyWhenAsked) {
+  HttpPeer peer = Connect();
+  const std::string ask = "Connection: rpc-multiplex\r\n";
+  for (const std::string& request : {Call("a", ask), "OPTIONS /rpc/ HTTP/1.1\r\n" + ask + "\r\n"}) {
+    const RawHttpMessage response = peer.Send(request).Read();
+    EXPECT_EQ(response.header("connection"), "rpc-multiplex");
+    EXPECT_EQ(response.header("keep-alive"), "timeout=900");
+  }
+  EXPECT_EQ(peer.Send(Call("a")).Read().header("connection"), "(absent)");
+}
+
+TEST_F(HttpServer, DoesNotHoldTencentsStreamsToTheirUnaryTimeout) {
+  streams().download = [](auto&, Writer& writer, RpcServerController* controller) {
+    writer.Write(Saying<Response>(controller->GetTimeout() ? "timed" : "free"));
+  };
+  for (const auto& [host, outcome] : {std::pair("", "free"), {"Host: h\r\n", "timed"}}) {
+    HttpPeer peer = Connect();
+    peer.Send(fmt::format(
+        "POST /rpc/flare.testing.EchoService.EchoStreamResponse HTTP/1.1\r\n{}Rpc-SeqNo: 1\r\n"
+        "Rpc-Timeout: 600000\r\nContent-Type: application/x-protobuf\r\n\r\n",
+        host));
+    RawHttpMessage response = peer.Read();
+    peer.ReadChunk(&response);
+    EXPECT_TRUE(Has(response.body, outcome));
+  }
+}
+
+TEST_P(HttpExchange, KeepsTheLengthThatAHandlerStatesOnlyForHead) {
+  EXPECT_EQ(Connect()
+                .Send("HEAD /sized HTTP/1.1\r\nHost: h\r\n\r\n")
+                .Read(false)
+                .header("content-length"),
+            "5000");
+  EXPECT_EQ(Ask(Get("/sized")).header("content-length"), "0");
 }
 
 TEST_P(HttpExchange, StopsAStreamThatItsClientGivesUp) {

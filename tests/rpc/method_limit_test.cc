@@ -84,7 +84,8 @@ class MethodLimit : public testing::Test {
 
   RawPeer Connect() const { return RawPeer::ConnectTo(probe_->address); }
   std::string Page(std::string_view path) const {
-    return Fetch(probe_->address, fmt::format("GET {} HTTP/1.1\r\nHost: localhost\r\n\r\n", path))
+    return Fetch(probe_->address, fmt::format("GET {}?token={} HTTP/1.1\r\nHost: localhost\r\n\r\n",
+                                              path, probe_->server.GetInspectToken()))
         .body;
   }
 

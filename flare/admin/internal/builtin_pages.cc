@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "flare/admin/internal/access.h"
 #include "flare/rpc/internal/server/server_core.h"
 
 namespace flare::internal {
@@ -31,9 +32,9 @@ std::unique_ptr<HttpHandler> NewReadinessProbe(const ServerCore& server) {
 }  // namespace
 
 void AddBuiltinPages(ServerCore& served, ServerCore& host) {
-  host.AddBuiltinPage("/healthz", NewHttpGetHandler(AnswerLiveness));
-  host.AddBuiltinPage("/readyz", NewReadinessProbe(served));
-  host.AddBuiltinPage("/metrics", NewMetricsPage(served));
+  host.AddBuiltinPage("/healthz", NewHttpGetHandler(AnswerLiveness), Builtin::kProbe);
+  host.AddBuiltinPage("/readyz", NewReadinessProbe(served), Builtin::kProbe);
+  host.AddBuiltinPage("/metrics", KeepFromForeignPages(served, host, NewMetricsPage(served)));
   AddStatusPage(served, host);
   if (&served != &host || !host.Speaks("grpc")) return;
   AddGrpcHealth(host);

@@ -67,7 +67,7 @@ class Health final : public Service {
 
 void AddGrpcHealth(ServerCore& server) {
   auto service = std::make_shared<Health>(server);
-  server.methods().AddBuiltin(service.get());
+  server.methods().AddBuiltin(service.get(), Builtin::kProbe);
   server.Own(std::move(service));
 }
 

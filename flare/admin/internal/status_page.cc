@@ -1,15 +1,13 @@
 #include <string>
 
+#include "flare/admin/internal/access.h"
 #include "flare/admin/internal/builtin_pages.h"
 #include "flare/admin/internal/status_views.h"
-#include "flare/http/internal/syntax.h"
-#include "flare/rpc/internal/server/http_call.h"
+#include "flare/base/logging.h"
 #include "flare/rpc/internal/server/server_core.h"
 
 namespace flare::internal {
 namespace {
-
-using Access = Server::InspectAccess;
 
 // The build wraps these files in string literals.
 constexpr std::string_view kHtml =
@@ -24,53 +22,42 @@ constexpr char kContentPolicy[] =
     "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
     "frame-ancestors 'none'";
 
-// A web site can point a name of its own at 127.0.0.1, and so have a local browser read the page.
-bool NamesNoSite(std::string_view host) {
-  if (host.starts_with('[')) return true;
-  const std::string_view name = TakeUntil(&host, ':');
-  return EqualsIgnoringCase(name, "localhost") ||
-         name.find_first_not_of("0123456789.") == std::string_view::npos;
-}
-
-// A proxy on this host makes every peer look local, but it usually says that it is one.
-bool IsLocal(const HttpRequest& request, const HttpServerContext& context) {
-  return context.remote_peer.IsLoopback() && !request.headers().TryGet("Forwarded") &&
-         !request.headers().TryGet("X-Forwarded-For") &&
-         NamesNoSite(request.headers().TryGet("Host").value_or(""));
-}
-
 template <class Render>
-std::unique_ptr<HttpHandler> NewPage(bool local_only, const char* type, Render render) {
-  return NewHttpGetHandler(
-      [=](const HttpRequest& request, HttpResponse* response, HttpServerContext* context) {
-        if (local_only && !IsLocal(request, *context)) {
-          return SetHttpError(HttpStatus::Forbidden,
-                              "/inspect answers only loopback peers that ask for localhost or a "
-                              "numeric address (inspect_access)",
-                              response);
-        }
-        response->headers().Set("Content-Type", type);
-        response->headers().Set("Cache-Control", "no-store");
-        response->headers().Set("X-Content-Type-Options", "nosniff");
-        response->headers().Set("Content-Security-Policy", kContentPolicy);
-        response->set_body(render());
-      });
+std::unique_ptr<HttpHandler> NewPage(const char* type, Render render) {
+  return NewHttpGetHandler([=](const HttpRequest& request, HttpResponse* response, auto*) {
+    response->headers().Set("Content-Type", type);
+    response->headers().Set("Content-Security-Policy", kContentPolicy);
+    response->set_body(render(request));
+  });
+}
+
+// The token goes only to a reader who has it already.
+std::string Html(const ServerCore& served, const HttpRequest& request) {
+  constexpr std::string_view kScriptPath = "/inspect/page.js";
+  std::string html(kHtml);
+  if (HasToken(served, request)) {
+    html.insert(html.find(kScriptPath) + kScriptPath.size(), "?token=" + served.inspect_token());
+  }
+  return html;
 }
 
 }  // namespace
 
 void AddStatusPage(ServerCore& served, ServerCore& host) {
-  const Access access = served.options().inspect_access;
-  if (access == Access::kNobody || (access == Access::kAdminPort && &host == &served)) return;
-  const bool local_only = access == Access::kLoopback;
-  host.AddBuiltinPage("/inspect", NewPage(local_only, "text/html; charset=utf-8",
-                                          [] { return std::string(kHtml); }));
-  host.AddBuiltinPage("/inspect/page.js", NewPage(local_only, "text/javascript; charset=utf-8",
-                                                  [] { return std::string(kScript); }));
+  const auto add = [&](const std::string& path, const char* type, auto render) {
+    return AddPrivatePage(served, host, path, NewPage(type, render));
+  };
+  const bool added = add("/inspect", "text/html; charset=utf-8",
+                         [&served](const HttpRequest& request) { return Html(served, request); });
+  add("/inspect/page.js", "text/javascript; charset=utf-8",
+      [](const HttpRequest&) { return std::string(kScript); });
   for (const StatusView& view : StatusViews()) {
-    host.AddBuiltinPage("/inspect/" + std::string(view.name),
-                        NewPage(local_only, "application/json",
-                                [&served, &view] { return view.render(served) + '\n'; }));
+    add("/inspect/" + std::string(view.name), "application/json",
+        [&served, &view](const HttpRequest&) { return view.render(served) + '\n'; });
+  }
+  if (!added) return;
+  for (const std::string& origin : host.Origins()) {
+    FLARE_LOG_INFO("The status page is at {}/inspect?token={}", origin, served.inspect_token());
   }
 }
 

@@ -153,7 +153,9 @@ const TABS = {
   server: {title: "Call a method", draw: drawForm},
 };
 
-const read = async view => (await fetch(`/inspect/${view}`)).json();
+// The page's query has the token, if one is needed.
+const pathOf = view => `/inspect/${view}${location.search}`;
+const read = async view => (await fetch(pathOf(view))).json();
 
 async function refresh(chosen) {
   const server = await read("server");
@@ -170,7 +172,7 @@ async function refresh(chosen) {
     document.getElementById("tabs").replaceChildren(
         ...shown.map(name => node("a", {href: `#${name}`, class: name === here ? "here" : ""},
                                   TABS[name].title)),
-        node("a", {id: "json", href: `/inspect/${here}`}, "JSON"));
+        node("a", {id: "json", href: pathOf(here)}, "JSON"));
   }
   if (chosen || TABS[here].live) {
     const view = here === "methods" ? readings.at(-1) : await read(here);

@@ -9,6 +9,7 @@
 #include <chrono>
 
 #include "flare/admin/internal/status_views.pb.h"
+#include "flare/base/internal/secret.h"
 #include "flare/base/internal/text.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/diagnosis/fiber_census.h"
@@ -136,21 +137,28 @@ std::string Connections(ServerCore& server) {
   return ToJson(view);
 }
 
-bool LooksSecret(const gflags::CommandLineFlagInfo& flag) {
-  constexpr std::string_view kWords[] = {"passw", "secret", "token", "key", "credential"};
-  return flag.type == "string" && std::any_of(std::begin(kWords), std::end(kWords), [&](auto word) {
-           return flag.name.find(word) != std::string::npos;
-         });
+bool IsBeside(const gflags::CommandLineFlagInfo& flag, const char* other_name) {
+  gflags::CommandLineFlagInfo other;
+  return gflags::GetCommandLineFlagInfo(other_name, &other) && other.filename == flag.filename;
 }
 
-std::string Flags(ServerCore& /*server*/) {
+// Any string may hold a secret, whatever it is called. Our own flags and glog's are known not to.
+bool IsHarmless(const gflags::CommandLineFlagInfo& flag, const Server::Options& options) {
+  const std::vector<std::string>& shown = options.inspect_shown_flags;
+  return flag.type == "bool" || (flag.type != "string" && !NamesSecret(flag.name)) ||
+         IsBeside(flag, "flare_concurrency_hint") || IsBeside(flag, "log_dir") ||
+         std::find(shown.begin(), shown.end(), flag.name) != shown.end();
+}
+
+std::string Flags(ServerCore& server) {
   std::vector<gflags::CommandLineFlagInfo> all;
   gflags::GetAllFlags(&all);
   inspect::Flags view;
   for (const gflags::CommandLineFlagInfo& flag : all) {
     auto& row = *view.add_flags();
     row.set_name(flag.name);
-    row.set_value(LooksSecret(flag) ? "(hidden)" : ToPrintable(flag.current_value));
+    row.set_value(IsHarmless(flag, server.options()) ? ToPrintable(flag.current_value)
+                                                     : "(hidden)");
     row.set_set(!flag.is_default);
     row.set_help(ToPrintable(flag.description));
   }

@@ -76,6 +76,10 @@ inline HttpResponseHead HeadOf(const HttpResponse& response) {
   return {response.status(), {.others = &response.headers()}, response.body_size()};
 }
 
+inline bool IsFinal(HttpStatus status) {
+  return status >= HttpStatus::OK && status < HttpStatus{1000};
+}
+
 // Whether a response with this status has a body, if only an empty one.
 inline bool HasContent(HttpStatus status) {
   return status != HttpStatus::NoContent && status != HttpStatus::NotModified;

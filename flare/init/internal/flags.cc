@@ -63,8 +63,9 @@ DEFINE_uint32(flare_server_shutdown_timeout_ms, 20000,
               "After the drain delay, cancel the calls that outlast this.");
 DEFINE_string(flare_server_admin_address, "",
               "Also serve the built-in pages on this address, such as 0.0.0.0:9090.");
-DEFINE_string(flare_server_inspect_access, "loopback",
-              "Who gets /inspect: nobody, loopback, admin_port or anyone.");
+DEFINE_string(flare_server_inspect_access, "token",
+              "Who gets /inspect: token (the admin port, and whoever has the token in the log), "
+              "admin_port, loopback, anyone or nobody.");
 DEFINE_bool(flare_server_inspect_can_call, false, "Give /inspect a form that calls methods.");
 
 namespace flare::internal {
@@ -76,6 +77,7 @@ std::map<std::string, std::string>& Overrides() {
 }
 
 std::optional<Server::InspectAccess> InspectAccessNamed(const std::string& name) {
+  if (name == "token") return Server::InspectAccess::kToken;
   if (name == "nobody") return Server::InspectAccess::kNobody;
   if (name == "loopback") return Server::InspectAccess::kLoopback;
   if (name == "admin_port") return Server::InspectAccess::kAdminPort;

@@ -16,6 +16,7 @@ bool HttpCall::TakeBody() {
   if (!DecompressRequest()) return false;
   coding == kUncompressed ? http_request_.set_body(std::move(request()))
                           : SetDecompressedBody(std::move(request()), &http_request_);
+  request().Clear();
   return true;
 }
 
@@ -54,6 +55,30 @@ HttpStatus HttpStatusOfFailure(int code) {
       return HttpStatus::GatewayTimeout;
     default:
       return HttpStatus::InternalServerError;
+  }
+}
+
+int FailureOfHttpStatus(HttpStatus status) {
+  switch (status) {
+    case HttpStatus::BadRequest:
+      return rpc::STATUS_INVALID_ARGUMENT;
+    case HttpStatus::Unauthorized:
+      return rpc::STATUS_UNAUTHENTICATED;
+    case HttpStatus::Forbidden:
+      return rpc::STATUS_PERMISSION_DENIED;
+    case HttpStatus::NotFound:
+      return rpc::STATUS_NOT_FOUND;
+    case HttpStatus::Conflict:
+      return rpc::STATUS_ABORTED;
+    case HttpStatus::ContentTooLarge:
+    case HttpStatus::TooManyRequests:
+      return rpc::STATUS_RESOURCE_EXHAUSTED;
+    case HttpStatus::ServiceUnavailable:
+      return rpc::STATUS_OVERLOADED;
+    case HttpStatus::GatewayTimeout:
+      return rpc::STATUS_TIMEOUT;
+    default:
+      return rpc::STATUS_FAILED;
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "flare/http/request.h"
 #include "flare/http/response.h"
+#include "flare/rpc/http_handler.h"
 #include "flare/rpc/internal/server/server_call.h"
 
 namespace flare::internal {
@@ -17,7 +18,8 @@ class HttpCall : public ServerCall {
   HttpRequest& http_request() { return http_request_; }
   HttpResponse& http_response() { return http_response_; }
 
-  // Moves the body into http_request(), decompressed. Fails the call if it returns false.
+  // Moves the body into http_request(), decompressed, unless it is there. Fails the call if it
+  // returns false.
   bool TakeBody();
 
  private:
@@ -32,10 +34,18 @@ class HttpCall : public ServerCall {
   HttpResponse http_response_;
 };
 
+inline HttpServerContext ContextOf(ServerCall& call) {
+  const RpcServerController& controller = call.controller();
+  return {controller.GetRemotePeer(), controller.GetTimestampReceived(),
+          controller.GetPeerIdentity()};
+}
+
 // Makes `response` an error with one line of plain text.
 void SetHttpError(HttpStatus status, std::string_view cause, HttpResponse* response);
 
 // The HTTP status for a call that failed with `code`.
 HttpStatus HttpStatusOfFailure(int code);
+// The reverse, for a call that a filter has answered. It is never 0.
+int FailureOfHttpStatus(HttpStatus status);
 
 }  // namespace flare::internal

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <utility>
@@ -37,22 +38,35 @@ class HttpRoutes::Route final : public Method {
 
   void Invoke(ServerCall& any_call) const override {
     auto& call = static_cast<HttpCall&>(any_call);
-    if (!call.TakeBody()) return;
     HttpRequest& request = call.http_request();
-    HttpServerContext context{call.controller().GetRemotePeer(),
-                              call.controller().GetTimestampReceived(),
-                              call.controller().GetPeerIdentity()};
-    for (HttpFilter* filter : routes_.filters_) {
-      const auto action = filter->OnFilter(&request, &call.http_response(), &context);
-      if (action == HttpFilter::Action::EarlyReturn) return;
-    }
-    // A filter may have changed the path.
-    const Route& route = routes_.filters_.empty() ? *this : routes_.FindRoute(request.path());
-    route.Handle(request, &call.http_response(), &context);
+    HttpServerContext context = ContextOf(call);
+    const Route* route = guarded() ? PassGuards(call, &context) : this;
+    if (!route || !call.TakeBody()) return;
+    route->Handle(request, &call.http_response(), &context);
     if (context.compress_response) GzipIfAccepted(request, &call.http_response());
   }
 
  private:
+  // Returns the route that is to answer, as a filter may change the path; null if the call has its
+  // answer.
+  const Route* PassGuards(HttpCall& call, HttpServerContext* context) const {
+    HttpRequest& request = call.http_request();
+    HttpResponse& response = call.http_response();
+    if (routes_.has_filters() &&
+        (!call.TakeBody() || !routes_.RunFilters(&request, &response, context))) {
+      return nullptr;
+    }
+    const Route& route = routes_.FindRoute(request.path());
+    const Status refusal = call.Authenticate(route, &request);
+    if (const ResponseMetadata* metadata = call.response_metadata()) {
+      for (const auto& [name, value] : metadata->headers) response.headers().Append(name, value);
+    }
+    context->principal = call.controller().GetPrincipal();
+    if (refusal.ok()) return &route;
+    SetHttpError(HttpStatusOfFailure(refusal.code()), refusal.message(), &response);
+    return nullptr;
+  }
+
   void Handle(const HttpRequest& request, HttpResponse* response,
               HttpServerContext* context) const {
     if (HttpHandler* handler = FindHandler(request.method())) {
@@ -106,9 +120,19 @@ Status HttpRoutes::AddPrefixHandler(std::string_view prefix, HttpHandler* handle
   return Add(prefix, handler, router_.AddPrefix(prefix));
 }
 
-void HttpRoutes::AddBuiltinHandler(std::string_view path, HttpHandler* handler) {
+bool HttpRoutes::AddBuiltinHandler(std::string_view path, HttpHandler* handler, Builtin kind) {
   std::unique_ptr<Route>& route = router_.AddPath(path);
-  if (!route && Add(path, handler, route).ok()) route->set_limits({.exempt = true});
+  if (route || !Add(path, handler, route).ok()) return false;
+  route->set_limits({.exempt = true});
+  if (kind == Builtin::kProbe) route->MakeProbe();
+  return true;
+}
+
+bool HttpRoutes::RunFilters(HttpRequest* request, HttpResponse* response,
+                            HttpServerContext* context) const {
+  return std::all_of(filters_.begin(), filters_.end(), [&](HttpFilter* filter) {
+    return filter->OnFilter(request, response, context) == HttpFilter::Action::KeepProcessing;
+  });
 }
 
 Status HttpRoutes::Add(std::string_view path, HttpHandler* handler, std::unique_ptr<Route>& route) {
@@ -132,6 +156,8 @@ Status HttpRoutes::AddFilter(HttpFilter* filter) {
 }
 
 const Method* HttpRoutes::Find(std::string_view path) const { return &FindRoute(path); }
+
+const Method* HttpRoutes::NotFound() const { return not_found_.get(); }
 
 const HttpRoutes::Route& HttpRoutes::FindRoute(std::string_view path) const {
   const std::unique_ptr<Route>* route = router_.Find(path);

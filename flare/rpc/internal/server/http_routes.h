@@ -25,15 +25,21 @@ class HttpRoutes {
   Status AddHandler(std::string_view path, HttpHandler* handler);
   Status AddPrefixHandler(std::string_view prefix, HttpHandler* handler);
   Status AddFilter(HttpFilter* filter);
-  // For a page that is served even under overload. Does nothing if the path has a handler.
-  void AddBuiltinHandler(std::string_view path, HttpHandler* handler);
+  // For a page that is served even under overload. Returns false if the path has a handler.
+  bool AddBuiltinHandler(std::string_view path, HttpHandler* handler, Builtin kind);
+
+  // Returns false if one of them has made `response` the answer.
+  bool RunFilters(HttpRequest* request, HttpResponse* response, HttpServerContext* context) const;
 
   bool has_filters() const { return !filters_.empty(); }
   bool empty() const { return router_.empty() && filters_.empty(); }
 
-  // The method for an HttpCall to `path`: it runs the filters and the handler, or answers 404 or
-  // 405. Each route is a method of its own, so that a slow one does not give the others its name.
+  // The method for an HttpCall to `path`: it runs the filters, the authenticator and the handler,
+  // or answers 404 or 405. Each route is a method of its own, so that a slow one does not give the
+  // others its name.
   const Method* Find(std::string_view path) const;
+  // What Find returns for a path that has no handler.
+  const Method* NotFound() const;
   // All that Find may return.
   const std::vector<Method*>& All() { return all_; }
 

@@ -17,6 +17,9 @@ class ServerInterceptor;
 
 namespace flare::internal {
 
+// What a method or a page that the framework adds is for.
+enum class Builtin { kPage, kProbe };
+
 class CallMetrics;
 class MethodLoad;
 class ServerCall;
@@ -60,7 +63,14 @@ class Method {
   void MakeEssential() { profile_ = TaskProfile::Named(name(), /*essential=*/true); }
   const MethodLimits& limits() const { return limits_; }
 
+  // A built-in health check, which the authenticator is not asked about.
+  void MakeProbe() { probe_ = true; }
+  bool is_probe() const { return probe_; }
+
   // Set as the server starts.
+  // Whether a filter or the authenticator may have to see its calls.
+  void set_guarded(bool guarded) { guarded_ = guarded; }
+  bool guarded() const { return guarded_; }
   void set_load(std::unique_ptr<MethodLoad> load);
   MethodLoad& load() const { return *load_; }
 
@@ -69,6 +79,8 @@ class Method {
   const google::protobuf::MethodDescriptor* descriptor_ = nullptr;
   const Interceptors* interceptors_;
   bool streams_ = false;
+  bool probe_ = false;
+  bool guarded_ = false;
   CallMetrics& metrics_;
   MethodLimits limits_;
   std::unique_ptr<MethodLoad> load_;

@@ -107,7 +107,7 @@ Status MethodTable::Add(google::protobuf::Service* service) {
   return AddMethods<GenericMethod>(service);
 }
 
-void MethodTable::AddBuiltin(Service* service) {
+void MethodTable::AddBuiltin(Service* service, Builtin kind) {
   const google::protobuf::ServiceDescriptor* descriptor = service->GetDescriptor();
   for (const auto* added : services_) {
     if (added->full_name() == descriptor->full_name()) return;
@@ -116,6 +116,7 @@ void MethodTable::AddBuiltin(Service* service) {
   for (int i = 0; i < descriptor->method_count(); ++i) {
     Method& method = *methods_.at(descriptor->method(i)->full_name());
     method.set_limits({.exempt = !method.streams()});
+    if (kind == Builtin::kProbe) method.MakeProbe();
   }
 }
 

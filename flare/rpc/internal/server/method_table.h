@@ -29,7 +29,7 @@ class MethodTable {
   Status Add(google::protobuf::Service* service);
   // For one of gRPC's standard services, whose unary methods are served even under overload. Does
   // nothing if the application has its own.
-  void AddBuiltin(Service* service);
+  void AddBuiltin(Service* service, Builtin kind = Builtin::kPage);
 
   const std::vector<const google::protobuf::ServiceDescriptor*>& services() const {
     return services_;

@@ -5,11 +5,15 @@
 #include <deque>
 #include <mutex>
 
+#include "flare/base/internal/secret.h"
+#include "flare/rpc/status_code.h"
+
 namespace flare::internal {
 namespace {
 
 constexpr size_t kKept = 50;
 constexpr size_t kMaxTextBytes = 300;
+constexpr size_t kMaxMaskedBytes = 1024;
 constexpr std::chrono::milliseconds kSpacing{10};
 
 struct Log {
@@ -31,7 +35,9 @@ void NoteRecentCall(RecentCall call) {
   const std::unique_lock lock(log.mutex, std::try_to_lock);
   if (!lock) return;
   log.next_at = call.ended + kSpacing;
-  call.text = call.text.substr(0, kMaxTextBytes);
+  // A parser's complaint quotes the request. Masking comes first, as it needs the whole of a URL.
+  if (call.code == rpc::STATUS_PARSE_REQUEST) call.text = call.text.substr(0, call.text.find(':'));
+  call.text = MaskSecrets(call.text.substr(0, kMaxMaskedBytes)).substr(0, kMaxTextBytes);
   if (log.calls.size() == kKept) log.calls.pop_front();
   log.calls.push_back(std::move(call));
 }

@@ -24,7 +24,8 @@ struct RecentCall {
 };
 
 // For a call that failed or was slow. Keeps the last 50 of each kind, and at most one in 10 ms, so
-// that a storm of them writes nothing that is shared. Never waits.
+// that a storm of them writes nothing that is shared. Never waits. What looks like a secret in its
+// text is not kept.
 void NoteRecentCall(RecentCall call);
 
 // Both kinds, the latest first.

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <chrono>
-#include <exception>
+#include <memory>
+#include <string>
 
 #include "flare/base/internal/thread_cache.h"
 #include "flare/base/logging.h"
@@ -12,7 +13,9 @@
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/rpc/internal/call/call_metrics.h"
 #include "flare/rpc/internal/call/interception.h"
+#include "flare/rpc/internal/call/parsed_size.h"
 #include "flare/rpc/internal/call/tracing.h"
+#include "flare/rpc/internal/server/exception_log.h"
 #include "flare/rpc/internal/server/recent_calls.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
@@ -37,20 +40,6 @@ Status StatusOf(ServerCall::Cancellation why) {
 
 Status Unreadable(const Status& why) {
   return Status(rpc::STATUS_PARSE_REQUEST, "cannot parse the request: " + why.message());
-}
-
-// In a catch block.
-Status StatusOfException(std::string_view method) {
-  std::string what = "something that is not a std::exception";
-  try {
-    throw;
-  } catch (const std::exception& exception) {
-    what = exception.what();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): described above.
-  }
-  Status status(rpc::STATUS_FAILED, fmt::format("{} threw: {}", method, what));
-  FLARE_LOG_ERROR_EVERY_SECOND("{}", status.message());
-  return status;
 }
 
 }  // namespace
@@ -177,15 +166,46 @@ void ServerCall::Run() {
 inline void ServerCall::Serve() {
   ServerInterception interception(method_->interceptors(), method_->descriptor(), controller_);
   try {
-    if (Status refusal = interception.Start(); !refusal.ok()) Fail(std::move(refusal));
-    if (status().ok()) method_->Invoke(*this);
+    if (!method_->guarded() || PassGuards()) [[likely]] {
+      if (Status refusal = interception.Start(); !refusal.ok()) Fail(std::move(refusal));
+      if (status().ok()) method_->Invoke(*this);
+    }
   } catch (...) {
-    Fail(StatusOfException(method_->name()));
+    Fail(ReportException(method_->name()));
   }
   if (state_.load(std::memory_order_relaxed) == State::kOver) return;
   response_ = nullptr;  // It was the method's.
   WindDown();
   Reply();
+}
+
+// A route asks the authenticator itself, once the filters have settled which route it is.
+bool ServerCall::PassGuards() {
+  if (!PassFilters()) return false;
+  if (method_->descriptor()) Fail(Authenticate(*method_, nullptr));
+  return status().ok();
+}
+
+Status ServerCall::Authenticate(const Method& target, const HttpRequest* http_request) {
+  Authenticator* authenticator = connection_.server().authenticator();
+  if (!authenticator || target.is_probe()) return {};
+  auto principal = authenticator->Authenticate({.method = target.descriptor(),
+                                                .http_request = http_request,
+                                                .metadata = headers(),
+                                                .controller = &controller_});
+  if (!principal) {
+    return principal.error().ok()
+               ? Status(rpc::STATUS_UNAUTHENTICATED, "the authenticator has named no caller")
+               : principal.error();
+  }
+  controller_.principal_ = std::make_unique<const std::string>(std::move(*principal));
+  return status();  // It may have called SetFailed.
+}
+
+ResponseMetadata& ServerCall::MakeResponseMetadata() {
+  std::unique_ptr<ResponseMetadata>& metadata = controller_.response_metadata_;
+  if (!metadata) metadata = std::make_unique<ResponseMetadata>();
+  return *metadata;
 }
 
 bool ServerCall::DecompressRequest() {
@@ -214,8 +234,42 @@ bool ServerCall::ChargeExpansion(size_t before, size_t after) {
   return true;
 }
 
+Status ServerCall::ChargeParsed(const NoncontiguousBuffer& bytes,
+                                const google::protobuf::Message& type, size_t charged) {
+  Admission& admission = connection_.server().admission();
+  const size_t limit = admission.max_request_bytes();
+  const size_t size = EstimateParsedSize(bytes, encoding_, type, limit);
+  if (size <= charged) return {};
+  if (size > limit) {
+    compression_.request_too_large = true;
+    return Status(rpc::STATUS_RESOURCE_EXHAUSTED,
+                  fmt::format("a request of {} bytes would take over {} once parsed (half of "
+                              "max_buffered_bytes)",
+                              bytes.ByteSize(), limit));
+  }
+  const size_t held = request_bytes_ + parsed_bytes_;
+  Status refusal =
+      admission.Grow(*method_, connection_.group_index(), held, held + (size - charged));
+  if (refusal.ok()) parsed_bytes_ += size - charged;
+  return refusal;
+}
+
+void ServerCall::DropParsed() {
+  if (parsed_bytes_ == 0) return;
+  const size_t held = request_bytes_ + std::exchange(parsed_bytes_, 0);
+  connection_.server().admission().Shrink(*method_, connection_.group_index(), held,
+                                          request_bytes_);
+}
+
 bool ServerCall::ParseRequest(google::protobuf::Message* request) {
   if (compression_.request.algorithm != kUncompressed && !DecompressRequest()) return false;
+  if (request_.ByteSize() >= kMinWeighedBytes) [[unlikely]] {
+    if (Status refusal = ChargeParsed(request_, *request, request_.ByteSize()); !refusal.ok()) {
+      request_.Clear();
+      Refuse(std::move(refusal));
+      return false;
+    }
+  }
   const Status parsed = DecodeMessage(request_, encoding_, request);
   request_.Clear();
   if (!parsed.ok()) Fail(Unreadable(parsed));
@@ -230,7 +284,8 @@ void ServerCall::Reply(State next) {
   // Both before the client has its reply: it may then leave, or keep exactly to a limit.
   state_.store(next, std::memory_order_relaxed);
   if (next == State::kOver && state != State::kArriving) {
-    connection_.server().admission().Leave(*method_, connection_.group_index(), request_bytes_);
+    connection_.server().admission().Leave(*method_, connection_.group_index(),
+                                           request_bytes_ + parsed_bytes_);
   }
   if (state == State::kAnswered) return;
 

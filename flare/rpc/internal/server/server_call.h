@@ -13,6 +13,10 @@
 #include "flare/rpc/internal/server/method.h"
 #include "flare/rpc/rpc_server_controller.h"
 
+namespace flare {
+class HttpRequest;
+}  // namespace flare
+
 namespace flare::internal {
 
 struct FiberContext;
@@ -32,7 +36,7 @@ class ServerCall : public Task, public CallScopeSource {
   enum class State : uint8_t {
     kArriving,  // The codec has it. It counts against no limit.
     kQueued,    // Admitted, and without a stack.
-    kRunning,   // On its fiber: in the interceptors, or in the method.
+    kRunning,   // On its fiber: in the guards, the interceptors or the method.
     kAnswered,  // The caller has its reply, and the handler goes on.
     kOver,      // Answered, and no longer counted.
   };
@@ -67,6 +71,14 @@ class ServerCall : public Task, public CallScopeSource {
   // These two fail the call if they return false. Parsing decompresses first.
   bool DecompressRequest();
   bool ParseRequest(google::protobuf::Message* request);
+  // Charges the server for what `bytes` will take as a message of that type, beyond the `charged`
+  // bytes that stand for them already. That lasts until the call is over, or DropParsed.
+  Status ChargeParsed(const NoncontiguousBuffer& bytes, const google::protobuf::Message& type,
+                      size_t charged);
+  void DropParsed();
+  // Asks the server's authenticator, if it has one, whether the call may reach `target`.
+  // `http_request` is null unless that is an HTTP route.
+  Status Authenticate(const Method& target, const HttpRequest* http_request);
   // `response` may be null, and must last until the reply.
   void set_response(const google::protobuf::Message* response) { response_ = response; }
   // Sends status() and the response, unless the call has been answered, and moves on to `next`.
@@ -99,6 +111,7 @@ class ServerCall : public Task, public CallScopeSource {
   bool never_started() const { return never_started_; }
   Encoding encoding() const { return encoding_; }
   const ResponseMetadata* response_metadata() const { return controller_.response_metadata_.get(); }
+  ResponseMetadata& MakeResponseMetadata();
   const Method* method() const { return method_; }
   RpcServerController& controller() { return controller_; }
   ServerConnection& connection() const { return connection_; }
@@ -115,6 +128,9 @@ class ServerCall : public Task, public CallScopeSource {
   // and the controller's attachment. Called once, on the call's fiber, or on the strand for a call
   // that never starts. Other calls of the connection may be replying at the same time.
   virtual void WriteReply(const Payload& response) = 0;
+
+  // On the call's fiber, for a server that has HTTP filters. Fails the call if it returns false.
+  virtual bool PassFilters() { return true; }
 
   // The request's fields, which may name a trace.
   virtual const HttpHeaders& headers() { return metadata(); }
@@ -138,6 +154,7 @@ class ServerCall : public Task, public CallScopeSource {
   bool GiveUp() override;
   void Run() override;
   void Serve();
+  bool PassGuards();
   void Count(bool handler_failed);
   void Release();
 
@@ -155,6 +172,7 @@ class ServerCall : public Task, public CallScopeSource {
   const google::protobuf::Message* response_ = nullptr;
   SteadyTime started_ = kNever;
   size_t request_bytes_ = 0;     // As charged to the server and the connection.
+  size_t parsed_bytes_ = 0;      // Charged to the server beside those.
   ServerCall* older_ = nullptr;  // These two are OpenCalls'.
   ServerCall* newer_ = nullptr;
   std::atomic<const FiberContext*> fiber_{nullptr};

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "flare/base/internal/secret.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/sched/scheduler.h"
@@ -20,10 +21,14 @@ namespace {
 constexpr size_t kMaxSurplusConnections = 64;
 constexpr size_t kMaxAdminConnections = 256;
 constexpr size_t kMaxAdminRequestBytes = size_t{1} << 20;
+constexpr size_t kTokenBytes = 16;
 // What ALPN may agree on. A client that names none of these is told apart by its first bytes.
 constexpr char kAlpnProtocols[] = "\x02h2\x08http/1.1";
 
 }  // namespace
+
+ServerCore::ServerCore(Server::Options options)
+    : options_(std::move(options)), inspect_token_(RandomHex(kTokenBytes)) {}
 
 void ServerCore::NoteSetUp(Status status) {
   if (set_up_.ok()) set_up_ = std::move(status);
@@ -39,9 +44,37 @@ bool ServerCore::Speaks(std::string_view protocol) const {
                      [&](const Protocol* spoken) { return spoken->name == protocol; });
 }
 
-void ServerCore::AddBuiltinPage(std::string_view path, std::unique_ptr<HttpHandler> handler) {
-  http_routes_.AddBuiltinHandler(path, handler.get());
+void ServerCore::SetAuthenticator(Authenticator* authenticator) {
+  if (!authenticator) NoteSetUp(Status(rpc::STATUS_FAILED, "the authenticator is null"));
+  if (authenticator_) NoteSetUp(Status(rpc::STATUS_FAILED, "SetAuthenticator was called twice"));
+  authenticator_ = authenticator;
+}
+
+bool ServerCore::AddBuiltinPage(std::string_view path, std::unique_ptr<HttpHandler> handler,
+                                Builtin kind) {
+  const bool added = http_routes_.AddBuiltinHandler(path, handler.get(), kind);
   Own(std::move(handler));
+  return added;
+}
+
+std::vector<std::string> ServerCore::Origins() {
+  std::vector<std::string> origins;
+  if (std::ranges::none_of(
+          protocols_, [](const Protocol* spoken) { return spoken->name.starts_with("http"); })) {
+    return origins;
+  }
+  for (const auto& listener : listeners_) {
+    const Endpoint& address = listener->address();
+    std::string host = address.ToString();
+    // Browsers refuse the wildcard addresses, and over a Unix socket the host is a formality.
+    if (address.Family() != AF_INET && address.Family() != AF_INET6) {
+      host = "localhost";
+    } else if (host.starts_with("0.0.0.0:") || host.starts_with("[::]:")) {
+      host = fmt::format("localhost:{}", address.Port());
+    }
+    origins.push_back(fmt::format("{}://{}", tls_[listener.get()] ? "https" : "http", host));
+  }
+  return origins;
 }
 
 Endpoint ServerCore::Bind(const Endpoint& address) {
@@ -100,9 +133,10 @@ Status ServerCore::Open(AddPages add_pages) {
   if (!options_.no_builtin_pages) add_pages(*this, *this);
   for (Method* method : AllMethods()) {
     admission_->Prepare(*method);
-    const bool guarded =
-        method->descriptor() ? !method->interceptors().empty() : http_routes_.has_filters();
-    if (method->limits().exempt && !guarded) method->MakeEssential();
+    method->set_guarded(http_routes_.has_filters() || (authenticator_ && !method->is_probe()));
+    if (method->limits().exempt && !method->guarded() && method->interceptors().empty()) {
+      method->MakeEssential();
+    }
   }
   if (Status status = StartAdminPort(add_pages); !status.ok()) return status;
   for (const auto& listener : listeners_) {
@@ -134,8 +168,8 @@ Status ServerCore::StartAdminPort(AddPages add_pages) {
   options.max_concurrent_connections = kMaxAdminConnections;
   admin_ = std::make_shared<ServerCore>(std::move(options));
   admin_->AddProtocol("http");
-  add_pages(*this, *admin_);
   admin_address_ = admin_->Bind(*address);
+  add_pages(*this, *admin_);
   return admin_->Open(add_pages);
 }
 

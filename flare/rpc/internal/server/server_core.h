@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
@@ -26,13 +27,16 @@ class TlsContext;
 // part of it. server_shutdown.cc has Stop and Join.
 class ServerCore : public std::enable_shared_from_this<ServerCore> {
  public:
-  explicit ServerCore(Server::Options options) : options_(std::move(options)) {}
+  explicit ServerCore(Server::Options options);
 
   // Setting up. The first failure is kept for Start.
   void NoteSetUp(Status status);
   void AddProtocol(std::string_view name);
   void Own(std::shared_ptr<void> object) { owned_.push_back(std::move(object)); }
-  void AddBuiltinPage(std::string_view path, std::unique_ptr<HttpHandler> handler);
+  void SetAuthenticator(Authenticator* authenticator);
+  // Returns false if the application has taken the path.
+  bool AddBuiltinPage(std::string_view path, std::unique_ptr<HttpHandler> handler,
+                      Builtin kind = Builtin::kPage);
   Endpoint Bind(const Endpoint& address);
   Endpoint BindWithTls(const Endpoint& address, const TlsServerOptions& options);
 
@@ -52,10 +56,15 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   bool ready() const { return ready_; }
   bool stopping() const { return stop_called_; }
   const Endpoint& admin_address() const { return admin_address_; }
+  const std::string& inspect_token() const { return inspect_token_; }
+  // Before Start has returned: how a URL begins for each port that serves pages, like
+  // "https://[::1]:443".
+  std::vector<std::string> Origins();
   // From Start on.
   Admission& admission() { return *admission_; }
 
   const Server::Options& options() const { return options_; }
+  Authenticator* authenticator() const { return authenticator_; }  // May be null.
   MethodTable& methods() { return methods_; }
   // Of services and routes alike.
   std::vector<Method*> AllMethods();
@@ -88,6 +97,8 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   bool AwaitCalls();
 
   const Server::Options options_;
+  const std::string inspect_token_;
+  Authenticator* authenticator_ = nullptr;
   Status set_up_;
   std::vector<std::shared_ptr<void>> owned_;
   MethodTable methods_;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "flare/rpc/internal/call/parsed_size.h"
 #include "flare/rpc/internal/server/server_connection.h"
 
 namespace flare::internal {
@@ -19,6 +20,16 @@ class StreamingCall::ServerStream final : public Stream {
   using Stream::Connect;
 
  private:
+  // A message is charged for until the handler asks for the next.
+  bool Read(google::protobuf::Message* message) override {
+    call_.DropParsed();
+    return Stream::Read(message);
+  }
+  Status MakeRoom(const NoncontiguousBuffer& bytes,
+                  const google::protobuf::Message& message) override {
+    return bytes.ByteSize() < kMinWeighedBytes ? Status() : call_.ChargeParsed(bytes, message, 0);
+  }
+
   bool SendLast(const google::protobuf::Message* message) override {
     if (ended()) return false;
     call_.set_response(message);

@@ -20,7 +20,8 @@ Status NotOneMessage() {
 HttpConnectionState::HttpConnectionState(ServerConnection& owner)
     : connection(owner),
       max_body_bytes(owner.server().options().maximum_packet_size),
-      speaks_grpc(owner.server().Speaks("grpc")) {
+      speaks_grpc(owner.server().Speaks("grpc")),
+      has_filters(owner.server().http_routes().has_filters()) {
   for (const RpcMediaType& type : kRpcMediaTypes) {
     if (owner.server().Speaks(type.protocol)) media_types.push_back(&type);
   }
@@ -38,8 +39,26 @@ void HttpExchange::Open() {
   streams_ = call_->AsStreaming() != nullptr;
   head_only_ = head.method == HttpMethod::Head;
   state_ = State::kCollecting;
+  if (shared_.has_filters) [[unlikely]]
+    PrepareFilters();
   if (head.fault && refusal_ != HttpStatus::BadRequest)
     Refuse(*call_, head.fault->status, std::move(head.fault->cause));
+}
+
+void HttpExchange::Describe(const HttpRequestHead& head, HttpRequest* request) const {
+  request->set_method(head.method);
+  const bool lacks_path = head.target.empty() || head.target.starts_with('?');
+  request->set_uri(std::string(lacks_path ? "/" : "").append(head.target));
+  request->set_version(head.version);
+  request->headers() = CopyFields();
+  if (!head.authority.empty()) request->headers().Set("Host", head.authority);
+}
+
+void HttpExchange::PrepareFilters() {
+  if (call_->method() && !call_->method()->descriptor()) return;  // A route runs them itself.
+  HttpRequest request;
+  Describe(shared_.head, &request);
+  filtering_ = std::make_unique<FilterPass>(std::move(request));
 }
 
 void HttpExchange::Receive(NoncontiguousBuffer&& data) {
@@ -109,6 +128,12 @@ void HttpExchange::Dispatch() {
   Hold(0);
   state_ = streams_ && framing_ ? State::kStreaming : State::kDone;
   call_->NoteArrival();
+  // What is wrong as HTTP reaches no filter. What only its dialect refuses does.
+  if (filtering_ && !call_->status().ok() &&
+      (refusal_ == HttpStatus::OK || refusal_ == HttpStatus::MethodNotAllowed ||
+       refusal_ == HttpStatus::UnsupportedMediaType)) [[unlikely]] {
+    filtering_->PutOffFailure(*call_);
+  }
   if (streams_) {
     StreamingCall& call = *call_->AsStreaming();
     call.Open(++shared_.last_stream_id);
@@ -141,12 +166,13 @@ void HttpExchange::Refuse(ServerCall& call, HttpStatus status, std::string cause
 }
 
 HttpStatus HttpExchange::FailureStatus() const {
-  if (refusal_ != HttpStatus::OK) return refusal_;
+  if (refusal_ != HttpStatus::OK && !filter_answer()) return refusal_;
   return call_->compression().request_too_large ? HttpStatus::ContentTooLarge
                                                 : HttpStatusOfFailure(call_->status().code());
 }
 
 HttpResponse HttpExchange::FailurePage() const {
+  if (filter_answer()) return *filter_answer();
   HttpResponse page;
   SetHttpError(FailureStatus(), call_->status().message(), &page);
   if (refusal_ == HttpStatus::MethodNotAllowed) page.headers().Append("Allow", "POST");

@@ -21,6 +21,7 @@
 #include "flare/http/internal/heads.h"
 #include "flare/rpc/internal/server/streaming_call.h"
 #include "flare/rpc/protocol/internal/http/codec.h"
+#include "flare/rpc/protocol/internal/http/filter_pass.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -32,6 +33,7 @@ struct HttpConnectionState {
   ServerConnection& connection;
   const size_t max_body_bytes;
   const bool speaks_grpc;
+  const bool has_filters;
   bool speaks_http;
   std::vector<const RpcMediaType*> media_types;  // Those that the server speaks.
   HttpRequestHead head;                          // Of the request that is about to open.
@@ -63,7 +65,7 @@ struct HttpOutput {
 class HttpExchange {
  public:
   // Exchanges are pooled. Each transport asserts that its own fits.
-  static constexpr size_t kMaxBytes = 448;
+  static constexpr size_t kMaxBytes = 512;
   static void* operator new(size_t /*bytes*/) { return Pool::Allocate(); }
   static void operator delete(void* memory) { Pool::Free(memory); }
 
@@ -77,6 +79,8 @@ class HttpExchange {
   ServerConnection& connection() const { return shared_.connection; }
   // All of the request's fields.
   virtual HttpHeaders CopyFields() const = 0;
+  // Gives `request` all of `head`.
+  void Describe(const HttpRequestHead& head, HttpRequest* request) const;
   // Without one, the whole body is the only message. With one, a streaming call starts at once and
   // is given each message as it arrives.
   void set_framing(const HttpFraming* framing) { framing_ = framing; }
@@ -96,12 +100,18 @@ class HttpExchange {
   // request's method is HEAD.
   virtual void Send(HttpOutput&& output) = 0;
   void Respond(const HttpResponse& response);
-  // For a call that has failed: its HTTP status, and a response that says why in plain text.
+  // For a call that has failed: its HTTP status, and a response that says why in plain text. If a
+  // filter has answered, that is the response, but for its metadata.
   HttpStatus FailureStatus() const;
   HttpResponse FailurePage() const;
+  // Null unless a filter has answered.
+  const HttpResponse* filter_answer() const { return filtering_ ? filtering_->answer() : nullptr; }
   // Flow control, as in StreamCodec.
   virtual bool HasRoom() = 0;
   virtual void ResumeReceiving() = 0;
+
+  // For ExchangeCall, as in ServerCall. Filters may wait.
+  bool PassFilters(ServerCall& call) { return !filtering_ || filtering_->Run(call); }
 
   // For the transport, on the strand, in this order.
 
@@ -142,6 +152,7 @@ class HttpExchange {
   using Pool = ThreadCache<kMaxBytes, 1024>;
   enum class State : uint8_t { kHead, kCollecting, kStreaming, kDone };
 
+  void PrepareFilters();
   void Collect(NoncontiguousBuffer&& data);
   void DeliverMessages();
   void Dispatch();
@@ -150,7 +161,8 @@ class HttpExchange {
   bool has_message_ = false;  // A unary call's framed message is complete.
   size_t held_bytes_ = 0;
   std::unique_ptr<ServerCall> pending_;  // The call, until it is dispatched. It has the body.
-  NoncontiguousBuffer unfinished_;       // The beginning of a stream's next message.
+  std::unique_ptr<FilterPass> filtering_;
+  NoncontiguousBuffer unfinished_;  // The beginning of a stream's next message.
 };
 
 // What a dialect's call derives from. `Base` is ServerCall or one of its subclasses.
@@ -172,6 +184,8 @@ class ExchangeCall : public Base {
   }
 
  private:
+  bool PassFilters() final { return exchange_->PassFilters(*this); }
+
   const RefPtr<HttpExchange> exchange_;
 };
 

@@ -11,8 +11,6 @@
 namespace flare::internal {
 namespace {
 
-bool IsFinal(HttpStatus status) { return status >= HttpStatus::OK && status < HttpStatus{1000}; }
-
 bool IsSafe(HttpMethod method) {
   return method == HttpMethod::Get || method == HttpMethod::Head || method == HttpMethod::Options ||
          method == HttpMethod::Trace;
@@ -26,13 +24,9 @@ class PlainCall final : public ExchangeCall<HttpCall> {
       if (IsFinal(http_response().status())) return exchange().Respond(http_response());
       FLARE_LOG_ERROR_EVERY_SECOND("{} set the status {}, which is not from 200 to 999",
                                    method()->name(), static_cast<int>(http_response().status()));
+      Fail(Status(rpc::STATUS_FAILED, "the handler failed; the server's log has the cause"));
     }
-    HttpResponse page = exchange().FailurePage();
-    // What a handler threw is in the log, and is not for whoever is on the web.
-    if (page.status() == HttpStatus::InternalServerError) {
-      page.set_body("the handler failed; the server's log has the cause\n");
-    }
-    exchange().Respond(page);
+    exchange().Respond(exchange().FailurePage());
   }
 };
 
@@ -41,19 +35,16 @@ class PlainCall final : public ExchangeCall<HttpCall> {
 std::unique_ptr<ServerCall> PlainDialect(HttpExchange& exchange, const HttpRequestHead& head) {
   auto call = std::make_unique<PlainCall>(exchange);
   HttpRequest& request = call->http_request();
-  request.set_method(head.method);
-  const bool lacks_path = head.target.empty() || head.target.starts_with('?');
-  request.set_uri(std::string(lacks_path ? "/" : "").append(head.target));
-  request.set_version(head.version);
-  request.headers() = exchange.CopyFields();
+  exchange.Describe(head, &request);
   // No other dialect asks for it, as Tencent's clients send none.
-  if (head.version == HttpVersion::V_1_1 && !request.headers().contains("Host")) {
+  if (head.version == HttpVersion::V_1_1 &&
+      !(head.authority.empty() ? request.headers().contains("Host")
+                               : exchange.CopyFields().contains("Host"))) {
     exchange.Refuse(*call, HttpStatus::BadRequest, "HTTP/1.1 requires a Host field");
   } else if (!exchange.shared().speaks_http) {
     exchange.Refuse(*call, HttpStatus::UnsupportedMediaType,
                     "Content-Type must be application/grpc");
   }
-  if (!head.authority.empty()) request.headers().Set("Host", head.authority);
   call->SetMethod(exchange.connection().server().http_routes().Find(request.path()));
   // It may change what the next request sees (RFC 9112, section 9.3.2).
   if (!IsSafe(head.method)) exchange.set_order(HttpExchange::Order::kAlone);

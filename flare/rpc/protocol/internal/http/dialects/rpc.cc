@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "flare/base/internal/text.h"
@@ -64,10 +65,7 @@ std::string WhyNoMediaType(MediaTypes spoken, std::string_view content_type) {
 }
 
 void ReadField(std::string_view name, std::string_view value, ServerCall& call) {
-  if (EqualsIgnoringCase(name, kRpcTimeout)) {
-    if (const auto timeout_ms = ParseDecimal<uint64_t>(value)) return call.SetTimeout(*timeout_ms);
-    call.Fail(Status(rpc::STATUS_PARSE_REQUEST, "Rpc-Timeout is not a number of milliseconds"));
-  } else if (EqualsIgnoringCase(name, kAcceptEncoding)) {
+  if (EqualsIgnoringCase(name, kAcceptEncoding)) {
     if (value == "gzip" || AcceptsGzip(value)) call.compression().acceptable = kGzipMask;
   } else if (!IsReservedMetadataName(name)) {
     call.metadata().Append(name, value);
@@ -81,6 +79,7 @@ class RpcCall : public Base {
   // Of several faults, the last one found is reported.
   RpcCall(HttpExchange& exchange, const HttpRequestHead& head) : Base(exchange) {
     std::optional<CompressionAlgorithm> coding = kUncompressed;
+    std::optional<uint64_t> timeout_ms = 0;
     bool bad_seqno = false;
     for (const auto& [name, value] : head.fields) {
       if (EqualsIgnoringCase(name, kRpcSeqNo)) {
@@ -88,11 +87,18 @@ class RpcCall : public Base {
         bad_seqno |= !seqno_;
       } else if (EqualsIgnoringCase(name, kContentEncoding)) {
         coding = AddContentEncoding(coding, value);
+      } else if (EqualsIgnoringCase(name, kRpcTimeout)) {
+        timeout_ms = ParseDecimal<uint64_t>(value);
       } else if (EqualsIgnoringCase(name, kRpcFraming)) {
         framed_ = value == kLengthFraming;
       } else {
         ReadField(name, value, *this);
       }
+    }
+    if (!timeout_ms) {
+      this->Fail(Status(rpc::STATUS_PARSE_REQUEST, "Rpc-Timeout is not a number of milliseconds"));
+    } else if (!IsTencentsStream(exchange)) {
+      this->SetTimeout(*timeout_ms);
     }
     if (seqno_ && !framed_) exchange.set_order(HttpExchange::Order::kAny);
     type_ = FindMediaType(exchange.shared().media_types, head.content_type);
@@ -140,6 +146,19 @@ class RpcCall : public Base {
   }
 
  private:
+  // That client gives a stream the timeout of its unary calls, and does not expect it to hold.
+  bool IsTencentsStream(const HttpExchange& exchange) const {
+    return std::is_base_of_v<StreamingCall, Base> && seqno_ && !framed_ &&
+           exchange.shared().head.authority.empty() && !exchange.CopyFields().contains("Host");
+  }
+
+  // A filter that answers a browser's preflight, say, has seen no failure.
+  int CountedCode() const final {
+    if (this->status().ok()) return 0;
+    const HttpResponse* answer = this->exchange().filter_answer();
+    return answer && answer->status() < HttpStatus::BadRequest ? 0 : this->status().code();
+  }
+
   const RpcMediaType* type_ = nullptr;
   std::optional<uint64_t> seqno_;
   bool framed_ = false;

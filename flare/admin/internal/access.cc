@@ -1,0 +1,102 @@
+#include "flare/admin/internal/access.h"
+
+#include <string>
+#include <utility>
+
+#include "flare/base/internal/secret.h"
+#include "flare/http/internal/syntax.h"
+#include "flare/rpc/internal/server/http_call.h"
+#include "flare/rpc/internal/server/server_core.h"
+
+namespace flare::internal {
+namespace {
+
+using Access = Server::InspectAccess;
+
+// A web site can point a name of its own at any address, and a browser then lets it read from that.
+bool NamesNoSite(std::string_view host) {
+  if (host.starts_with('[')) return true;
+  const std::string_view name = TakeUntil(&host, ':');
+  return EqualsIgnoringCase(name, "localhost") ||
+         name.find_first_not_of("0123456789.") == std::string_view::npos;
+}
+
+bool MayBeForeignPage(const HttpHeaders& fields) {
+  const std::string_view host = fields.TryGet("Host").value_or("");
+  const auto origin = fields.TryGet("Origin");
+  return !NamesNoSite(host) || (origin && !origin->ends_with("://" + std::string(host)));
+}
+
+// A script can change this field, but cannot keep its browser from sending it.
+bool IsFromBrowser(const HttpHeaders& fields) { return fields.contains("Accept-Language"); }
+
+bool SeemsLocal(const HttpHeaders& fields, const Endpoint& peer) {
+  return peer.IsLoopback() && !fields.contains("Forwarded") && !fields.contains("X-Forwarded-For");
+}
+
+class GuardedPage final : public HttpHandler {
+ public:
+  enum class Rule { kPrivate, kOpenToPrograms };
+
+  GuardedPage(const ServerCore& served, bool on_admin_port, Rule rule,
+              std::unique_ptr<HttpHandler> page)
+      : served_(served), on_admin_port_(on_admin_port), rule_(rule), page_(std::move(page)) {}
+
+  bool Accepts(HttpMethod method) const override { return page_->Accepts(method); }
+
+  void HandleRequest(const HttpRequest& request, HttpResponse* response,
+                     HttpServerContext* context) override {
+    response->headers().Set("Cache-Control", "no-store");
+    response->headers().Set("Referrer-Policy", "no-referrer");
+    response->headers().Set("Cross-Origin-Resource-Policy", "same-origin");
+    response->headers().Set("X-Content-Type-Options", "nosniff");
+    if (NeedsNoToken(request.headers(), context->remote_peer) || HasToken(served_, request)) {
+      return page_->HandleRequest(request, response, context);
+    }
+    SetHttpError(HttpStatus::Forbidden,
+                 "this page needs ?token=..., which the server logged as it started. On the admin "
+                 "port, ask for localhost or a numeric address instead (inspect_access)",
+                 response);
+  }
+
+ private:
+  bool NeedsNoToken(const HttpHeaders& fields, const Endpoint& peer) const {
+    const Access access = served_.options().inspect_access;
+    if (access == Access::kAnyone) return true;
+    if (rule_ == Rule::kOpenToPrograms) return !IsFromBrowser(fields) || !MayBeForeignPage(fields);
+    if (MayBeForeignPage(fields)) return false;
+    return access == Access::kLoopback ? SeemsLocal(fields, peer) : on_admin_port_;
+  }
+
+  const ServerCore& served_;
+  const bool on_admin_port_;
+  const Rule rule_;
+  const std::unique_ptr<HttpHandler> page_;
+};
+
+}  // namespace
+
+bool HasToken(const ServerCore& served, const HttpRequest& request) {
+  const std::string& token = served.inspect_token();
+  return MatchesSecret(request.TryGetQueryParameter("token").value_or(""), token) ||
+         MatchesSecret(request.headers().TryGet("Authorization").value_or(""), "Bearer " + token);
+}
+
+bool AddPrivatePage(ServerCore& served, ServerCore& host, std::string_view path,
+                    std::unique_ptr<HttpHandler> page) {
+  const Access access = served.options().inspect_access;
+  const bool on_admin_port = &host != &served;
+  if (access == Access::kNobody || (access == Access::kAdminPort && !on_admin_port)) return false;
+  return host.AddBuiltinPage(
+      path, std::make_unique<GuardedPage>(served, on_admin_port, GuardedPage::Rule::kPrivate,
+                                          std::move(page)));
+}
+
+std::unique_ptr<HttpHandler> KeepFromForeignPages(ServerCore& served, ServerCore& host,
+                                                  std::unique_ptr<HttpHandler> page) {
+  if (&host == &served) return page;
+  return std::make_unique<GuardedPage>(served, /*on_admin_port=*/true,
+                                       GuardedPage::Rule::kOpenToPrograms, std::move(page));
+}
+
+}  // namespace flare::internal
