@@ -5,6 +5,7 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "flare/fiber/async.h"
@@ -210,6 +211,31 @@ TEST_F(Connecting, BacksOffAndYetTheFirstCallAfterARestartIsServed) {
   std::vector<Future<Expected<Response>>> calls;
   for (int i = 0; i != 20; ++i) calls.push_back(AsyncStub(&channel_).Echo({}));
   for (auto& call : calls) EXPECT_TRUE(fiber::BlockingGet(&call));
+}
+
+class ConnectingOver : public ChannelPolicy, public ::testing::WithParamInterface<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(Protocols, ConnectingOver, ::testing::Values("flare", "grpc", "http+pb"));
+
+TEST_P(ConnectingOver, BacksOffFromAServerThatHangsUp) {
+  RawListener listener;
+  std::atomic<bool> done = false;
+  std::atomic<int> connects = 0;
+  std::thread server([&] {
+    for (; !done; ++connects) listener.Accept();
+  });
+  Stub stub =
+      Open(GetParam() + "://" + listener.address().ToString(), {.call_defaults = {kPatience}});
+  const SteadyTime start = ReadSteadyClock();
+  for (int i = 0; i != 12; ++i) {
+    EXPECT_FALSE(i % 2 ? stub.Echo({}).has_value()
+                       : stub.EchoStreamResponse({}).Read().has_value());
+  }
+  EXPECT_GT(ReadSteadyClock() - start, 150ms);
+  EXPECT_LE(connects, 15);
+  done = true;
+  const RawPeer last = RawPeer::ConnectTo(listener.address());
+  server.join();
 }
 
 class WaitForReady : public ChannelPolicy, public ::testing::WithParamInterface<std::string> {

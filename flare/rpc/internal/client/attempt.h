@@ -69,6 +69,7 @@ struct AttemptOutcome {
   // well take it, so this is no verdict on the server. It implies `never_ran`, which for once also
   // covers an idempotent request that crossed the closing of an idle connection.
   bool turned_away = false;
+  bool hung_up = false;    // Its connection was lost before the server had sent anything on it.
   bool cancelled = false;  // This side gave it up, which is not the server's fault.
   NoncontiguousBuffer response;
   NoncontiguousBuffer attachment;

@@ -200,6 +200,7 @@ void ClientConnection::TurnAway(uint64_t id, Status why) {
   if (Attempt* attempt = Claim(id)) {
     attempt->status = std::move(why);
     attempt->never_ran = attempt->turned_away = true;
+    attempt->hung_up = hung_up_;
     attempt->done.Wake();
   } else if (const std::shared_ptr<Stream> stream = streams_.Find(id)) {
     static_cast<AttemptStream&>(*stream).TurnAway(std::move(why));
@@ -263,6 +264,7 @@ void ClientConnection::OnPoke() {
 }
 
 void ClientConnection::OnInput(NoncontiguousBuffer& input) {
+  heard_ = true;
   if (!shared()) last_heard_id_ = last_id();
   Status status = codec_->Decode(input);
   if (status.ok()) return;
@@ -285,6 +287,7 @@ void ClientConnection::OnClosed(const Status& reason) {
                     : Status(rpc::STATUS_FAIL_TO_CONNECT,
                              fmt::format("cannot connect to {}: {}", server, reason.message()));
   usable_ = false;
+  hung_up_ = established() && !heard_;
   if (established()) codec_->OnClosed();
   lock_.lock();
   const std::vector<Attempt*> calls = calls_.RemoveAll();
@@ -297,6 +300,7 @@ void ClientConnection::OnClosed(const Status& reason) {
   }
   for (Attempt* attempt : calls) {
     attempt->status = status;
+    attempt->hung_up = hung_up_;
     attempt->turned_away = idle_close && attempt->request.repeatable();
     attempt->never_ran = !established() || attempt->turned_away;
     attempt->done.Wake();

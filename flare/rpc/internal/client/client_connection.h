@@ -121,6 +121,9 @@ class ClientConnection final : public Connection {
   // How many calls and streams it carries now.
   size_t load();
 
+  // Whether it was accepted, and then lost before the server had sent anything.
+  bool hung_up() const { return hung_up_; }
+
   const Protocol& protocol() const { return protocol_; }
   // The codec's constructor may read them.
   const ConnectionOptions& options() const { return options_; }
@@ -157,6 +160,7 @@ class ClientConnection final : public Connection {
   std::atomic<Replies> replies_;  // Never kByIdOnceProven.
   std::atomic<bool> usable_{true};
   std::atomic<bool> connected_{false};
+  std::atomic<bool> hung_up_{false};
   fiber::Mutex send_mutex_;  // Keeps `unanswered_` in the order in which requests are written.
 
   SpinLock lock_;
@@ -170,6 +174,7 @@ class ClientConnection final : public Connection {
   Duration idle_timeout_;
   SteadyTime idle_check_at_ = kNever;
   SteadyTime codec_alarm_at_ = kNever;
+  bool heard_ = false;
   uint64_t last_heard_id_ = 0;  // Unless it is shared: what last_id() was at the latest input.
 
   const std::unique_ptr<ClientCodec> codec_;  // Last, as its constructor may use the rest.

@@ -56,6 +56,7 @@ class ClientStream::Leg final : public AttemptStream {
     attempt.never_ran = never_started();
     attempt.turned_away = turned_away();
     if (lease_.connection) {
+      attempt.hung_up = !aborted() && lease_.connection->hung_up();
       lease_.connection->CloseStream(attempt.id);
       ticket_.backend().Return(lease_, attempt, sent_last_ && !aborted());
     }

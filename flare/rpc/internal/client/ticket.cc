@@ -68,7 +68,11 @@ void Ticket::Report(const Attempt& attempt, bool timed) {
   const SteadyTime now = ok ? TaskStartTime() : ReadSteadyClock();
   if (attempt.never_ran && attempt.status.code() == rpc::STATUS_FAIL_TO_CONNECT) {
     pacer().NoteFailure(attempt.status, attempt.started, now);
-  } else if (pacer().failing() && !attempt.cancelled &&
+  } else if (attempt.hung_up) {
+    const Status failure(rpc::STATUS_FAIL_TO_CONNECT,
+                         "the call was not sent, as another has just " + attempt.status.message());
+    pacer().NoteFailure(failure, attempt.started, now);
+  } else if (pacer().failing() && !attempt.cancelled && !attempt.turned_away &&
              attempt.status.code() != rpc::STATUS_TIMEOUT) {
     pacer().NoteReached();
   }
