@@ -443,18 +443,6 @@ TEST_F(PeerThatDoesNotRead, AndThenResetsLeavesNothingBehind) {
   EXPECT_TRUE(probe.server.Join());
 }
 
-TEST_F(PeerThatDoesNotRead, IsCutOffIfCallsThatHadStartedOverfillTheBuffers) {
-  options_.maximum_packet_size = kMiB;
-  options_.max_buffered_bytes = 16 * kMiB;
-  options_.max_concurrent_connections = 1;
-  ProbeServer probe(options_);
-  const RawPeer peer = Ask(probe);
-  EXPECT_TRUE(room_.AwaitArrivals(kCalls));
-  room_.Open();
-  EXPECT_TRUE(
-      Eventually([&] { return Fetch(probe.address, HttpPost(kSecondMethod)).status() == 200; }));
-}
-
 using Limits = Overload;
 
 const std::string kHalfRequests[] = {
@@ -503,20 +491,6 @@ TEST_F(Limits, MemoryFollowsBytesReceivedNotBytesAnnounced) {
     peers.emplace_back(RawPeer::ConnectTo(probe.address)).Send(frame.substr(0, 100));
   }
   for (RawPeer& peer : peers) EXPECT_EQ(ReadMeta(peer.Send(frame.substr(100))).status, 0);
-}
-
-TEST_F(Limits, RequestsThatAreStillArrivingAreBoundedInBytes) {
-  options_.maximum_packet_size = 2 * kMiB;
-  options_.max_buffered_bytes = 6 * kMiB;
-  options_.max_concurrent_connections = 2;
-  ProbeServer probe(options_);
-  probe.Start();
-  const std::string frame = RawCall(1, kFirstMethod, NoteOfSize(2 * kMiB - 100));
-  RawPeer peers[] = {RawPeer::ConnectTo(probe.address), RawPeer::ConnectTo(probe.address)};
-  for (RawPeer& peer : peers) peer.Send(frame.substr(0, frame.size() - 1));
-  // One of them makes way.
-  EXPECT_TRUE(
-      Eventually([&] { return Fetch(probe.address, HttpPost(kFirstMethod)).status() == 200; }));
 }
 
 TEST_F(Limits, AMetaIsBoundedLikeAnHttpHeadInBothDirections) {

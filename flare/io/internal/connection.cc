@@ -2,6 +2,7 @@
 
 #include <sys/epoll.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "flare/base/internal/system_calls.h"
@@ -66,6 +67,17 @@ bool Connection::HasRoom() {
   room_wanted_ = true;
   return backlog() < kRoomBytes;
 }
+
+void Connection::AllowPauses() {
+  if (!std::exchange(allows_pauses_, true)) TolerateClosedWindow(socket_.fd());
+}
+
+uint64_t Connection::DeliveredBytes() {
+  const uint64_t written = outbox_.written_bytes();
+  return written - std::min<uint64_t>(written, UndeliveredBytes(socket_.fd()));
+}
+
+bool Connection::HasUndelivered() const { return UndeliveredBytes(socket_.fd()) != 0; }
 
 void Connection::CloseAfterWriting() {
   if (!closing_.exchange(true)) Raise(kCloseAfterWriting);
@@ -188,6 +200,7 @@ ssize_t Connection::Receive(NoncontiguousBuffer& into, size_t expected) {
   int error = 0;
   const ssize_t got = socket_.Receive(space, &error);
   into.Commit(got < 0 ? 0 : got);
+  received_bytes_ += got < 0 ? 0 : got;
   if (phase_ == Phase::kLingering && got > 0) heard_while_closing_ = true;
 
   // A short read has emptied the socket, and more data will raise an event.
@@ -217,8 +230,9 @@ void Connection::AdvanceClosing(bool alarm) {
   if (phase_ == Phase::kLingering) {
     if (input_ended_) return Close({});
     if (!alarm) return;
-    const bool busy =
-        std::exchange(heard_while_closing_, false) || HasUndeliveredBytes(socket_.fd());
+    const bool undelivered = HasUndelivered();
+    if (undelivered && allows_pauses_) return SetAlarm(TimeAfter(kLinger));
+    const bool busy = std::exchange(heard_while_closing_, false) || undelivered;
     busy && ++lingers_ < kMaxLingers ? SetAlarm(TimeAfter(kLinger)) : Close({});
     return;
   }

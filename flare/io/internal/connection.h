@@ -77,7 +77,7 @@ class alignas(kCacheLineBytes) Connection : public RefCounted<Connection>,
 
   // Sends all that was written and then an end of stream. It discards input until the peer closes
   // too, as closing with unread input sends a reset, which destroys replies. It waits for that
-  // until the peer has been quiet for a second, and ten seconds at most.
+  // until the peer has been quiet for a second, and ten seconds at most, unless it may pause.
   void CloseAfterWriting();
 
   // Call it after any change, made with a seq_cst operation, that may turn WantsInput true.
@@ -92,6 +92,10 @@ class alignas(kCacheLineBytes) Connection : public RefCounted<Connection>,
   // For OnInput: whether large messages are arriving, which large reads make cheaper. One that
   // leaves a message in `input` until it is whole need not say.
   void ExpectBulk(bool expected) { expects_bulk_ = expected; }
+
+  // On the strand, once it is established: the peer may stop reading for as long as its host
+  // answers, as the reader of a stream does.
+  void AllowPauses();
 
   // Has OnPoke called on the strand. Pokes that come before that count as one.
   void Poke() { Raise(kPoke); }
@@ -128,6 +132,13 @@ class alignas(kCacheLineBytes) Connection : public RefCounted<Connection>,
     paused_ = true;
     return backlog();
   }
+  // Totals, for telling whether the peer makes progress. The second takes a system call.
+  uint64_t received_bytes() const { return received_bytes_; }
+  uint64_t DeliveredBytes();
+  // Whether the kernel holds output that the peer has yet to take.
+  bool HasUndelivered() const;
+  // Whether the peer may have sent what has not been read.
+  bool has_input_waiting() const { return readable_ && !input_ended_; }
   // Whether it has ever been connected. If not, the peer has seen none of its bytes.
   bool established() const { return established_; }
 
@@ -193,6 +204,7 @@ class alignas(kCacheLineBytes) Connection : public RefCounted<Connection>,
   NoncontiguousBuffer input_;
   InputAge input_age_;
   SteadyTime received_at_;
+  uint64_t received_bytes_ = 0;
   Phase phase_ = Phase::kOpen;
   bool established_;
   bool readable_ = false;  // The socket may hold input.
@@ -202,6 +214,7 @@ class alignas(kCacheLineBytes) Connection : public RefCounted<Connection>,
   bool input_ended_ = false;
   bool broken_ = false;  // Nothing more can be sent. It closes once its input is read.
   bool heard_while_closing_ = false;
+  bool allows_pauses_ = false;
   uint8_t lingers_ = 0;
   size_t backlog_at_alarm_ = 0;
 };

@@ -89,7 +89,7 @@ class Outbox {
     const SpinGuard guard(lock_);
     const bool blocked = socket_was_full && state_ != State::kWritingAndWritable;
     state_ = State::kIdle;
-    taken_bytes_ = 0;
+    written_bytes_ += std::exchange(taken_bytes_, 0) - batch.ByteSize();
     if (closed_) return Next::kClosed;
     batch.Append(std::move(waiting_));
     hint_.store(batch.ByteSize(), std::memory_order_relaxed);
@@ -121,6 +121,11 @@ class Outbox {
   }
   // The same without the lock, so it may be out of date.
   size_t backlog_hint() const { return hint_.load(std::memory_order_relaxed); }
+  // Bytes that the kernel has taken, ever.
+  uint64_t written_bytes() {
+    const SpinGuard guard(lock_);
+    return written_bytes_;
+  }
 
  private:
   // Beyond this, a larger write saves nothing.
@@ -148,6 +153,7 @@ class Outbox {
   bool corked_ = false;  // Whether a call of Uncork is due.
   bool closed_ = false;
   size_t taken_bytes_ = 0;
+  uint64_t written_bytes_ = 0;
   std::atomic<size_t> hint_{0};
   NoncontiguousBuffer waiting_;
 };

@@ -95,9 +95,19 @@ int TakeSocketError(int fd) {
   return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length) == 0 ? error : errno;
 }
 
-bool HasUndeliveredBytes(int fd) {
+size_t UndeliveredBytes(int fd) {
   int bytes = 0;
-  return ioctl(fd, SIOCOUTQ, &bytes) == 0 && bytes > 0;
+  return ioctl(fd, SIOCOUTQ, &bytes) == 0 && bytes > 0 ? bytes : 0;
+}
+
+// The user timeout also ends a connection whose probes of a closed window are all answered. Without
+// it, the kernel counts those that are not: 6 of keep-alive, or 15 with data under way. The latter
+// take a quarter of an hour, or two minutes from Linux 6.15 on, where their interval can be capped.
+void TolerateClosedWindow(int fd) {
+  constexpr int kTcpRtoMaxMs = 44;  // Older headers lack it.
+  SetOption(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
+  SetOption(fd, IPPROTO_TCP, TCP_KEEPCNT, 6);
+  SetOption(fd, IPPROTO_TCP, kTcpRtoMaxMs, 10'000);
 }
 
 void UnlinkSocketFile(const Endpoint& address) {

@@ -21,8 +21,11 @@ Endpoint LocalAddressOf(int fd);
 // Takes the socket's pending error, or 0.
 int TakeSocketError(int fd);
 
-// Whether the kernel holds bytes that were sent and that the peer has yet to take.
-bool HasUndeliveredBytes(int fd);
+// How many bytes the kernel holds that were sent and that the peer has yet to take.
+size_t UndeliveredBytes(int fd);
+
+// Has the socket last while its peer takes no byte, as long as the peer's host answers.
+void TolerateClosedWindow(int fd);
 
 // Removes the file of a Unix address. Does nothing for any other.
 void UnlinkSocketFile(const Endpoint& address);

@@ -48,10 +48,19 @@ void Stream::End(Status status, bool never_started, std::unique_ptr<ResponseMeta
   WaitList::Guard guard(waiters_);
   if (std::exchange(ended_, true)) return;
   input_ended_ = true;
-  metadata_ = std::move(metadata);
+  if (!metadata_) {
+    metadata_ = std::move(metadata);
+  } else if (metadata) {
+    metadata_->trailers = std::move(metadata->trailers);
+  }
   never_started_ = never_started && !status.ok() && !heard_;
   status_ = std::move(status);
   guard.WakeAll();
+}
+
+void Stream::KeepMetadata(std::unique_ptr<ResponseMetadata> metadata) {
+  const WaitList::Guard guard(waiters_);
+  if (!ended_) metadata_.swap(metadata);
 }
 
 void Stream::EndIfIncomplete(Status status) {
@@ -114,6 +123,7 @@ bool Stream::Read(google::protobuf::Message* message) {
 }
 
 Stream::Arrival Stream::Receive(NoncontiguousBuffer* bytes, SteadyTime until) {
+  if (!std::exchange(has_listened_, true) && !ended()) codec_->OnListening();
   const Arrival arrival = InForkedChild() ? Arrival::kEnd : Take(bytes, until);
   if (arrival == Arrival::kMessage) codec_->OnConsumed(bytes->ByteSize());
   return arrival;

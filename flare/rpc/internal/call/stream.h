@@ -39,6 +39,10 @@ class StreamCodec {
   // more.
   virtual void OnConsumed(size_t bytes) = 0;
 
+  // On a client: the reader is about to wait for the first message. The server must then learn of
+  // the call, even if nothing has been sent.
+  virtual void OnListening() {}
+
   // On a client, from any thread: tells the server that the call is given up.
   virtual void Cancel() {}
 
@@ -60,7 +64,9 @@ class Stream : public StreamEnd {
 
   // Never refuses: the protocol holds its peer back while full().
   void Deliver(NoncontiguousBuffer message);
-  bool full() const { return charged_bytes_.load() >= kInboxBytes; }
+  bool full() const { return charged_bytes_.load() >= inbox_bytes_.load(); }
+  // While it is shrunk, one message fills it.
+  void ShrinkInbox(bool shrunk) { inbox_bytes_ = shrunk ? 1 : kInboxBytes; }
   size_t unread_bytes() const { return charged_bytes_.load(); }
   // The peer's direction is complete, and this side's goes on.
   void EndInput();
@@ -68,7 +74,9 @@ class Stream : public StreamEnd {
   // `never_started` passes on proof that the server did not start the call.
   void End(Status status, bool never_started = false,
            std::unique_ptr<ResponseMetadata> metadata = nullptr);
-  // The same, but only if the peer's direction is not complete.
+  // For metadata that comes before the end. End adds its trailers to it.
+  void KeepMetadata(std::unique_ptr<ResponseMetadata> metadata);
+  // The same as End, but only if the peer's direction is not complete.
   void EndIfIncomplete(Status status);
   // Fails the call now, and drops what has not been read.
   void Abort(Status why);
@@ -83,7 +91,9 @@ class Stream : public StreamEnd {
   Arrival Receive(NoncontiguousBuffer* bytes, SteadyTime until);
   bool Parse(NoncontiguousBuffer* bytes, google::protobuf::Message* message);
 
-  // Whether it has ended with that proof, and without a message.
+  // Whether it was Abort that ended it, so that the peer may still be sending.
+  bool aborted();
+  // Whether it has ended with End's proof, and without a message.
   bool never_started() const { return never_started_.load(); }
 
  protected:
@@ -111,8 +121,6 @@ class Stream : public StreamEnd {
   // Aborts for a fault in what was read, even if the call had ended well.
   void Reject(const Status& why);
   bool ended();
-  // Whether it was Abort that ended it, so that the peer may still be sending.
-  bool aborted();
   // Whether any message has been delivered.
   bool heard();
   // Once it has ended. Null if End was given none.
@@ -133,6 +141,7 @@ class Stream : public StreamEnd {
   NoncontiguousBuffer inbox_;  // The messages, end to end.
   std::deque<size_t> sizes_;
   std::atomic<size_t> charged_bytes_{0};
+  std::atomic<size_t> inbox_bytes_{kInboxBytes};
   uint64_t room_events_ = 0;
   bool input_ended_ = false;
   bool discarding_ = false;
@@ -142,6 +151,8 @@ class Stream : public StreamEnd {
   std::atomic<bool> never_started_{false};
   Status status_;
   std::unique_ptr<ResponseMetadata> metadata_;
+
+  bool has_listened_ = false;  // The reader's.
 
   // The writer's.
   bool output_ended_ = false;

@@ -15,6 +15,13 @@ void StreamSet::Remove(uint64_t id) {
   lock_.unlock();
 }
 
+size_t StreamSet::RemoveAborted() {
+  const auto kept = All();  // So that none is destroyed under the lock.
+  const SpinGuard guard(lock_);
+  std::erase_if(streams_, [](const auto& entry) { return entry.second->aborted(); });
+  return streams_.size();
+}
+
 std::shared_ptr<Stream> StreamSet::Find(uint64_t id) {
   const SpinGuard guard(lock_);
   const auto found = streams_.find(id);

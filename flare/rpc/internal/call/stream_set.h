@@ -18,6 +18,8 @@ class StreamSet {
   // False if the id is taken.
   bool Add(uint64_t id, std::shared_ptr<Stream> stream);
   void Remove(uint64_t id);
+  // Removes those that were aborted, and returns how many are left.
+  size_t RemoveAborted();
   // Null if there is none.
   std::shared_ptr<Stream> Find(uint64_t id);
   std::vector<std::shared_ptr<Stream>> All();

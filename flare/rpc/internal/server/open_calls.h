@@ -18,26 +18,21 @@ class OpenCalls {
     const SpinGuard guard(lock_);
     if (newest_) newest_->newer_ = call;
     call->older_ = std::exchange(newest_, call);
-    bytes_ += call->request_bytes_;
     return ++count_ == 1;
   }
 
   void Grow(ServerCall* call, size_t more_bytes) {
     const SpinGuard guard(lock_);
     call->request_bytes_ += more_bytes;
-    bytes_ += more_bytes;
   }
 
-  // Calls `then(was_last, was_full)` before any other call can be removed.
-  template <class F>
-  void Remove(ServerCall* call, F then) {
+  // Returns whether it was the last.
+  bool Remove(ServerCall* call) {
     const SpinGuard guard(lock_);
-    const bool was_full = FullLocked();
     (call->newer_ ? call->newer_->older_ : newest_) = call->older_;
     if (call->older_) call->older_->newer_ = call->newer_;
-    bytes_ -= call->request_bytes_;
     if (call->indexed_) index_.erase({call->id_on_wire(), call});
-    then(--count_ == 0, was_full);
+    return --count_ == 0;
   }
 
   // No call ends while `visit` runs, so it must not wait.
@@ -68,22 +63,10 @@ class OpenCalls {
   }
   bool empty() { return size() == 0; }
 
-  // Whether the connection has its share of the server, and should not be read.
-  bool full() {
-    const SpinGuard guard(lock_);
-    return FullLocked();
-  }
-
  private:
-  static constexpr size_t kMaxCalls = size_t{1} << 17;
-  static constexpr size_t kMaxRequestBytes = size_t{32} << 20;
-
-  bool FullLocked() const { return count_ >= kMaxCalls || bytes_ >= kMaxRequestBytes; }
-
   SpinLock lock_;
   ServerCall* newest_ = nullptr;
   size_t count_ = 0;
-  size_t bytes_ = 0;
   std::set<std::pair<uint64_t, ServerCall*>> index_;
 };
 

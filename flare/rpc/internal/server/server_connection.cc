@@ -8,6 +8,7 @@
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/rpc/internal/server/server_core.h"
+#include "flare/rpc/internal/server/streaming_call.h"
 
 namespace flare::internal {
 namespace {
@@ -17,10 +18,17 @@ namespace {
 constexpr std::chrono::seconds kTimeToHear{1};
 constexpr std::chrono::milliseconds kTimeToCross{100};
 
-// Memory is charged in whole read blocks. Less than this of unsent output and unread messages is
-// the normal course of things, and is not charged.
+// Memory is charged in whole read blocks.
 constexpr size_t kChargeUnitBytes = size_t{32} * 1024;
-constexpr size_t kMinChargedBacklog = size_t{128} * 1024;
+// So much of a request is read however short memory is, so small ones never wait for large ones.
+constexpr size_t kFreelyReadBytes = size_t{64} * 1024;
+// A peer makes no progress if it moves less than this in this time.
+constexpr size_t kMinProgressBytes = size_t{16} * 1024;
+constexpr std::chrono::milliseconds kProgressPeriod{5000};
+
+size_t InUnits(size_t bytes) {
+  return (bytes + kChargeUnitBytes - 1) / kChargeUnitBytes * kChargeUnitBytes;
+}
 
 // For an option whose 0 means never.
 SteadyTime DueAt(SteadyTime from, std::chrono::milliseconds timeout) {
@@ -36,10 +44,12 @@ ServerConnection::ServerConnection(std::shared_ptr<ServerCore> server, StreamSoc
       group_index_(group),
       surplus_(surplus),
       leaving_(surplus),
+      account_(*this, group),
       active_at_(TaskStartTime()) {}
 
 ServerConnection::~ServerConnection() {
   codec_.reset();
+  RepayAdvances();
   server_->OnConnectionDestroyed(this);
 }
 
@@ -67,7 +77,10 @@ Status ServerConnection::Decode(NoncontiguousBuffer& input) {
 void ServerConnection::Dispatch(std::unique_ptr<ServerCall> call) {
   request_due_at_ = kNever;
   has_had_calls_ = true;
-  has_had_streams_ |= call->AsStreaming() != nullptr;
+  if (const StreamingCall* streaming = call->AsStreaming()) {
+    if (!std::exchange(has_had_streams_, true)) AllowPauses();
+    streaming->stream()->ShrinkInbox(inboxes_shrunk_);
+  }
   if (refuses_calls() && call->status().ok() && !call->method()->limits().exempt) [[unlikely]] {
     if (surplus_) {
       call->Refuse(
@@ -85,26 +98,26 @@ void ServerConnection::Dispatch(std::unique_ptr<ServerCall> call) {
 bool ServerConnection::refuses_calls() const { return surplus_ || server_->admission().closed(); }
 
 void ServerConnection::EndCall(ServerCall* call) {
-  if (backlog_hint() >= kMinChargedBacklog) Poke();
-  // Once this call is removed, another may drop the last reference. So it touches the connection
-  // afterwards only with a reference of its own.
-  RefPtr<ServerConnection> self;
-  bool last = false;
-  calls_.Remove(call, [&](bool was_last, bool was_full) {
-    last = was_last;
-    if (was_last || was_full) {
-      self = was_last ? RefPtr<ServerConnection>::Adopt(this) : RefPtr<ServerConnection>(this);
-    }
-  });
+  if (backlog_hint() >= kLargeBytes) Poke();
+  // Once this call is removed, another may drop the last reference. So only the last one touches
+  // the connection afterwards.
+  const bool last = calls_.Remove(call);
   call->Release();
-  if (!self) return;
-  ResumeReading();
-  if (last && (draining_ || leaving_)) Poke();
+  if (!last) return;
+  if (draining_ || leaving_) Poke();
+  Unref();
 }
 
+// Calls in flight are no reason to stop: admission refuses a method's excess, and the calls of
+// other methods and the cancellations behind it must get through.
 bool ServerConnection::WantsInput() {
-  return !calls_.full() && backlog() < kMaxUnsentBytes && streams_.WantsInput() &&
-         (!codec_ || codec_->WantsInput());
+  const bool wanted =
+      backlog() < kMaxUnsentBytes && streams_.WantsInput() && (!codec_ || codec_->WantsInput());
+  if (account_.bytes()[TransitBudget::kArriving] <= kFreelyReadBytes) [[likely]]
+    return wanted;
+  if (!wanted) budget().StepAside(account_);
+  waits_in_line_ = wanted && !budget().MayReceive(account_);
+  return wanted && !waits_in_line_;
 }
 
 void ServerConnection::OnRoom() {
@@ -126,7 +139,7 @@ void ServerConnection::OnTurnEnd(NoncontiguousBuffer& input) {
     }
   }
   KeepMemoryInBounds(input);
-  if (PartialBytes(input) == 0 || draining) {
+  if (PartialBytes(input) == 0 || draining || waits_in_line_) {
     request_due_at_ = kNever;
   } else if (request_due_at_ == kNever) {
     request_due_at_ = DueAt(TaskStartTime(), options.request_read_timeout);
@@ -141,48 +154,116 @@ size_t ServerConnection::PartialBytes(const NoncontiguousBuffer& input) const {
   return input.ByteSize() + (codec_ ? codec_->partial_bytes() : 0);
 }
 
+TransitBudget& ServerConnection::budget() const { return server_->admission().transit_bytes(); }
+
+size_t ServerConnection::ParkedForPeer() const {
+  return codec_ && !replies_in_order_ ? codec_->parked_bytes() : 0;
+}
+
+// A stream that has paused parks its last message, and must not hold its neighbours back lightly.
+bool ServerConnection::ParksTooMuch(size_t parked) const {
+  return parked >= std::max(kMaxUnsentBytes, budget().limit() / 8) &&
+         budget().Reaches(TransitBudget::kUnsent, TransitBudget::kFull);
+}
+
+// Many handlers may finish before the strand next runs, so replies that will not leave at once are
+// counted here.
+Status ServerConnection::RoomForReply(size_t bytes) {
+  const size_t parked = codec_->parked_bytes();
+  const size_t unsent = backlog_hint() + parked;
+  if (unsent + bytes < kMaxUnsentBytes && unsent < kLargeBytes &&
+      !budget().Reaches(TransitBudget::kUnsent, TransitBudget::kFull)) {
+    return {};
+  }
+  // A peer that is behind loses its replies before it can cost the others theirs.
+  const auto level =
+      unsent < kMaxUnsentBytes ? TransitBudget::kExhausted : TransitBudget::kOverdrawn;
+  if (budget().Reaches(TransitBudget::kUnsent, level)) {
+    return Overloaded(fmt::format(
+        "no room for a reply of {} bytes to {}, which has {} yet to read (max_buffered_bytes)",
+        bytes, peer().ToString(), unsent));
+  }
+  if (gone_) return {};
+  budget().Advance(group_index_, bytes);
+  advanced_bytes_ += bytes;
+  if (!replies_in_order_ && ParksTooMuch(parked)) parks_too_much_ = true;
+  Poke();
+  return {};
+}
+
+void ServerConnection::RepayAdvances() {
+  if (advanced_bytes_.load() != 0) budget().Repay(group_index_, advanced_bytes_.exchange(0));
+}
+
 void ServerConnection::KeepMemoryInBounds(const NoncontiguousBuffer& input) {
+  const size_t kept = backlog_hint() + (codec_ ? codec_->parked_bytes() : 0);
+  // No check of progress is due only if nothing is charged.
+  if (progress_due_at_ != kNever || kept >= kLargeBytes || has_had_streams_ || !held_.empty() ||
+      PartialBytes(input) > BufferBlock::kSmallBytes || advanced_bytes_.load() != 0 ||
+      parks_too_much_.load()) [[unlikely]] {
+    ApplyBackPressure(input);
+  }
+}
+
+void ServerConnection::ApplyBackPressure(const NoncontiguousBuffer& input) {
   const auto parked_bytes = [&] { return codec_ ? codec_->parked_bytes() : 0; };
   const auto unread_bytes = [&] { return has_had_streams_ ? streams_.UnreadBytes() : 0; };
-  size_t unsent = 0;
+  size_t backlog = 0;
   size_t parked = 0;
   size_t unread = 0;
-  if (backlog_hint() + parked_bytes() + unread_bytes() >= kMinChargedBacklog) {
-    unsent = WatchBacklog();  // First, so that the strand runs again if any of the three falls.
+  if (backlog_hint() + parked_bytes() + unread_bytes() >= kLargeBytes) {
+    backlog = WatchBacklog();  // First, so that the strand runs again if any of the three falls.
     parked = parked_bytes();
     unread = unread_bytes();
   }
-  // Parked replies hold no call back, as they may be waiting for that very one.
-  if (unsent < kMaxUnsentBytes && !held_.empty()) ReleaseHeld();
-  unsent += parked;
-  while (true) {
+  BoundArriving(input);
+  const size_t partial = PartialBytes(input);
+  const TransitBudget::Bytes bytes = {partial > BufferBlock::kSmallBytes ? InUnits(partial) : 0,
+                                      InUnits(unread), InUnits(backlog + parked)};
+  if (bytes[TransitBudget::kArriving] < account_.bytes()[TransitBudget::kArriving]) {
+    if (std::exchange(waits_in_line_, false)) Poke();  // It is about to lose its place.
+  }
+  RepayAdvances();
+  budget().Set(account_, bytes);
+  if (unread != 0 || inboxes_shrunk_) BoundUnread(unread);
+
+  const bool parks_too_much = !replies_in_order_ && ParksTooMuch(parked);
+  parks_too_much_ = parks_too_much;
+  if (backlog < kMaxUnsentBytes && !parks_too_much && !held_.empty()) ReleaseHeld();
+  if (progress_due_at_ == kNever && bytes != TransitBudget::Bytes{}) CheckProgress(TaskStartTime());
+}
+
+// The head of the line may overdraw the budget, and on HTTP/2 may have many requests half sent.
+void ServerConnection::BoundArriving(const NoncontiguousBuffer& input) {
+  while (PartialBytes(input) > kFreelyReadBytes) {
     const size_t partial = PartialBytes(input);
-    const size_t requests = unread + (partial > BufferBlock::kSmallBytes ? partial : 0);
-    if (Charge(requests + unsent)) [[likely]]
-      return;
-    const std::string why = fmt::format(
-        "{} bytes of requests and {} of unsent replies do not fit in half of max_buffered_bytes",
-        requests, unsent);
-    if (!codec_ || !codec_->RefusePartialRequest()) {
-      Reject(why);
-      if (unsent >= kMaxUnsentBytes) Close(Status(ENOBUFS, why));
+    const bool too_much = partial > budget().limit();
+    if (!too_much && (partial <= server_->options().maximum_packet_size ||
+                      !budget().Reaches(TransitBudget::kArriving, TransitBudget::kOverdrawn))) {
       return;
     }
+    const std::string why =
+        fmt::format("{} bytes of unfinished requests do not fit in max_buffered_bytes", partial);
+    if (!codec_ || !codec_->RefusePartialRequest()) return too_much ? Reject(why) : void();
     FLARE_LOG_WARNING_EVERY_SECOND("Refusing a request from {}: {}", peer(), why);
   }
 }
 
-bool ServerConnection::Charge(size_t bytes) {
-  bytes = (bytes + kChargeUnitBytes - 1) / kChargeUnitBytes * kChargeUnitBytes;
-  if (bytes == charged_bytes_) return true;
-  Quota& quota = server_->admission().transit_bytes();
-  if (bytes < charged_bytes_) {
-    quota.Give(group_index_, charged_bytes_ - bytes);
-  } else if (!quota.Take(group_index_, bytes - charged_bytes_)) {
-    return false;
+void ServerConnection::BoundUnread(size_t unread) {
+  const bool tight = budget().Reaches(TransitBudget::kUnread, TransitBudget::kTight);
+  if (tight != std::exchange(inboxes_shrunk_, tight)) {
+    for (const auto& stream : streams_.All()) stream->ShrinkInbox(tight);
   }
-  charged_bytes_ = bytes;
-  return true;
+  // Even a shrunken inbox takes one message, or the window that HTTP/2 has granted.
+  const bool grew = unread > std::exchange(unread_bytes_, unread);
+  if (!grew || !budget().Reaches(TransitBudget::kUnread, TransitBudget::kOverdrawn)) return;
+  std::shared_ptr<Stream> fullest;
+  for (const auto& stream : streams_.All()) {
+    if (!fullest || stream->unread_bytes() > fullest->unread_bytes()) fullest = stream;
+  }
+  if (!fullest || fullest->unread_bytes() < kLargeBytes) return;
+  fullest->Abort(Overloaded("streams hold too many unread messages (max_buffered_bytes)"));
+  Poke();
 }
 
 // This queues the call and then reads gone_; OnClosed sets that and then empties the queue.
@@ -214,25 +295,63 @@ void ServerConnection::OnAlarm() {
   const SteadyTime now = ReadSteadyClock();
   if (now >= request_due_at_) {
     request_due_at_ = kNever;
-    if (WantsInput()) {  // Otherwise the delay is not the peer's, and its time starts again.
+    // Unless input is wanted, the delay is not the peer's, and its time starts again.
+    if (WantsInput() && !(codec_ && codec_->RefusePartialRequest())) {
       Reject(fmt::format("a request is not complete after {} ms (request_read_timeout)",
                          options.request_read_timeout.count()));
     }
   }
+  if (now >= progress_due_at_) CheckProgress(now);
   if (now >= DueAt(active_at_, options.idle_timeout)) {
     active_at_ = now;
-    // Beside a unary call, parked replies may be waiting for that one and not for the peer.
-    const bool peer_is_due = codec_ && (calls_.empty() || streams_.size() != 0);
-    const size_t unsent = backlog() + (peer_is_due ? codec_->parked_bytes() : 0);
-    if (unsent != 0 && unsent == backlog_when_active_) {
-      Close(Status(ETIMEDOUT, "the peer stopped reading"));
-    } else if (unsent == 0 && calls_.empty()) {
-      GoAway();
-    }
-    backlog_when_active_ = unsent;
+    CheckIdleness();
   }
   alarm_at_ = kNever;
-  AlarmNoLaterThan(std::min(request_due_at_, DueAt(active_at_, options.idle_timeout)));
+  AlarmNoLaterThan(
+      std::min({request_due_at_, progress_due_at_, DueAt(active_at_, options.idle_timeout)}));
+}
+
+void ServerConnection::CheckProgress(SteadyTime now) {
+  const TransitBudget::Bytes& held = account_.bytes();
+  const size_t unsent = held[TransitBudget::kUnsent] == 0 ? 0 : backlog() + ParkedForPeer();
+  const Progress before = std::exchange(
+      progress_, {.received = received_bytes(),
+                  .delivered = unsent == 0 ? 0 : DeliveredBytes(),
+                  .awaited_input = held[TransitBudget::kArriving] != 0 && !has_input_waiting(),
+                  .awaited_delivery = unsent != 0});
+  size_t stalled = 0;
+  if (before.awaited_input && progress_.awaited_input &&
+      progress_.received < before.received + kMinProgressBytes) {
+    stalled = held[TransitBudget::kArriving];
+  }
+  if (before.awaited_delivery && progress_.awaited_delivery &&
+      progress_.delivered < before.delivered + kMinProgressBytes) {
+    stalled = held[TransitBudget::kArriving] + held[TransitBudget::kUnsent];
+  }
+  if (stalled != 0 && std::exchange(waits_in_line_, false)) Poke();  // It loses its place.
+  if (budget().NoteStalled(account_, stalled)) {
+    const std::string why = fmt::format(
+        "it holds {} bytes and makes no progress, and max_buffered_bytes is used up", stalled);
+    FLARE_LOG_WARNING_EVERY_SECOND("Closing the connection from {}: {}", peer(), why);
+    Abort(Status(ENOBUFS, why));
+  }
+  progress_due_at_ =
+      held == TransitBudget::Bytes{}
+          ? kNever
+          : std::min(now + kProgressPeriod, DueAt(now, server_->options().idle_timeout));
+  AlarmNoLaterThan(progress_due_at_);
+}
+
+// The reader of a stream may pause for as long as it likes, even when the handler has returned.
+void ServerConnection::CheckIdleness() {
+  const size_t unsent = backlog() + ParkedForPeer();
+  if (unsent == 0) {
+    if (calls_.empty() && !waits_in_line_ && !(has_had_streams_ && HasUndelivered())) GoAway();
+  } else if (unsent == backlog_when_active_ && !has_had_streams_ &&
+             (backlog() != 0 || calls_.empty())) {
+    Close(Status(ETIMEDOUT, "the peer stopped reading"));
+  }
+  backlog_when_active_ = unsent;
 }
 
 // Closing.
@@ -265,6 +384,9 @@ void ServerConnection::AdvanceLeaving() {
   if (leave_at_ == kNever) leave_at_ = now + kTimeToCross;
   if (!draining_ && now < leave_at_) return AlarmNoLaterThan(leave_at_);
   if (!calls_.empty() || (codec_ && !codec_->Finish(/*hurry=*/draining_))) return;
+  // A connection that is closing gives a reader only seconds.
+  if (has_had_streams_ && !server_->admission().closed() && WatchBacklog() != 0) return;
+  budget().StepAside(account_);
   // Lingering keeps a reset from destroying replies. A peer that has had none is not waited for.
   (has_had_calls_ || draining_) ? CloseAfterWriting() : Close({});
 }
@@ -293,7 +415,8 @@ void ServerConnection::OnClosed(const Status& reason) {
     codec_->DropPartialRequest();
     codec_->DropParkedReplies();
   }
-  Charge(0);
+  budget().Set(account_, {});
+  RepayAdvances();
   server_->OnConnectionClosed(group_index_);
 }
 

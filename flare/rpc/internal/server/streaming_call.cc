@@ -9,6 +9,7 @@ namespace flare::internal {
 namespace {
 
 // As many as HTTP/2 advertises. Our own client opens one at a time on a flare:// connection.
+// One that was cancelled does not count, though its handler may go on.
 constexpr size_t kMaxStreamsPerConnection = 1024;
 
 }  // namespace
@@ -38,6 +39,15 @@ class StreamingCall::ServerStream final : public Stream {
     return !message || call_.status().ok();
   }
 
+  void Transmit(const Payload* message, bool last) override {
+    if (message && message->size() >= ServerConnection::kLargeBytes) {
+      if (Status room = call_.connection().RoomForReply(message->size()); !room.ok()) {
+        return Abort(std::move(room));
+      }
+    }
+    Stream::Transmit(message, last);
+  }
+
   StreamingCall& call_;
 };
 
@@ -52,7 +62,8 @@ void StreamingCall::Open(uint64_t id) {
   if (!method()->streams()) {
     Fail(Status(rpc::STATUS_MALFORMED_DATA,
                 fmt::format("{} is a unary method, and this call streams", method()->name())));
-  } else if (streams.size() >= kMaxStreamsPerConnection) {
+  } else if (streams.size() >= kMaxStreamsPerConnection &&
+             streams.RemoveAborted() >= kMaxStreamsPerConnection) {
     Fail(Status(rpc::STATUS_OVERLOADED,
                 fmt::format("a connection carries at most {} streams", kMaxStreamsPerConnection)));
   } else if (streams.Add(id, stream_)) {

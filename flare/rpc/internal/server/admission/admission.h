@@ -15,6 +15,7 @@
 #include "flare/base/status.h"
 #include "flare/rpc/internal/server/admission/method_load.h"
 #include "flare/rpc/internal/server/admission/quota.h"
+#include "flare/rpc/internal/server/admission/transit_budget.h"
 #include "flare/rpc/internal/server/method.h"
 #include "flare/rpc/server.h"
 
@@ -67,7 +68,7 @@ class Admission {
   bool closed() const { return closed_.load(); }
 
   // The bytes of requests that are still arriving, and of replies that are still leaving.
-  Quota& transit_bytes() { return transit_bytes_; }
+  TransitBudget& transit_bytes() { return transit_bytes_; }
   const Quota& calls() const { return calls_; }
 
  private:
@@ -84,7 +85,7 @@ class Admission {
   std::atomic<bool> closed_{false};
   Quota calls_;
   Quota request_bytes_;
-  Quota transit_bytes_;
+  TransitBudget transit_bytes_;
 };
 
 // A refusal for overload. It is also logged, at most once a second.

@@ -14,8 +14,8 @@
 
 #include "flare/base/buffer.h"
 #include "flare/base/internal/spin_lock.h"
-#include "flare/io/internal/connection.h"
 #include "flare/rpc/internal/call/message_encoding.h"
+#include "flare/rpc/internal/server/server_connection.h"
 
 namespace flare::internal {
 
@@ -23,7 +23,9 @@ class HttpReplyQueue {
  public:
   using Ticket = uint64_t;
 
-  explicit HttpReplyQueue(Connection& connection) : connection_(connection) {}
+  explicit HttpReplyQueue(ServerConnection& connection) : connection_(connection) {
+    connection.NoteRepliesInOrder();
+  }
 
   // For the strand, which keeps unsent() in bounds. Whenever that falls, reading is resumed.
   Ticket NewTicket() { return issued_++; }
@@ -39,7 +41,8 @@ class HttpReplyQueue {
       body.AppendTo(&reply.bytes);
       reply.bytes.Append(tail);
       if (TryPark(ticket, std::move(reply))) {
-        if (waiting_bytes() >= kMinReportedBytes) connection_.Poke();
+        // The strand charges for them.
+        if (waiting_bytes() >= ServerConnection::kLargeBytes) connection_.Poke();
         return;
       }
     }
@@ -61,9 +64,6 @@ class HttpReplyQueue {
   }
 
  private:
-  // From here on, the strand is told of each reply that waits, so that it can charge for them.
-  static constexpr size_t kMinReportedBytes = size_t{128} * 1024;
-
   struct Reply {
     NoncontiguousBuffer bytes;
     bool last;
