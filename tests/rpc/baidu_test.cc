@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <google/protobuf/unknown_field_set.h>
 
+#include <atomic>
 #include <map>
 
 #include "flare/fiber/async.h"
@@ -94,6 +95,70 @@ TEST_F(Baidu, TheClientReadsBrpcsReplies) {
     const auto result = fiber::BlockingGet(std::move(reply));
     EXPECT_EQ(result ? 0 : result.error().code(), ours);
   }
+}
+
+TEST_F(Baidu, OnlyACallThatNeverRanGetsACodeThatBrpcRetries) {
+  probe_.service.first = [](const Note& request, Note*, RpcServerController* controller) {
+    controller->SetFailed(std::stoi(request.text()), "no");
+  };
+  probe_.Start();
+  RawPeer peer = RawPeer::ConnectTo(probe_.address);
+  for (const char* code : {"11", "14", "2003", "2004"}) {
+    peer.Send(Frame(Meta("Probe", "First"), NoteOf(code).SerializeAsString()));
+    EXPECT_EQ(Decode(Receive(peer)[2])[1], "2001") << code;
+  }
+}
+
+TEST_F(Baidu, BrpcsRefusalsAreTriedElsewhere) {
+  probe_.Start();
+  for (const uint64_t code : {2003, 2004}) {
+    RawListener listener;
+    RpcChannel channel;
+    RpcChannel::Options options;
+    options.override_nslb = "list+rr";
+    ASSERT_TRUE(
+        channel.Open(probe_.Uri("baidu-std") + "," + listener.address().ToString(), options));
+    std::atomic<bool> reached{false};
+    auto calls = fiber::Async([&] {
+      bool ok = true;
+      while (ok && !reached) ok = CallFirst(Probe_SyncStub(&channel), "x").has_value();
+      return ok;
+    });
+    RawPeer peer = listener.Accept();
+    const uint64_t id = std::stoull(Receive(peer)[4]);
+    reached = true;
+    peer.Send(Frame(Encode({{4, id}}, {{2, Encode({{1, code}})}}), ""));
+    EXPECT_TRUE(fiber::BlockingGet(std::move(calls))) << code;
+  }
+}
+
+TEST_F(Baidu, UserFieldsAreMetadata) {
+  probe_.service.first = [](const Note&, Note*, RpcServerController* controller) {
+    controller->SetResponseMetadata("got",
+                                    controller->GetRequestMetadata().TryGet("k").value_or(""));
+  };
+  probe_.Start();
+  RawPeer peer = RawPeer::ConnectTo(probe_.address);
+  peer.Send(
+      Frame(Meta("Probe", "First") + Encode({}, {{9, Encode({}, {{1, "k"}, {2, "v"}})}}), ""));
+  EXPECT_EQ(Decode(Receive(peer)[9]), (Fields{{1, "got"}, {2, "v"}}));
+}
+
+TEST_F(Baidu, TheServerReadsEachContentTypeAndNamesThatOfItsReply) {
+  probe_.Start();
+  RawPeer peer = RawPeer::ConnectTo(probe_.address);
+  const auto ask = [&](uint64_t type, const std::string& body) {
+    return Receive(peer.Send(Frame(Meta("Probe", "First") + Encode({{10, type}}), body)));
+  };
+  for (const uint64_t type : {1, 2}) {
+    Fields reply = ask(type, R"({"text": "x"})");
+    EXPECT_EQ(reply[0], R"({"text":"x"})");
+    EXPECT_EQ(reply[10], "2");
+  }
+  Fields reply = ask(3, "text: 'x'");
+  EXPECT_EQ(reply[0], "text: \"x\"\n");
+  EXPECT_EQ(reply[10], "3");
+  EXPECT_EQ(Decode(ask(4, "")[2])[2], "content_type 4 is unknown");
 }
 
 TEST_F(Baidu, OurOwnEndsKeepCodesAndCompress) {

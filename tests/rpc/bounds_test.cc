@@ -129,34 +129,6 @@ TEST_F(Bounds, RequestsCountWithTheirMetadata) {
   room_.Open();
 }
 
-TEST_F(Bounds, UnreadMessagesOfStreamsCount) {
-  StreamServer streams(Tight());
-  streams.service.upload = [&](auto&&...) { room_.Wait(); };
-  streams.Start();
-  RawPeer peer = RawPeer::ConnectTo(streams.address);
-  for (int id = 1; id <= 8; ++id) {
-    FlareMeta meta = RequestMeta(id, kUpload);
-    meta.method_type = FlareMeta::kStream;
-    meta.flags = FlareMeta::kFirst;
-    meta.extensions = FlareMeta::kGoAway;
-    peer.Send(Frame(meta, Saying(std::string(kMiB / 2, 'x')).SerializeAsString()));
-  }
-  EXPECT_TRUE(ReadMeta(peer).go_away);
-  room_.Open();
-}
-
-TEST_F(Bounds, RepliesThatWaitForTheirTurnCount) {
-  ProbeServer probe(Tight());
-  probe.service.first = room_.Handler();
-  probe.service.second = [](auto&&, Note* reply, auto*) {
-    reply->set_text(std::string(5 * kMiB, 'x'));
-  };
-  probe.Start();
-  RawPeer peer = RawPeer::ConnectTo(probe.address);
-  EXPECT_TRUE(peer.Send(HttpPost(kFirstMethod) + HttpPost(kSecondMethod)).Ends());
-  room_.Open();
-}
-
 TEST_F(Bounds, SmallFramesShareBlocksInABlockedOutbox) {
   internal::Outbox outbox(/*blocked=*/true);
   for (int i = 0; i != 1000; ++i) outbox.Add(CreateBufferSlow(std::string(1100, 'x')));
@@ -242,7 +214,8 @@ TEST_F(Bounds, AnOversizedFrameFailsItsCallAndNamesTheLimit) {
     }
     const SeenMeta reply = ReadMeta(peer.Send(FlareHead(meta, 3 * kMiB, 0).bytes()));
     EXPECT_TRUE(Has(reply.description, "maximum_packet_size")) << reply.description;
-    EXPECT_TRUE(peer.Ends());
+    peer.Send(std::string(3 * kMiB, 'x') + RawCall(2, "flare.testing.EchoService.Echo", ""));
+    EXPECT_EQ(ReadMeta(peer).status, 0);
   }
 }
 

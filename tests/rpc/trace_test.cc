@@ -55,7 +55,7 @@ TEST_F(Traces, CrossFibersAndProtocolsUnchangedWithoutAHook) {
   EXPECT_EQ(Relay("flare", "grpc", kParent), expected);
   EXPECT_EQ(Relay("flare", "flare", nullptr), "//");
   EXPECT_EQ(Relay("grpc", "grpc", nullptr), "//");
-  EXPECT_EQ(Relay("flare", "baidu-std", kParent), "//") << "it cannot carry one, and still works";
+  EXPECT_EQ(Relay("flare", "baidu-std", kParent), expected);
 }
 
 TEST_F(Traces, TravelOverPlainHttp) {

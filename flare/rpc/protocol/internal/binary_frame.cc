@@ -20,4 +20,10 @@ Status OversizedFrame(FrameSizes sizes, size_t max_frame_bytes) {
           : fmt::format("a meta of {} bytes exceeds the limit of {}", sizes.meta, kMaxMetaBytes));
 }
 
+Status OversizedReply(FrameSizes sizes, size_t max_frame_bytes) {
+  return Status(rpc::STATUS_RESOURCE_EXHAUSTED,
+                fmt::format("a reply of {} bytes exceeds the limit of {} (max_reply_bytes)",
+                            sizes.meta + sizes.body, max_frame_bytes));
+}
+
 }  // namespace flare::internal

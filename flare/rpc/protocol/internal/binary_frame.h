@@ -10,6 +10,7 @@
 //   static void WriteHeader(FrameSizes sizes, size_t attachment_bytes, char* header);
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -26,6 +27,11 @@ namespace flare::internal {
 inline constexpr size_t kMaxMetaBytes = size_t{64} * 1024;
 // The text of a failure is cut off here, so that its meta fits.
 inline constexpr size_t kMaxDescriptionBytes = kMaxMetaBytes - 1024;
+
+// What fits of a failure's text beside `metadata`.
+inline std::string_view CutDescription(std::string_view text, std::string_view metadata) {
+  return text.substr(0, kMaxDescriptionBytes - std::min(metadata.size(), kMaxDescriptionBytes));
+}
 
 struct FrameSizes {
   uint64_t meta;
@@ -61,33 +67,33 @@ class FrameHead {
 
 Status BrokenFrame(std::string_view protocol, std::string_view fault);
 Status OversizedFrame(FrameSizes sizes, size_t max_frame_bytes);
+// What a client's call fails with.
+Status OversizedReply(FrameSizes sizes, size_t max_frame_bytes);
 
 // Takes one frame from the front of a stream, in two steps, so that its parts can be cut straight
 // into the call that they belong to.
 template <class Format>
 class FrameReader {
  public:
-  FrameReader(NoncontiguousBuffer& input, size_t max_frame_bytes)
-      : input_(input), max_frame_bytes_(max_frame_bytes) {}
+  // With `bytes_to_skip`, which lasts as long as the stream, a frame that is too large is no error.
+  // It is returned as soon as its meta is there, and its body is dropped as it arrives.
+  FrameReader(NoncontiguousBuffer& input, size_t max_frame_bytes, uint64_t* bytes_to_skip = nullptr)
+      : input_(input), max_frame_bytes_(max_frame_bytes), bytes_to_skip_(bytes_to_skip) {
+    if (bytes_to_skip && *bytes_to_skip != 0) [[unlikely]]
+      SkipBody();
+  }
 
-  // Whether the next frame is all there. If it is broken or too large, which its header tells, this
-  // is false and error() is set.
+  // Whether the next frame is all there. If it is broken, this is false and error() is set.
   bool Next() {
     if (input_.ByteSize() < Format::kHeaderBytes) return false;
     const std::string_view header = Peek(Format::kHeaderBytes);
     if (!header.starts_with(Format::kMagic)) return Fail("does not begin with the magic number");
     const std::optional<FrameSizes> sizes = Format::ReadHeader(header.data());
     if (!sizes) return Fail("is shorter than its meta");
-    if (sizes->meta > kMaxMetaBytes || sizes->meta + sizes->body > max_frame_bytes_) {
-      error_ = OversizedFrame(*sizes, max_frame_bytes_);
-      head_bytes_ = Format::kHeaderBytes + sizes->meta;
-      meta_ = {};
-      too_large_with_meta_ =
-          sizes->meta <= kMaxMetaBytes && input_.ByteSize() >= head_bytes_ &&
-          Format::ReadMeta(Peek(head_bytes_).substr(Format::kHeaderBytes), &meta_);
-      return false;
-    }
     head_bytes_ = Format::kHeaderBytes + sizes->meta;
+    if (sizes->meta > kMaxMetaBytes || sizes->meta + sizes->body > max_frame_bytes_) [[unlikely]] {
+      return NextOversized(*sizes);
+    }
     if (input_.ByteSize() < head_bytes_ + sizes->body) return false;
 
     const std::string_view head = Peek(head_bytes_);
@@ -103,8 +109,16 @@ class FrameReader {
   // Valid from Next until Take.
   const typename Format::Meta& meta() const { return meta_; }
 
+  // Likewise. Only a frame that is too large has them, and it has neither message nor attachment.
+  const std::optional<FrameSizes>& oversized() const { return oversized_; }
+
   // Removes the frame. Null drops that part.
   void Take(NoncontiguousBuffer* message, NoncontiguousBuffer* attachment) {
+    if (oversized_) [[unlikely]] {
+      *bytes_to_skip_ = head_bytes_ + oversized_->body;
+      oversized_.reset();
+      return SkipBody();
+    }
     const auto take = [this](size_t bytes, NoncontiguousBuffer* part) {
       if (bytes != 0) part ? void(*part = input_.Cut(bytes)) : input_.Skip(bytes);
     };
@@ -114,10 +128,28 @@ class FrameReader {
   }
 
   const Status& error() const { return error_; }
-  // Whether the error is a frame that is too large, whose meta has arrived and is in meta().
-  bool too_large_with_meta() const { return too_large_with_meta_; }
 
  private:
+  [[gnu::cold]] bool NextOversized(FrameSizes sizes) {
+    if (sizes.meta > kMaxMetaBytes || !bytes_to_skip_) {
+      error_ = OversizedFrame(sizes, max_frame_bytes_);
+      return false;
+    }
+    if (input_.ByteSize() < head_bytes_) return false;
+    meta_ = {};
+    if (!Format::ReadMeta(Peek(head_bytes_).substr(Format::kHeaderBytes), &meta_)) {
+      return Fail("has a malformed meta");
+    }
+    oversized_ = sizes;
+    return true;
+  }
+
+  [[gnu::cold]] void SkipBody() {
+    const size_t bytes = std::min<uint64_t>(*bytes_to_skip_, input_.ByteSize());
+    input_.Skip(bytes);
+    *bytes_to_skip_ -= bytes;
+  }
+
   std::string_view Peek(size_t bytes) {
     const std::string_view first = input_.FirstContiguous();
     if (first.size() >= bytes) [[likely]]
@@ -132,13 +164,14 @@ class FrameReader {
 
   NoncontiguousBuffer& input_;
   const size_t max_frame_bytes_;
+  uint64_t* const bytes_to_skip_;
   size_t head_bytes_ = 0;
   size_t message_bytes_ = 0;
   size_t attachment_bytes_ = 0;
   typename Format::Meta meta_;
   std::string straddling_;  // A copy of a head that lies in more than one slice.
   Status error_;
-  bool too_large_with_meta_ = false;
+  std::optional<FrameSizes> oversized_;
 };
 
 }  // namespace flare::internal

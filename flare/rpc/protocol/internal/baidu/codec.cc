@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <array>
 
-#include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/client/client_connection.h"
 #include "flare/rpc/internal/server/server_call.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
 #include "flare/rpc/protocol/internal/baidu/frame.h"
+#include "flare/rpc/protocol/internal/binary_metadata.h"
 
 namespace flare::internal {
 namespace {
@@ -37,18 +37,34 @@ Status ReadPacking(const BaiduMeta& meta, Packing* packing) {
   return {};
 }
 
+// By their number on the wire. The standard parser reads brpc's own JSON (1) too, and the reply to
+// that says that it is standard.
+constexpr std::array kEncodings = {Encoding::kBinary, Encoding::kJson, Encoding::kJson,
+                                   Encoding::kText};
+
+uint64_t ContentTypeOf(Encoding encoding) {
+  if (encoding == Encoding::kBinary) return 0;
+  return encoding == Encoding::kJson ? 2 : 3;
+}
+
 constexpr int kInternalError = 2001;
+constexpr int kStopping = 2003;
+constexpr int kOverLimit = 2004;
 constexpr std::pair<int, int> kOursAndTheirs[] = {
     {rpc::STATUS_SERVICE_NOT_FOUND, 1001}, {rpc::STATUS_METHOD_NOT_FOUND, 1002},
     {rpc::STATUS_PARSE_REQUEST, 1003},     {rpc::STATUS_TIMEOUT, 1008},
-    {rpc::STATUS_FAILED, kInternalError},  {rpc::STATUS_OUT_OF_SERVICE, 2003},
-    {rpc::STATUS_OVERLOADED, 2004}};
+    {rpc::STATUS_FAILED, kInternalError},  {rpc::STATUS_OUT_OF_SERVICE, kStopping},
+    {rpc::STATUS_OVERLOADED, kOverLimit}};
 
-int TheirCode(int code) {
+// brpc's client sends such a call again, whatever it does.
+bool IsRefusal(int their_code) { return their_code == kStopping || their_code == kOverLimit; }
+
+int TheirCode(int code, bool never_started) {
+  int their_code = code > rpc::STATUS_RESERVED_MAX ? code : kInternalError;
   for (const auto& [ours, theirs] : kOursAndTheirs) {
-    if (ours == code) return theirs;
+    if (ours == code) their_code = theirs;
   }
-  return code > rpc::STATUS_RESERVED_MAX ? code : kInternalError;
+  return IsRefusal(their_code) && !never_started ? kInternalError : their_code;
 }
 
 int OurCode(const BaiduMeta& meta) {
@@ -69,6 +85,17 @@ class BaiduCall final : public ServerCall {
     compression().acceptable =
         MaskOf(rpc::COMPRESSION_ALGORITHM_SNAPPY) | MaskOf(rpc::COMPRESSION_ALGORITHM_GZIP);
     if (Status read = ReadPacking(meta, &compression().request); !read.ok()) Fail(std::move(read));
+    if (meta.content_type != 0) {
+      meta.content_type < kEncodings.size()
+          ? set_encoding(kEncodings[meta.content_type])
+          : Fail(Status(rpc::STATUS_NOT_SUPPORTED,
+                        fmt::format("content_type {} is unknown", meta.content_type)));
+    }
+    if (!meta.among_user_fields.empty()) {
+      Status read =
+          ReadRequestMetadata(BaiduMeta::kUserFields, meta.among_user_fields, &metadata());
+      if (!read.ok()) Fail(std::move(read));
+    }
   }
 
  private:
@@ -85,6 +112,15 @@ class BaiduCall final : public ServerCall {
   }
 
   void WriteReply(const Payload& response) override {
+    if (!response_metadata()) [[likely]]
+      return Write(response, {});
+    const auto written = WriteResponseMetadata(
+        BaiduMeta::kUserFields, &response_metadata()->headers, &response_metadata()->trailers);
+    if (!written) Fail(written.error());
+    Write(response, written ? *written : std::string_view());
+  }
+
+  void Write(const Payload& response, std::string_view metadata) {
     const NoncontiguousBuffer& attachment = controller().GetResponseAttachment();
     if (attachment.ByteSize() > kMaxAttachmentBytes) {
       Fail(Status(rpc::STATUS_SERIALIZE_RESPONSE, "the attachment exceeds 2 GiB"));
@@ -92,13 +128,15 @@ class BaiduCall final : public ServerCall {
     BaiduMeta meta;
     meta.kind = BaiduMeta::Kind::kResponse;
     meta.id = id_;
+    meta.user_fields = metadata;
     if (status().ok()) {
+      meta.content_type = ContentTypeOf(encoding());
       if (response.size() != 0) meta.compression = NumberOf(compression().reply);
       const BaiduHead head(meta, response.size(), attachment.ByteSize());
       SendFrame(connection(), head.bytes(), response, attachment);
       return;
     }
-    meta.error_code = TheirCode(status().code());
+    meta.error_code = TheirCode(status().code(), never_started());
     meta.error_text = status().message();
     meta.flare_status = status().code();
     meta.never_started = never_started();
@@ -113,18 +151,15 @@ class BaiduServerCodec final : public ServerCodec {
   explicit BaiduServerCodec(ServerConnection& connection) : connection_(connection) {}
 
   Status Decode(NoncontiguousBuffer& input) override {
-    BaiduFrameReader frames(input, connection_.server().options().maximum_packet_size);
+    const size_t max_bytes = connection_.server().options().maximum_packet_size;
+    BaiduFrameReader frames(input, max_bytes, &bytes_to_skip_);
     while (frames.Next()) {
       if (frames.meta().kind != BaiduMeta::Kind::kRequest) {
         return BrokenFrame(BaiduFormat::kName, "is not a request");
       }
       auto call = std::make_unique<BaiduCall>(connection_, frames.meta());
+      if (frames.oversized()) call->Fail(OversizedFrame(*frames.oversized(), max_bytes));
       frames.Take(&call->request(), &call->request_attachment());
-      connection_.Dispatch(std::move(call));
-    }
-    if (frames.too_large_with_meta() && frames.meta().kind == BaiduMeta::Kind::kRequest) {
-      auto call = std::make_unique<BaiduCall>(connection_, frames.meta());
-      call->Fail(frames.error());
       connection_.Dispatch(std::move(call));
     }
     return frames.error();
@@ -132,6 +167,7 @@ class BaiduServerCodec final : public ServerCodec {
 
  private:
   ServerConnection& connection_;
+  uint64_t bytes_to_skip_ = 0;
 };
 
 class BaiduClientCodec final : public ClientCodec {
@@ -140,11 +176,8 @@ class BaiduClientCodec final : public ClientCodec {
 
   Status Send(const Attempt& attempt) override {
     const auto& request = attempt.request_as<MethodRequest>();
-    // A trace is dropped: it must not fail a call that would work without one.
-    if (!IsOnlyTraceContext(*request.metadata) ||
-        NumberOf(request.compression) == kCompressions.size()) {
-      return Status(rpc::STATUS_NOT_SUPPORTED,
-                    "baidu-std:// carries no metadata, and neither LZ4 nor zstd");
+    if (NumberOf(request.compression) == kCompressions.size()) {
+      return Status(rpc::STATUS_NOT_SUPPORTED, "baidu-std:// carries neither LZ4 nor zstd");
     }
     if (request.attachment->ByteSize() > kMaxAttachmentBytes) {
       return Status(rpc::STATUS_SERIALIZE_REQUEST, "the attachment exceeds 2 GiB");
@@ -155,6 +188,10 @@ class BaiduClientCodec final : public ClientCodec {
     meta.service = request.method.service()->full_name();
     meta.method = request.method.name();
     meta.timeout_ms = static_cast<int32_t>(attempt.TimeoutMs());
+    std::string metadata;
+    if (!request.metadata->empty()) {
+      meta.user_fields = metadata = WriteRequestMetadata(BaiduMeta::kUserFields, *request.metadata);
+    }
     if (request.body.size() != 0) meta.compression = NumberOf(request.compression);
     const BaiduHead head(meta, request.body.size(), request.attachment->ByteSize());
     SendFrame(connection_, head.bytes(), request.body, *request.attachment);
@@ -162,20 +199,21 @@ class BaiduClientCodec final : public ClientCodec {
   }
 
   Status Decode(NoncontiguousBuffer& input) override {
-    BaiduFrameReader frames(input, ClientConnection::kMaxReplyBytes);
+    const size_t max_bytes = connection_.options().max_reply_bytes;
+    BaiduFrameReader frames(input, max_bytes, &bytes_to_skip_);
     while (frames.Next()) {
       const BaiduMeta& meta = frames.meta();
       if (meta.kind == BaiduMeta::Kind::kRequest) {
         return BrokenFrame(BaiduFormat::kName, "is not a reply");
       }
+      if (meta.error_code == kStopping && NeverRan(meta)) connection_.Retire();
       Attempt* attempt = connection_.Claim(meta.id);
       if (!attempt) {
         frames.Take(nullptr, nullptr);
         continue;
       }
-      attempt->status = meta.error_code != 0 ? Status(OurCode(meta), std::string(meta.error_text))
-                                             : ReadPacking(meta, &attempt->packing);
-      attempt->never_ran = meta.error_code != 0 && meta.never_started;
+      ReadOutcome(meta, attempt);
+      if (frames.oversized()) attempt->status = OversizedReply(*frames.oversized(), max_bytes);
       frames.Take(&attempt->response, &attempt->attachment);
       attempt->done.Wake();
     }
@@ -183,7 +221,30 @@ class BaiduClientCodec final : public ClientCodec {
   }
 
  private:
+  // Our server says so itself, and always adds its exact code.
+  static bool NeverRan(const BaiduMeta& meta) {
+    return meta.flare_status != 0 ? meta.never_started : IsRefusal(meta.error_code);
+  }
+
+  static void ReadOutcome(const BaiduMeta& meta, Attempt* attempt) {
+    if (meta.error_code != 0) {
+      attempt->status = Status(OurCode(meta), std::string(meta.error_text));
+      attempt->never_ran = NeverRan(meta);
+    } else if (meta.content_type != 0) {
+      attempt->status = Status(
+          rpc::STATUS_PARSE_RESPONSE,
+          fmt::format("the reply to a binary request has content_type {}", meta.content_type));
+    } else {
+      attempt->status = ReadPacking(meta, &attempt->packing);
+    }
+    if (meta.among_user_fields.empty()) return;
+    Status read = ReadResponseMetadata(BaiduMeta::kUserFields, meta.among_user_fields,
+                                       &attempt->response_metadata);
+    if (attempt->status.ok()) attempt->status = std::move(read);
+  }
+
   ClientConnection& connection_;
+  uint64_t bytes_to_skip_ = 0;
 };
 
 }  // namespace

@@ -2,15 +2,24 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
+
 #include "flare/rpc/protocol/internal/proto_wire.h"
 
 namespace flare::internal {
 namespace {
 
-enum MetaField { kRequest = 1, kResponse = 2, kCompression = 3, kId = 4, kAttachmentSize = 5 };
+enum MetaField {
+  kRequest = 1,
+  kResponse = 2,
+  kCompression = 3,
+  kId = 4,
+  kAttachmentSize = 5,
+  kContentType = 10
+};
 enum RequestField { kService = 1, kMethod = 2, kTimeout = 8 };
 enum ResponseField { kErrorCode = 1, kErrorText = 2, kNeverStarted = 1000, kFlareStatus = 1001 };
-constexpr size_t kMaxFields = 8;
+constexpr size_t kMaxFields = 10;
 
 // Behind the magic number, big-endian.
 struct Sizes {
@@ -63,13 +72,15 @@ bool BaiduFormat::ReadMeta(std::string_view bytes, Meta* meta) {
     if (reader.field() == kCompression) meta->compression = reader.number();
     if (reader.field() == kId) meta->id = reader.number();
     if (reader.field() == kAttachmentSize) meta->attachment_bytes = reader.number();
+    if (reader.field() == kContentType) meta->content_type = reader.number();
+    if (reader.field() == Meta::kUserFields) meta->among_user_fields = bytes;
   }
   return reader.ok();
 }
 
 size_t BaiduFormat::MaxMetaBytes(const Meta& meta) {
   return kMaxFields * FieldWriter::kMaxOverhead + meta.service.size() + meta.method.size() +
-         meta.error_text.size();
+         meta.error_text.size() + meta.user_fields.size();
 }
 
 char* BaiduFormat::WriteMeta(const Meta& meta, size_t attachment_bytes, char* out) {
@@ -84,7 +95,7 @@ char* BaiduFormat::WriteMeta(const Meta& meta, size_t attachment_bytes, char* ou
     writer.Nested(kResponse, [&] {
       writer.Number(kErrorCode, int64_t{meta.error_code});
       if (!meta.error_text.empty()) {
-        writer.Bytes(kErrorText, meta.error_text.substr(0, kMaxDescriptionBytes));
+        writer.Bytes(kErrorText, CutDescription(meta.error_text, meta.user_fields));
       }
       if (meta.never_started) writer.Number(kNeverStarted, 1);
       if (meta.flare_status != 0) writer.Number(kFlareStatus, int64_t{meta.flare_status});
@@ -93,7 +104,8 @@ char* BaiduFormat::WriteMeta(const Meta& meta, size_t attachment_bytes, char* ou
   if (meta.compression != 0) writer.Number(kCompression, meta.compression);
   writer.Number(kId, meta.id);
   if (attachment_bytes != 0) writer.Number(kAttachmentSize, attachment_bytes);
-  return writer.end();
+  if (meta.content_type != 0) writer.Number(kContentType, meta.content_type);
+  return std::copy(meta.user_fields.begin(), meta.user_fields.end(), writer.end());
 }
 
 }  // namespace flare::internal

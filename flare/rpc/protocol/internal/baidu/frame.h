@@ -8,11 +8,17 @@ namespace flare::internal {
 // A frame's meta, flattened. A zero or empty field is absent.
 struct BaiduMeta {
   enum class Kind : uint8_t { kNeither, kRequest, kResponse };
+  static constexpr uint32_t kUserFields = 9;
 
   Kind kind = Kind::kNeither;
   uint64_t id = 0;
   uint64_t compression = 0;
+  uint64_t content_type = 0;
   uint64_t attachment_bytes = 0;  // Only read.
+  // The metadata, as binary_metadata.h has it: its entries to write, and the whole of a meta that
+  // was read, if that has any.
+  std::string_view user_fields;
+  std::string_view among_user_fields;
 
   std::string_view service;
   std::string_view method;

@@ -37,7 +37,8 @@ class FlareClientCodec final : public ClientCodec {
   }
 
   Status Decode(NoncontiguousBuffer& input) override {
-    FlareFrameReader frames(input, ClientConnection::kMaxReplyBytes);
+    const size_t max_bytes = connection_.options().max_reply_bytes;
+    FlareFrameReader frames(input, max_bytes, &bytes_to_skip_);
     while (frames.Next()) {
       const FlareMeta& meta = frames.meta();
       if (meta.extensions & FlareMeta::kCancel) AllowCancels();
@@ -57,12 +58,19 @@ class FlareClientCodec final : public ClientCodec {
       if (meta.status != 0) {
         attempt->status = Status(meta.status, std::string(meta.description));
         attempt->never_ran = meta.never_started;
+      } else if (frames.oversized()) {
+        attempt->status = OversizedReply(*frames.oversized(), max_bytes);
       } else if (const auto packing = meta.packing()) {
         attempt->packing = *packing;
       } else {
         attempt->status =
             Status(rpc::STATUS_NOT_SUPPORTED, "the reply has the unknown compression algorithm " +
                                                   std::to_string(meta.compression));
+      }
+      if (!meta.metadata.empty()) {
+        Status read =
+            ReadResponseMetadata(kFlareMetadataEntry, meta.metadata, &attempt->response_metadata);
+        if (attempt->status.ok()) attempt->status = std::move(read);
       }
       frames.Take(&attempt->response, &attempt->attachment);
       attempt->done.Wake();
@@ -85,7 +93,12 @@ class FlareClientCodec final : public ClientCodec {
   }
 
   Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const Attempt& attempt) override {
+    if (!streams_.exchange(true)) connection_.Poke();
     return NewFlareStreamCodec(connection_, attempt);
+  }
+
+  void EndTurn() override {
+    if (streams_.load()) connection_.AllowPauses();
   }
 
  private:
@@ -105,6 +118,8 @@ class FlareClientCodec final : public ClientCodec {
   bool may_cancel_ = false;
   std::vector<uint64_t> early_cancels_;
   std::atomic<bool> announced_{false};  // Set once a request with our extensions is queued.
+  std::atomic<bool> streams_{false};    // It has carried one.
+  uint64_t bytes_to_skip_ = 0;
 };
 
 }  // namespace

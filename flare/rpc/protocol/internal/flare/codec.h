@@ -10,9 +10,8 @@ std::unique_ptr<ServerCodec> NewFlareServerCodec(ServerConnection& connection);
 std::unique_ptr<ClientCodec> NewFlareClientCodec(ClientConnection& connection);
 
 // What it adds for streams, in streams.cc. docs/protocols.md describes their frames.
-// The first three take the frame that `frames` is at, which is a stream's.
+// The first two take the frame that `frames` is at, which is a stream's.
 void ReceiveStreamRequest(FlareFrameReader& frames, ServerConnection& connection);
-void FailStreamRequest(const FlareMeta& meta, const Status& why, ServerConnection& connection);
 void ReceiveStreamReply(FlareFrameReader& frames, ClientConnection& connection);
 std::unique_ptr<StreamCodec> NewFlareStreamCodec(ClientConnection& connection,
                                                  const Attempt& attempt);

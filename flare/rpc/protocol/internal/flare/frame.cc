@@ -3,9 +3,7 @@
 #include <bit>
 #include <cstring>
 
-#include "flare/rpc/internal/call/metadata.h"
 #include "flare/rpc/protocol/internal/proto_wire.h"
-#include "flare/rpc/status_code.h"
 
 namespace flare::internal {
 namespace {
@@ -23,10 +21,22 @@ enum MetaField {
   kExtensions = 1000,
   kGoAway = 1001,
   kCancel = 1002,
+  kOpens = 1003,
 };
-enum RequestField { kMethod = 2, kTimeout = 4, kAcceptableCompressions = 6, kMetadata = 1000 };
-enum ResponseField { kStatus = 1, kDescription = 2, kNeverStarted = 1000 };
-constexpr size_t kMaxFields = 14;
+enum RequestField {
+  kMethod = 2,
+  kTimeout = 4,
+  kAcceptableCompressions = 6,
+  kMetadata = 1000,
+  kStreamMethod = 1001
+};
+enum ResponseField {
+  kStatus = 1,
+  kDescription = 2,
+  kNeverStarted = 1000,
+  kResponseMetadata = 1001
+};
+constexpr size_t kMaxFields = 16;
 
 bool ParseRequest(std::string_view bytes, FlareMeta* meta) {
   meta->kind = FlareMeta::Kind::kRequest;
@@ -38,6 +48,7 @@ bool ParseRequest(std::string_view bytes, FlareMeta* meta) {
       meta->acceptable_compressions = reader.number() & FlareMeta::kAllCompressions;
     }
     if (reader.field() == kMetadata) meta->metadata = reader.bytes();
+    if (reader.field() == kStreamMethod) meta->stream_method = reader.bytes();
   }
   return reader.ok();
 }
@@ -49,6 +60,7 @@ bool ParseResponse(std::string_view bytes, FlareMeta* meta) {
     if (reader.field() == kStatus) meta->status = static_cast<int32_t>(reader.number());
     if (reader.field() == kDescription) meta->description = reader.bytes();
     if (reader.field() == kNeverStarted) meta->never_started = reader.number() != 0;
+    if (reader.field() == kResponseMetadata) meta->metadata = reader.bytes();
   }
   return reader.ok();
 }
@@ -88,6 +100,9 @@ bool FlareFormat::ReadMeta(std::string_view bytes, Meta* meta) {
       case kCancel:
         meta->cancel = reader.number() != 0;
         break;
+      case kOpens:
+        meta->opens = reader.number();
+        break;
       case kGoAway:
         meta->go_away = reader.number() != 0;
         break;
@@ -109,14 +124,16 @@ char* FlareFormat::WriteMeta(const Meta& meta, size_t /*attachment_bytes*/, char
         writer.Number(kAcceptableCompressions, meta.acceptable_compressions);
       }
       if (!meta.metadata.empty()) writer.Bytes(kMetadata, meta.metadata);
+      if (!meta.stream_method.empty()) writer.Bytes(kStreamMethod, meta.stream_method);
     });
   } else if (meta.kind == FlareMeta::Kind::kResponse) {
     writer.Nested(kResponse, [&] {
       writer.Number(kStatus, int64_t{meta.status});
       if (!meta.description.empty()) {
-        writer.Bytes(kDescription, meta.description.substr(0, kMaxDescriptionBytes));
+        writer.Bytes(kDescription, CutDescription(meta.description, meta.metadata));
       }
       if (meta.never_started) writer.Number(kNeverStarted, 1);
+      if (!meta.metadata.empty()) writer.Bytes(kResponseMetadata, meta.metadata);
     });
   }
   writer.Number(kMethodType, meta.method_type);
@@ -126,12 +143,13 @@ char* FlareFormat::WriteMeta(const Meta& meta, size_t /*attachment_bytes*/, char
   if (meta.extensions != 0) writer.Number(kExtensions, meta.extensions);
   if (meta.go_away) writer.Number(kGoAway, 1);
   if (meta.cancel) writer.Number(kCancel, 1);
+  if (meta.opens != 0) writer.Number(kOpens, meta.opens);
   return writer.end();
 }
 
 size_t FlareFormat::MaxMetaBytes(const Meta& meta) {
   return kMaxFields * FieldWriter::kMaxOverhead + meta.method.size() + meta.metadata.size() +
-         meta.description.size();
+         meta.stream_method.size() + meta.description.size();
 }
 
 void FlareFormat::WriteHeader(FrameSizes sizes, size_t attachment_bytes, char* header) {
@@ -153,49 +171,6 @@ void SendFlareFrame(Connection& connection, FlareMeta& meta, CompressionAlgorith
   // Bytes that do not compress grow a little, and the header has 32 bits for their size.
   meta.attachment_compressed = attachment.ByteSize() <= INT32_MAX;
   send(meta.attachment_compressed ? Compress(algorithm, attachment) : attachment);
-}
-
-namespace {
-
-constexpr uint32_t kEntry = 1;
-enum EntryField { kName = 1, kValue = 2 };
-
-bool ReadEntry(std::string_view bytes, HttpHeaders* metadata) {
-  std::string_view name;
-  std::string_view value;
-  FieldReader reader(bytes);
-  while (reader.Next()) {
-    if (reader.field() == kName) name = reader.bytes();
-    if (reader.field() == kValue) value = reader.bytes();
-  }
-  if (!reader.ok() || name.empty()) return false;
-  if (!IsReservedMetadataName(name)) metadata->Append(name, value);
-  return true;
-}
-
-}  // namespace
-
-std::string WriteFlareMetadata(const HttpHeaders& metadata) {
-  std::string bytes;
-  for (const HttpHeaders::Field& field : metadata) {
-    const size_t used = bytes.size();
-    bytes.resize(used + 3 * FieldWriter::kMaxOverhead + field.name.size() + field.value.size());
-    FieldWriter writer(bytes.data() + used);
-    writer.Nested(kEntry, [&] {
-      writer.Bytes(kName, field.name);
-      writer.Bytes(kValue, field.value);
-    });
-    bytes.resize(writer.end() - bytes.data());
-  }
-  return bytes;
-}
-
-Status ReadFlareMetadata(std::string_view bytes, HttpHeaders* metadata) {
-  FieldReader reader(bytes);
-  bool ok = true;
-  while (ok && reader.Next()) ok = reader.field() != kEntry || ReadEntry(reader.bytes(), metadata);
-  return ok && reader.ok() ? Status()
-                           : Status(rpc::STATUS_PARSE_REQUEST, "the metadata is malformed");
 }
 
 }  // namespace flare::internal

@@ -13,6 +13,7 @@
 #include "flare/rpc/internal/call/compression.h"
 #include "flare/rpc/internal/call/message_encoding.h"
 #include "flare/rpc/protocol/internal/binary_frame.h"
+#include "flare/rpc/protocol/internal/binary_metadata.h"
 
 namespace flare::internal {
 
@@ -43,11 +44,15 @@ struct FlareMeta {
   uint64_t extensions = 0;  // Those that the sender understands.
   bool go_away = false;     // In a frame of neither kind.
   bool cancel = false;      // Likewise, with the id of a unary call.
+  // The id of a stream that is opened before its first frame. That frame repeats it.
+  uint64_t opens = 0;
+  std::string_view metadata;  // Of the request or the response, as binary_metadata.h writes it.
 
   std::string_view method;
   uint64_t timeout_ms = 0;
   CompressionMask acceptable_compressions = 0;
-  std::string_view metadata;  // See metadata.h.
+  // With this, the frame is no unary call: it opens the stream `opens`, of this method.
+  std::string_view stream_method;
 
   int32_t status = 0;
   std::string_view description;
@@ -90,9 +95,14 @@ using FlareFrameReader = FrameReader<FlareFormat>;
 void SendFlareFrame(Connection& connection, FlareMeta& meta, CompressionAlgorithm algorithm,
                     const Payload& message, const NoncontiguousBuffer& attachment);
 
-// Request metadata: a message whose repeated field 1 has a name (1) and a value (2). It is empty if
-// `metadata` is.
-std::string WriteFlareMetadata(const HttpHeaders& metadata);
-Status ReadFlareMetadata(std::string_view bytes, HttpHeaders* metadata);
+// Metadata is a message of its own, and this is its repeated field.
+inline constexpr uint32_t kFlareMetadataEntry = 1;
+
+inline std::string WriteFlareMetadata(const HttpHeaders& metadata) {
+  return WriteRequestMetadata(kFlareMetadataEntry, metadata);
+}
+inline Status ReadFlareMetadata(std::string_view bytes, HttpHeaders* metadata) {
+  return ReadRequestMetadata(kFlareMetadataEntry, bytes, metadata);
+}
 
 }  // namespace flare::internal

@@ -29,12 +29,22 @@ class FlareCall final : public ServerCall {
   uint64_t id_on_wire() const override { return id_; }
 
   void WriteReply(const Payload& response) override {
+    if (!response_metadata()) [[likely]]
+      return Write(response, {});
+    const auto written = WriteResponseMetadata(kFlareMetadataEntry, &response_metadata()->headers,
+                                               &response_metadata()->trailers);
+    if (!written) Fail(written.error());
+    Write(response, written ? *written : std::string_view());
+  }
+
+  void Write(const Payload& response, std::string_view metadata) {
     if (controller().GetResponseAttachment().ByteSize() > UINT32_MAX) {
       Fail(Status(rpc::STATUS_SERIALIZE_RESPONSE, "the attachment exceeds 4 GiB"));
     }
     FlareMeta meta;
     meta.kind = FlareMeta::Kind::kResponse;
     meta.id = id_;
+    meta.metadata = metadata;
     if (announces_) meta.extensions = FlareMeta::kOurExtensions;
     if (status().ok()) {
       SendFlareFrame(connection(), meta, compression().reply, response,
@@ -56,7 +66,8 @@ class FlareServerCodec final : public ServerCodec {
   explicit FlareServerCodec(ServerConnection& connection) : connection_(connection) {}
 
   Status Decode(NoncontiguousBuffer& input) override {
-    FlareFrameReader frames(input, connection_.server().options().maximum_packet_size);
+    const size_t max_bytes = connection_.server().options().maximum_packet_size;
+    FlareFrameReader frames(input, max_bytes, &bytes_to_skip_);
     while (frames.Next()) {
       const FlareMeta& meta = frames.meta();
       if (meta.kind != FlareMeta::Kind::kRequest) {
@@ -68,15 +79,15 @@ class FlareServerCodec final : public ServerCodec {
         return Status(rpc::STATUS_MALFORMED_DATA, "a frame is not a request");
       }
       if (meta.extensions != 0) NoteExtensions(meta.extensions);
-      if (meta.method_type == FlareMeta::kStream) {
+      if (meta.method_type == FlareMeta::kStream || meta.opens != 0) {
         ReceiveStreamRequest(frames, connection_);
         continue;
       }
       auto call = std::make_unique<FlareCall>(connection_, meta);
+      if (frames.oversized()) call->Fail(OversizedFrame(*frames.oversized(), max_bytes));
       frames.Take(&call->request(), &call->request_attachment());
       connection_.Dispatch(std::move(call));
     }
-    if (frames.too_large_with_meta()) FailCall(frames.meta(), frames.error());
     return frames.error();
   }
 
@@ -107,18 +118,9 @@ class FlareServerCodec final : public ServerCodec {
     });
   }
 
-  // For a frame that will not be read.
-  void FailCall(const FlareMeta& meta, const Status& why) {
-    if (meta.kind != FlareMeta::Kind::kRequest) return;
-    if (meta.extensions != 0) NoteExtensions(meta.extensions);
-    if (meta.method_type == FlareMeta::kStream) return FailStreamRequest(meta, why, connection_);
-    auto call = std::make_unique<FlareCall>(connection_, meta);
-    call->Fail(why);
-    connection_.Dispatch(std::move(call));
-  }
-
   ServerConnection& connection_;
   uint64_t peer_extensions_ = 0;
+  uint64_t bytes_to_skip_ = 0;
 };
 
 }  // namespace

@@ -1,0 +1,29 @@
+// Metadata in the meta of a binary frame: a repeated field, each of whose entries has a name (1), a
+// value (2), and a mark (1000) if it is a trailer. That is also a protobuf map of strings.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "flare/base/expected.h"
+#include "flare/base/status.h"
+#include "flare/http/headers.h"
+#include "flare/rpc/internal/call/response_metadata.h"
+
+namespace flare::internal {
+
+// `field` is the number of the repeated field. Readers skip other fields, and reserved names.
+
+std::string WriteRequestMetadata(uint32_t field, const HttpHeaders& metadata);
+Status ReadRequestMetadata(uint32_t field, std::string_view bytes, HttpHeaders* metadata);
+
+// Either part may be null. Fails if they are too large for a meta.
+Expected<std::string, Status> WriteResponseMetadata(uint32_t field, const HttpHeaders* headers,
+                                                    const HttpHeaders* trailers);
+// Leaves `metadata` alone if `bytes` is empty.
+Status ReadResponseMetadata(uint32_t field, std::string_view bytes,
+                            std::unique_ptr<ResponseMetadata>* metadata);
+
+}  // namespace flare::internal
