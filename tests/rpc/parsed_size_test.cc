@@ -128,6 +128,16 @@ TEST_F(Swelling, ARequestThatCouldNeverFitFailsAlone) {
   }
 }
 
+TEST_F(Swelling, AHealthCheckWhichNoBudgetCountsMustBeSmall) {
+  const std::string body = Weighing(kMiB).SerializeAsString();
+  HttpPeer peer(RawPeer::ConnectTo(address_));
+  peer.Send(
+      "POST /rpc/grpc.health.v1.Health.Check HTTP/1.1\r\nContent-Type: application/x-protobuf"
+      "\r\nContent-Length: " +
+      std::to_string(body.size()) + "\r\n\r\n" + body);
+  EXPECT_EQ(peer.Read().status(), 413);
+}
+
 TEST_F(Swelling, ARequestCountsUntilItsCallEnds) {
   service_.plant = [&](const Tree& tree, Tree*) {
     if (tree.blob().empty()) return;

@@ -25,6 +25,8 @@ namespace flare::internal {
 namespace {
 
 constexpr size_t kPooledCallBytes = 512;
+// No budget counts the requests of built-in methods, and anybody may send one.
+constexpr size_t kMaxExemptParsedBytes = size_t{64} * 1024;
 constexpr size_t kFieldFramingBytes = 4;                // A colon, a space and a line's end.
 constexpr std::string_view kUnknownMethod = "unknown";  // A peer's own words are never a label.
 // A handler that returns this soon after its deadline has been waiting for it.
@@ -237,15 +239,16 @@ bool ServerCall::ChargeExpansion(size_t before, size_t after) {
 Status ServerCall::ChargeParsed(const NoncontiguousBuffer& bytes,
                                 const google::protobuf::Message& type, size_t charged) {
   Admission& admission = connection_.server().admission();
-  const size_t limit = admission.max_request_bytes();
+  const bool exempt = method_->limits().exempt;
+  const size_t limit = exempt ? kMaxExemptParsedBytes : admission.max_request_bytes();
   const size_t size = EstimateParsedSize(bytes, encoding_, type, limit);
   if (size <= charged) return {};
   if (size > limit) {
     compression_.request_too_large = true;
-    return Status(rpc::STATUS_RESOURCE_EXHAUSTED,
-                  fmt::format("a request of {} bytes would take over {} once parsed (half of "
-                              "max_buffered_bytes)",
-                              bytes.ByteSize(), limit));
+    return Status(
+        rpc::STATUS_RESOURCE_EXHAUSTED,
+        fmt::format("a request of {} bytes would take over {} once parsed ({})", bytes.ByteSize(),
+                    limit, exempt ? "a built-in method's limit" : "half of max_buffered_bytes"));
   }
   const size_t held = request_bytes_ + parsed_bytes_;
   Status refusal =
