@@ -3,13 +3,11 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <nghttp2/nghttp2.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,8 +23,7 @@ namespace flare::test {
 // requests.
 class Http2Translator {
  public:
-  explicit Http2Translator(const Endpoint& server)
-      : peer_(h2::Http2Peer::Client(server)), inflater_(NewInflater(), nghttp2_hd_inflate_del) {
+  explicit Http2Translator(const Endpoint& server) : peer_(h2::Http2Peer::Client(server)) {
     while (!has_settings_ && ReadFrame()) {
     }
   }
@@ -83,12 +80,6 @@ class Http2Translator {
   static constexpr size_t kFrameBytes = 16384;
   static constexpr size_t kServerWindowBytes = 1 << 20;
 
-  static nghttp2_hd_inflater* NewInflater() {
-    nghttp2_hd_inflater* inflater = nullptr;
-    EXPECT_EQ(nghttp2_hd_inflate_new(&inflater), 0);
-    return inflater;
-  }
-
   static std::string TakeLine(std::string_view* text) {
     std::string line(text->substr(0, text->find("\r\n")));
     text->remove_prefix(std::min(line.size() + 2, text->size()));
@@ -142,7 +133,7 @@ class Http2Translator {
   bool ReadFrame() {
     const h2::Http2Peer::Received frame = peer_.Next();
     const bool last = frame.flags & h2::kEndStream;
-    if (frame.type == h2::kHeaders) parts_[frame.stream].push_back({Decode(frame.body), "", last});
+    if (frame.type == h2::kHeaders) parts_[frame.stream].push_back({frame.fields, "", last});
     if (frame.type == h2::kData) {
       parts_[frame.stream].push_back({{}, frame.body, last});
       const std::string bytes = h2::BigEndian(frame.body.size(), 4);
@@ -161,27 +152,7 @@ class Http2Translator {
     return frame.type != h2::kNoFrame;
   }
 
-  std::map<std::string, std::string> Decode(std::string_view block) {
-    std::map<std::string, std::string> fields;
-    for (int flags = 0; !(flags & NGHTTP2_HD_INFLATE_FINAL);) {
-      nghttp2_nv field{};
-      const ssize_t read =
-          nghttp2_hd_inflate_hd2(inflater_.get(), &field, &flags,
-                                 reinterpret_cast<const uint8_t*>(block.data()), block.size(), 1);
-      EXPECT_GE(read, 0);
-      if (read < 0) break;
-      block.remove_prefix(read);
-      if (!(flags & NGHTTP2_HD_INFLATE_EMIT)) continue;
-      const std::string name(field.name, field.name + field.namelen);
-      EXPECT_TRUE(fields.try_emplace(name, field.value, field.value + field.valuelen).second)
-          << name;
-    }
-    nghttp2_hd_inflate_end_headers(inflater_.get());
-    return fields;
-  }
-
   h2::Http2Peer peer_;
-  std::unique_ptr<nghttp2_hd_inflater, void (*)(nghttp2_hd_inflater*)> inflater_;
 
   uint8_t sending_ = 0;  // A stream's id, as the next two are.
   uint8_t reading_ = 0;

@@ -1,13 +1,11 @@
-// HTTP/2 at its edges, against a peer that writes frames by hand. tests/interop/grpc has the rest.
+// Our HTTP/2 server at its edges, against a client that writes frames by hand. grpc_client_test.cc
+// has the other side, and tests/interop/grpc the stock peers.
 #include <algorithm>
 #include <chrono>
 #include <string>
 #include <string_view>
+#include <thread>
 
-#include "flare/fiber/fiber.h"
-#include "flare/fiber/future.h"
-#include "flare/fiber/latch.h"
-#include "flare/fiber/this_fiber.h"
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tests/rpc/fixture.h"
@@ -24,22 +22,6 @@ using namespace h2;
 
 constexpr size_t kMiB = size_t{1} << 20;
 
-std::string Post(const std::string& path) {
-  return Field(":method", "POST") + Field(":scheme", "http") + Field(":path", path) +
-         Field(":authority", "test");
-}
-
-std::string Call(uint32_t stream, const std::string& method) {
-  return Frame(
-      kHeaders, kEndHeaders, stream,
-      Post("/flare.testing.EchoService/" + method) + Field("content-type", "application/grpc"));
-}
-
-std::string Record(const std::string& body) {
-  const std::string message = Saying(body).SerializeAsString();
-  return BigEndian(message.size(), 5) + message;
-}
-
 class Http2 : public ::testing::Test {
  protected:
   Http2() { controller_.SetTimeout(kPatience); }
@@ -47,8 +29,6 @@ class Http2 : public ::testing::Test {
   Runtime runtime_{WithWorkers(2)};
   RpcClientController controller_;
 };
-
-// The server.
 
 TEST_F(Http2, AResponseWhoseFieldsAreTooLargeFailsItsCall) {
   StreamServer host;
@@ -222,81 +202,117 @@ TEST_F(Http2, RepliesThatWaitForWindowCountAndGoWithTheirConnection) {
   checked.Happen();
 }
 
-// The client.
-
-TEST_F(Http2, CallsThatTimeOutWhileTheyWaitForAStreamLeaveNothingBehind) {
-  RawListener listener;
-  Stub stub("grpc://" + listener.address().ToString());
-  const auto occupant = stub.EchoStreamBoth(nullptr);
-  const Http2Peer peer = Http2Peer::Server(listener, /*max_streams=*/1);
-  const Request large = Saying(std::string(16 * kMiB, 'x'));
-  controller_.SetTimeout(50ms);
-  for (int i = 0; i != 20; ++i) {  // More than a connection may leave unsent.
-    EXPECT_FALSE(stub.Echo(large, &controller_));
-    ASSERT_EQ(controller_.ErrorCode(), rpc::STATUS_TIMEOUT) << controller_.ErrorText();
-  }
+TEST_F(Http2, OurSettingsHoldBeforeTheyAreAcknowledged) {
+  StreamServer host;
+  host.Start();
+  Http2Peer peer = Http2Peer::Client(host.address);
+  peer.Send(Call(1, "Echo") + Frame(kData, kEndStream, 1, Record(std::string(200'000, 'x'))));
+  EXPECT_EQ(peer.Await(kHeaders).fields[":status"], "200");
+  peer.Send(Frame(kSettings, kAck, 0));
+  EXPECT_TRUE(peer.Ping());
 }
 
-TEST_F(Http2, CallsThatWaitForAStreamTakeTurnsAndAreRefusedByGoAway) {
-  RawListener listener;
-  Stub stub("grpc://" + listener.address().ToString());
-  const auto first = stub.EchoStreamBoth(nullptr);
-  Http2Peer peer = Http2Peer::Server(listener, /*max_streams=*/1);
-  const auto second = stub.EchoStreamResponse(Saying("second"), nullptr);
-  controller_.SetMaxRetries(0);  // To see the refusal.
-  auto third = stub.EchoStreamResponse(Saying("third"), &controller_);
-  peer.Send(Frame(kReset, 0, 1, BigEndian(8, 4)));
-  EXPECT_EQ(peer.Await(kData).body, Record("second"));
-  peer.Send(Frame(kGoAway, 0, 0, BigEndian(3, 4) + BigEndian(0, 4)));
-  EXPECT_FALSE(third.Read());
-  EXPECT_EQ(third.status().code(), rpc::STATUS_OUT_OF_SERVICE) << third.status().ToString();
-}
+// Deadlines.
 
-TEST_F(Http2, CallsThatWaitForAStreamAreRefusedWhenTheConnectionIsLost) {
-  RawListener listener;
-  Stub stub("grpc://" + listener.address().ToString());
-  auto sent = stub.EchoStreamResponse(Saying("sent"), nullptr);
-  std::optional peer = Http2Peer::Server(listener, /*max_streams=*/1);
-  controller_.SetMaxRetries(0);  // To see the refusal.
-  auto waiting = stub.EchoStreamResponse(Saying("waiting"), &controller_);
-  peer.reset();
-  EXPECT_FALSE(sent.Read());
-  EXPECT_EQ(sent.status().code(), rpc::STATUS_IO_ERROR) << sent.status().ToString();
-  EXPECT_FALSE(waiting.Read());
-  EXPECT_EQ(waiting.status().code(), rpc::STATUS_OUT_OF_SERVICE) << waiting.status().ToString();
-}
-
-TEST_F(Http2, ACallThatWaitedForAStreamTellsTheTimeThatIsLeft) {
-  constexpr int kStreams = 1024;
-  fiber::Latch arrived(kStreams);
-  fiber::Latch gate(1);
-  SteadyTime::duration told{};
-  ProbeServer probe({.shed_after = {}});
-  probe.service.first = [&](const Note&, Note*, RpcServerController*) {
-    arrived.count_down();
-    gate.wait();
+TEST_F(Http2, ACallEndsAtItsDeadlineThoughItsHandlerGoesOn) {
+  Event checked;
+  StreamServer host;
+  host.service.unary = [&](auto&&...) { EXPECT_TRUE(checked.Await()); };
+  host.service.download = [&](auto&&, Writer& writer, auto*) {
+    writer.Write(Saying<Response>("x"));
+    EXPECT_TRUE(checked.Await());
   };
-  probe.service.second = [&](const Note&, Note*, RpcServerController* call) {
-    told = call->GetTimeout().value_or(SteadyTime::max()) - call->GetTimestampReceived();
+  host.Start();
+  Http2Peer peer = Http2Peer::Client(host.address);
+  const auto call = [&](uint32_t id, const char* method, const char* timeout) {
+    peer.Send(Call(id, method, Field("grpc-timeout", timeout)) +
+              Frame(kData, kEndStream, id, Record("")));
   };
-  probe.Start();
-  RpcChannel channel;
-  ASSERT_TRUE(channel.Open(probe.Uri("grpc"), {.max_connections_per_server = 1}));
-  std::vector<Fiber> occupants(kStreams);
-  for (Fiber& occupant : occupants) {
-    occupant = Fiber([&] { EXPECT_TRUE(CallFirst(Probe_SyncStub(&channel), "")); });
+  call(1, "Echo", "1H");
+  call(3, "Echo", "400m");
+  call(5, "EchoStreamResponse", "100m");
+  for (int i = 0; i != 2; ++i) {
+    Http2Peer::Received end = peer.Await(kHeaders, kEndStream);
+    EXPECT_NE(end.stream, 1);
+    EXPECT_EQ(end.fields["grpc-status"], "4");
   }
-  arrived.wait();
+  checked.Happen();
+  Http2Peer::Received end = peer.Await(kHeaders, kEndStream);
+  EXPECT_EQ(end.stream, 1);
+  EXPECT_EQ(end.fields["grpc-status"], "0");
+}
 
-  const SteadyTime deadline = ReadSteadyClock() + kPatience;
-  controller_.SetTimeout(deadline);
-  auto reply = Probe_AsyncStub(&channel).Second(Note(), &controller_);
-  this_fiber::SleepFor(50ms);  // Only so that time passes.
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - ReadSteadyClock());
-  gate.count_down();
-  EXPECT_TRUE(fiber::BlockingGet(&reply));
-  for (Fiber& occupant : occupants) occupant.join();
-  EXPECT_LE(told, left);
+TEST_F(Http2, ACallThatWaitsForItsClientGivesUpItsStreamAtItsDeadline) {
+  StreamServer host;
+  host.Start();
+  Http2Peer peer = Http2Peer::Client(host.address, /*window_bytes=*/0);
+  peer.Send(Call(1, "Echo", Field("grpc-timeout", "50m")));
+  EXPECT_EQ(peer.Await(kHeaders, kEndStream).fields["grpc-status"], "4");
+  EXPECT_EQ(peer.Await(kReset).body, BigEndian(kNoError, 4));
+  peer.Send(Call(3, "Echo", Field("grpc-timeout", "1S")) +
+            Frame(kData, kEndStream, 3, Record("x")));
+  EXPECT_EQ(peer.Await(kReset).body, BigEndian(kCancel, 4));
+}
+
+// Leaving.
+
+TEST_F(Http2, ACallThatCrossesTheFirstGoAwayIsServedAndTheLastFollowsThePing) {
+  StreamServer host;
+  host.Start();
+  Http2Peer peer = Http2Peer::Client(host.address);
+  ASSERT_TRUE(peer.Ping());
+  host.server.Stop();
+  EXPECT_EQ(peer.Await(kGoAway).body, BigEndian(INT32_MAX, 4) + BigEndian(kNoError, 4));
+  const Http2Peer::Received ping = peer.Next();
+  ASSERT_EQ(ping.type, kPing);
+  peer.Send(Call(1, "EchoStreamBoth") + Frame(kPing, kAck, 0, ping.body));
+  EXPECT_EQ(peer.Await(kGoAway).body, BigEndian(1, 4) + BigEndian(kNoError, 4));
+  peer.Send(Call(3, "Echo") + Frame(kData, kEndStream, 3, Record("too late")));
+  peer.Send(Frame(kData, kEndStream, 1, Record("crossed")));
+  EXPECT_EQ(peer.Await(kData).body, Record<Response>("crossed"));
+  EXPECT_EQ(peer.Await(kHeaders, kEndStream).fields["grpc-status"], "0");
+  EXPECT_EQ(peer.Await(kHeaders).type, kNoFrame);
+}
+
+TEST_F(Http2, AClientThatIgnoresThePingIsToldWhichStreamsWereSeen) {
+  StreamServer host;
+  host.Start();
+  Http2Peer peer = Http2Peer::Client(host.address);
+  peer.Send(Call(1, "EchoStreamBoth"));
+  ASSERT_TRUE(peer.Ping());
+  host.server.Stop();
+  peer.Await(kGoAway);
+  EXPECT_EQ(peer.Await(kGoAway).body, BigEndian(1, 4) + BigEndian(kNoError, 4));
+}
+
+TEST_F(Http2, AnUploadThatMakesProgressOutlastsTheStop) {
+  StreamServer host;
+  host.Start();
+  const std::string record = Record("slow but steady");
+  Http2Peer peer = Http2Peer::Client(host.address);
+  peer.Send(Call(1, "Echo"));
+  ASSERT_TRUE(peer.Ping());
+  host.server.Stop();
+  for (const char byte : record) {
+    std::this_thread::sleep_for(70ms);  // In all, more than the second that a client has to hear.
+    peer.Send(Frame(kData, 0, 1, {byte}));
+  }
+  peer.Send(Frame(kData, kEndStream, 1));
+  EXPECT_EQ(peer.Await(kData).body, Record<Response>("slow but steady"));
+}
+
+TEST_F(Http2, TooManyResetsSendAClientAwayButLetItsCallsFinish) {
+  StreamServer host;
+  host.Start();
+  Http2Peer peer = Http2Peer::Client(host.address);
+  std::string frames = Call(1, "EchoStreamBoth");
+  for (uint32_t id = 3; id < 2 * 14'000; id += 2) {
+    frames += Call(id, "Echo") + Frame(kReset, 0, id, BigEndian(kCancel, 4));
+  }
+  peer.Send(frames);
+  EXPECT_EQ(peer.Await(kGoAway).body.substr(4), BigEndian(kEnhanceYourCalm, 4));
+  peer.Send(Frame(kData, kEndStream, 1, Record("still here")));
+  EXPECT_EQ(peer.Await(kData).body, Record<Response>("still here"));
 }
 
 }  // namespace

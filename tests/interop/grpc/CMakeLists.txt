@@ -4,7 +4,7 @@ flare_enable_warnings(grpc_interop)
 target_link_libraries(grpc_interop PRIVATE grpc_interop_proto GTest::gtest press_core)
 
 # grpcio is a package of the distribution's own Python.
-foreach(suite GrpcioClient FlareClient Tls StandardServices Http2)
+foreach(suite GrpcioClient FlareClient Tls StandardServices Stopping Http2)
   add_test(NAME Grpc.${suite}
            COMMAND /usr/bin/python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/grpc_test.py" ${suite})
   set_tests_properties(Grpc.${suite} PROPERTIES TIMEOUT ${test_timeout_s}

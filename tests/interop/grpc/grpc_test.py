@@ -6,8 +6,10 @@ import socket
 import struct
 import subprocess
 import tempfile
+import threading
 import unittest
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -356,6 +358,37 @@ class StandardServices(WithServer):
             self.assertEqual(
                 self.reflect("v1", file_containing_symbol=name).error_response.error_code, 5
             )
+
+
+class Stopping(unittest.TestCase):
+    def test_servers_that_stop_under_load_fail_no_call(self) -> None:
+        servers = [peers.FlareServer() for _ in range(4)]
+        self.addCleanup(servers[-1].close)
+        target = "ipv4:" + ",".join(server.address for server in servers)
+        options = [*peers.CHANNEL_OPTIONS, ("grpc.lb_policy_name", "round_robin")]
+        channel = self.enterContext(grpc.insecure_channel(target, options))
+        empty = method(channel, "unary_unary", SERVICE + "EmptyCall", "Empty")
+        answered, done = threading.Semaphore(0), threading.Event()
+        failures = []
+
+        def call() -> None:
+            while not done.is_set():
+                for reply in [empty.future(new("Empty"), PATIENCE_S) for _ in range(16)]:
+                    if reply.exception():
+                        failures.append(reply.details())
+                answered.release()
+
+        with ThreadPoolExecutor() as pool:
+            callers = [pool.submit(call) for _ in range(4)]
+            try:
+                for server in servers[:-1]:
+                    for _ in range(20):
+                        answered.acquire(timeout=PATIENCE_S)
+                    server.close()
+            finally:
+                done.set()
+        self.assertEqual([caller.exception() for caller in callers], [None] * 4)
+        self.assertEqual(failures, [])
 
 
 HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, CONTINUATION = 1, 3, 4, 6, 7, 9

@@ -1,4 +1,5 @@
 // The half of Http2Session that nghttp2 calls: what the peer sends, and the limits on it.
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <nghttp2/nghttp2.h>
 
@@ -24,14 +25,19 @@ constexpr int32_t kConnectionWindowBytes = 16 << 20;
 // one more slice, and at HTTP/2's default of 16 KiB that adds a tenth to the cost of a large call.
 constexpr uint32_t kMaxFrameBytes = 256 << 10;
 
+// Before a server has said how many it allows. It refuses the others, and some close on too many.
+constexpr uint32_t kStreamsBeforeSettings = 8;
+
 constexpr size_t kFieldOverheadBytes = 32;  // RFC 9113, section 6.5.2.
 constexpr size_t kFrameHeaderBytes = 9;
+constexpr size_t kMaxFirstFrameBytes = 16384;  // HTTP/2's default.
+constexpr std::string_view kSettingsAck("\0\0\0\4\1\0\0\0\0", kFrameHeaderBytes);
 
 // A block of fields that is too large fails its stream. One that goes on to this ends the
 // connection.
 constexpr size_t kMaxDiscardedFieldBytes = size_t{1} << 20;
-// How many more of its streams a client may have reset unanswered than it has had answered. Time
-// forgives them too, or a client whose polls all time out would lose its connection in the end.
+// How many more of its streams a client may have reset unanswered than it has had answered, before
+// it must connect again. Time forgives them too.
 constexpr size_t kMaxExcessResets = 10000;
 constexpr std::chrono::milliseconds kTimeToForgiveAReset{10};
 // A peer that asks for acknowledgements with this much unread will not read them.
@@ -39,6 +45,18 @@ constexpr size_t kMaxBacklogToAcknowledge = size_t{512} << 20;
 
 std::string_view View(const uint8_t* bytes, size_t size) {
   return {reinterpret_cast<const char*>(bytes), size};
+}
+
+// From 1.67 on, nghttp2 ends a connection that gets many frames for closed streams, as one does
+// whose replies cross the resets of calls that timed out. The library may be newer than its header.
+void LiftGlitchLimit(nghttp2_option* option) {
+#if NGHTTP2_VERSION_NUM >= 0x014300
+  nghttp2_option_set_glitch_rate_limit(option, UINT32_MAX, UINT32_MAX);
+#else
+  static const auto set_limit = reinterpret_cast<void (*)(nghttp2_option*, uint64_t, uint64_t)>(
+      dlsym(RTLD_DEFAULT, "nghttp2_option_set_glitch_rate_limit"));
+  if (set_limit) set_limit(option, UINT32_MAX, UINT32_MAX);
+#endif
 }
 
 }  // namespace
@@ -117,15 +135,30 @@ struct Http2Session::Callbacks {
     return 0;
   }
 
+  static int ConnectionFrameReceived(Http2Session& self, const nghttp2_frame& frame) {
+    const uint8_t type = frame.hd.type;
+    if (type == NGHTTP2_GOAWAY) {
+      self.OnGoAway(Http2Error{frame.goaway.error_code},
+                    View(frame.goaway.opaque_data, frame.goaway.opaque_data_len));
+    }
+    if (type != NGHTTP2_PING && type != NGHTTP2_SETTINGS) return 0;
+    if (!(frame.hd.flags & NGHTTP2_FLAG_ACK)) {
+      if (self.connection_.backlog_hint() > kMaxBacklogToAcknowledge) {
+        return self.Fail(Http2Error::kEnhanceYourCalm, "the peer sends, and does not read");
+      }
+      if (type == NGHTTP2_SETTINGS) self.OnSettings();
+    } else if (type == NGHTTP2_PING && self.leaving_ == Leaving::kAnnounced &&
+               View(frame.ping.opaque_data, sizeof frame.ping.opaque_data) == kLeavingPing) {
+      self.leaving_ = Leaving::kHeard;
+    }
+    return 0;
+  }
+
   static int FrameReceived(nghttp2_session* session, const nghttp2_frame* frame, void* user) {
     Http2Session& self = Self(user);
     const uint8_t type = frame->hd.type;
-    if (type == NGHTTP2_GOAWAY) self.OnGoAway();
-    if ((type == NGHTTP2_PING || type == NGHTTP2_SETTINGS) &&
-        self.connection_.backlog_hint() > kMaxBacklogToAcknowledge) {
-      return self.Fail(Http2Error::kEnhanceYourCalm, "the peer sends, and does not read");
-    }
     const int32_t id = frame->hd.stream_id;
+    if (id == 0) return ConnectionFrameReceived(self, *frame);
     Http2Stream* stream = Find(session, id);
     if (!stream) return 0;
     if (type == NGHTTP2_HEADERS) stream->OnFieldsEnd(self.field_bytes_ > kMaxFieldBytes);
@@ -144,7 +177,8 @@ struct Http2Session::Callbacks {
   static int FrameSent(nghttp2_session* session, const nghttp2_frame* frame, void* user) {
     Http2Session& self = Self(user);
     const int32_t id = frame->hd.stream_id;
-    if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code != 0 && self.failure_.ok()) {
+    if (frame->hd.type == NGHTTP2_GOAWAY && self.failure_.ok() &&
+        !self.IsGraceful(Http2Error{frame->goaway.error_code})) {
       self.failure_ = Status(
           EPROTO, fmt::format("HTTP/2 {}: {}", NameOf(Http2Error{frame->goaway.error_code}),
                               View(frame->goaway.opaque_data, frame->goaway.opaque_data_len)));
@@ -213,28 +247,56 @@ Http2Session::Http2Session(Connection& connection, Role role)
   nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(option, 1);
   // Its limit of 33 resets a second would cut off a busy client that hedges. See kMaxExcessResets.
   nghttp2_option_set_stream_reset_rate_limit(option, UINT32_MAX, UINT32_MAX);
+  LiftGlitchLimit(option);
+  nghttp2_option_set_peer_max_concurrent_streams(option, kStreamsBeforeSettings);
   const auto make =
       role == Role::kServer ? nghttp2_session_server_new2 : nghttp2_session_client_new2;
   const int error = make(&session_, Callbacks::Table(), this, option);
   nghttp2_option_del(option);
   if (error != 0) throw std::bad_alloc();
+  SendSettings();
+}
 
+Http2Session::~Http2Session() { nghttp2_session_del(session_); }
+
+// A peer may use our settings before its acknowledgement leaves, while nghttp2 applies them only
+// when that arrives. So it is first given a copy that is never sent, which ReceiveGreeting
+// acknowledges. The copy lacks the first, as a client cannot keep to that before it has heard it.
+void Http2Session::SendSettings() {
   const nghttp2_settings_entry settings[] = {
-      role == Role::kServer
+      role_ == Role::kServer
           ? nghttp2_settings_entry{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, kMaxStreams}
           : nghttp2_settings_entry{NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
       {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, kStreamWindowBytes},
       {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, kMaxFrameBytes},
       {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, kMaxFieldBytes},
       {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1}};
+  nghttp2_submit_settings(session_, 0, settings + 1, std::size(settings) - 1);
+  for (const uint8_t* unsent = nullptr; nghttp2_session_mem_send(session_, &unsent) > 0;) {
+  }
+  if (role_ == Role::kClient) frames_.Append(kHttp2Preface);  // It went with the copy.
   nghttp2_submit_settings(session_, 0, settings, std::size(settings));
   nghttp2_session_set_local_window_size(session_, 0, 0, kConnectionWindowBytes);
 }
 
-Http2Session::~Http2Session() { nghttp2_session_del(session_); }
+// False until all of it is there. nghttp2 refuses any but SETTINGS by its header.
+bool Http2Session::ReceiveGreeting(NoncontiguousBuffer& input) {
+  const size_t at = role_ == Role::kServer ? kHttp2Preface.size() : 0;
+  size_t size = at + kFrameHeaderBytes;
+  if (input.ByteSize() < size) return false;
+  uint8_t front[kHttp2Preface.size() + kFrameHeaderBytes];
+  FlattenToSlow(input, front, size);
+  const size_t length = front[at] << 16 | front[at + 1] << 8 | front[at + 2];
+  const bool is_settings = front[at + 3] == NGHTTP2_SETTINGS && length <= kMaxFirstFrameBytes;
+  if (is_settings) size += length;
+  if (input.ByteSize() < size) return false;
+  NoncontiguousBuffer greeting = input.Cut(size);
+  if (is_settings) greeting.Append(kSettingsAck);
+  Feed(greeting);
+  return greeted_ = true;
+}
 
-Status Http2Session::Receive(NoncontiguousBuffer& input) {
-  connection_.ExpectBulk(false);  // Unless NoteRun finds some.
+void Http2Session::Feed(NoncontiguousBuffer& input) {
   while (!input.Empty() && failure_.ok()) {
     const std::string_view bytes = input.FirstContiguous();
     const NoncontiguousBuffer held = slice_ = input.Cut(bytes.size());
@@ -242,11 +304,15 @@ Status Http2Session::Receive(NoncontiguousBuffer& input) {
         session_, reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
     slice_.Clear();
     if (read < 0) Fail(Http2Error::kInternal, nghttp2_strerror(static_cast<int>(read)));
-    if (role_ == Role::kServer && HasResetTooMany()) {
-      Fail(Http2Error::kEnhanceYourCalm,
-           fmt::format("over {} more streams were reset than were answered", kMaxExcessResets));
-    }
+    if (role_ == Role::kServer && HasResetTooMany()) GoAway(Http2Error::kEnhanceYourCalm);
   }
+}
+
+Status Http2Session::Receive(NoncontiguousBuffer& input) {
+  if (!greeted_ && !ReceiveGreeting(input)) return {};
+  connection_.ExpectBulk(false);  // Unless NoteRun finds some.
+  Feed(input);
+  if (leaving_ == Leaving::kHeard) GoAway();
   // For a fault that nghttp2 has found by itself, only the GOAWAY that it sends has the cause.
   if (failure_.ok() && !nghttp2_session_want_read(session_)) Flush();
   return failure_;
@@ -268,6 +334,12 @@ bool Http2Session::HasResetTooMany() {
   resets_forgiven_at_ += forgiven * kTimeToForgiveAReset;
   excess_resets_ -= std::min<size_t>(forgiven, kMaxExcessResets);
   return excess_resets_ > kMaxExcessResets;
+}
+
+// Whether a GOAWAY of ours lets the open streams finish.
+bool Http2Session::IsGraceful(Http2Error error) const {
+  return error == Http2Error::kNone ||
+         (error == Http2Error::kEnhanceYourCalm && leaving_ == Leaving::kGone);
 }
 
 int Http2Session::Fail(Http2Error error, std::string why) {

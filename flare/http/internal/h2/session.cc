@@ -91,6 +91,10 @@ void Http2Session::Reset(Http2Stream& stream, Http2Error error) {
   Queue(stream, Command::Kind::kReset, error, {});
 }
 
+void Http2Session::CutShort(Http2Stream& stream) {
+  Queue(stream, Command::Kind::kCutShort, {}, {});
+}
+
 void Http2Session::ResumeReceiving(Http2Stream& stream) {
   if (!stream.window_withheld_.load() || !stream.window_withheld_.exchange(false)) return;
   Queue(stream, Command::Kind::kGrantWindow, {}, {});
@@ -137,7 +141,7 @@ void Http2Session::Flush() {
     while ((size = nghttp2_session_mem_send(session_, &bytes)) > 0) {
       frames_.Append(std::string_view(reinterpret_cast<const char*>(bytes), size));
     }
-  } while (size == 0 && AdmitWaiting());
+  } while (size == 0 && (AdmitWaiting() || (!cut_short_.empty() && ResetCutShort())));
   if (size < 0) connection_.Close(Status(EPROTO, nghttp2_strerror(static_cast<int>(size))));
   if (!frames_.Empty()) connection_.Write(std::exchange(frames_, {}));
 }
@@ -152,9 +156,28 @@ void Http2Session::SendContinue(Http2Stream& stream) {
   nghttp2_submit_headers(session_, 0, stream.id_, nullptr, fields.data(), fields.size(), nullptr);
 }
 
-void Http2Session::RefuseWaiting() {
+void Http2Session::Conclude(Http2Stream& stream, Http2Output last) {
+  if (!stream.output_.Empty()) {
+    nghttp2_submit_rst_stream(session_, 0, stream.id_, NGHTTP2_CANCEL);
+  } else if (!stream.has_last_) {
+    Submit(stream, last);
+  }
+  stream.has_last_ = true;
+}
+
+void Http2Session::Ping() { nghttp2_submit_ping(session_, 0, nullptr); }
+
+size_t Http2Session::max_streams() const {
+  return nghttp2_session_get_remote_settings(session_, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+}
+
+void Http2Session::RefuseBeyond(size_t streams) {
+  holds_requests_ = true;
   ExecuteQueue();
-  while (!waiting_.empty()) Close(*waiting_.front().stream, Http2Error::kRefusedStream);
+  holds_requests_ = false;
+  while (!waiting_.empty() && streams_.size() > streams) {
+    Close(*waiting_.back().stream, Http2Error::kRefusedStream);
+  }
 }
 
 void Http2Session::DropOutput() {
@@ -170,11 +193,14 @@ void Http2Session::Execute(Command& command) {
   if (stream.closed_) return NoteSent(stream, command.output.data.ByteSize());
   switch (command.kind) {
     case Command::Kind::kSend:
+      if (stream.has_last_) return NoteSent(stream, command.output.data.ByteSize());
       return Submit(stream, command.output);
     case Command::Kind::kReset:
       if (stream.waiting_) return Close(stream, command.error);
       nghttp2_submit_rst_stream(session_, 0, stream.id_, static_cast<uint32_t>(command.error));
       return;
+    case Command::Kind::kCutShort:
+      return cut_short_.push_back(command.stream);
     case Command::Kind::kGrantWindow:
       return GrantWindow(stream);
   }
@@ -184,6 +210,7 @@ void Http2Session::Submit(Http2Stream& stream, Http2Output& output) {
   AppendCompactly(std::move(output.data), &stream.output_);
   longest_output_ = std::max(longest_output_, stream.output_.ByteSize());
   stream.trailers_ = std::move(output.trailers);
+  stream.has_last_ = output.last;
   // nghttp2 asks for no data without window, so trailers that wait for no data must go round it.
   const bool only_trailers = stream.output_.Empty() && !stream.trailers_.empty();
   stream.output_ended_ = output.last && !only_trailers;
@@ -193,7 +220,7 @@ void Http2Session::Submit(Http2Stream& stream, Http2Output& output) {
     SubmitResponse(stream, output.head);
   } else {
     Adopt(stream, 0);
-    if (waiting_.empty() && !MustWait(streams_.size() - 1)) {
+    if (waiting_.empty() && !holds_requests_ && !MustWait(streams_.size() - 1)) {
       SubmitRequest(stream, output.head);
     } else {
       stream.waiting_ = waiting_.insert(waiting_.end(), {&stream, std::move(output.head)});
@@ -228,15 +255,13 @@ void Http2Session::SubmitRequest(Http2Stream& stream, Http2Fields& head) {
         nghttp2_submit_request(session_, nullptr, fields.data(), fields.size(), &data, &stream);
     if (stream.id_ > 0) return;
   }
-  OnGoAway();  // Or the connection has used up its stream ids.
+  OnGoAway(Http2Error::kNone, {});  // Or the connection has used up its stream ids.
   Close(stream, Http2Error::kRefusedStream);
 }
 
 // A request that can never be sent does not wait to be refused.
 bool Http2Session::MustWait(size_t open_streams) const {
-  return open_streams >= nghttp2_session_get_remote_settings(
-                             session_, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS) &&
-         nghttp2_session_check_request_allowed(session_);
+  return open_streams >= max_streams() && nghttp2_session_check_request_allowed(session_);
 }
 
 // Returns whether there were any to admit.
@@ -249,6 +274,16 @@ bool Http2Session::AdmitWaiting() {
     SubmitRequest(*first.stream, first.head);
   }
   return waiting_.size() != before;
+}
+
+// Returns whether any was ready for that. nghttp2 drops what it has yet to send of a reset stream.
+bool Http2Session::ResetCutShort() {
+  return 0 != std::erase_if(cut_short_, [this](const RefPtr<Http2Stream>& stream) {
+           if (!stream->output_.Empty()) return false;
+           if (!stream->closed_)
+             nghttp2_submit_rst_stream(session_, 0, stream->id_, NGHTTP2_INTERNAL_ERROR);
+           return true;
+         });
 }
 
 void Http2Session::GrantWindow(Http2Stream& stream) {
@@ -284,12 +319,19 @@ void Http2Session::Close(Http2Stream& stream, Http2Error error) {
 }
 
 void Http2Session::AnnounceGoAway() {
+  if (leaving_ != Leaving::kNo) return;
+  leaving_ = Leaving::kAnnounced;
   nghttp2_submit_shutdown_notice(session_);
+  Flush();  // Or the ping would overtake it.
+  nghttp2_submit_ping(session_, 0, reinterpret_cast<const uint8_t*>(kLeavingPing.data()));
   Flush();
 }
 
-void Http2Session::GoAway() {
-  nghttp2_session_terminate_session(session_, NGHTTP2_NO_ERROR);
+// nghttp2 accepts streams until the frame is written, so nothing may be read in between.
+void Http2Session::GoAway(Http2Error error) {
+  if (std::exchange(leaving_, Leaving::kGone) == Leaving::kGone) return;
+  nghttp2_submit_goaway(session_, 0, nghttp2_session_get_last_proc_stream_id(session_),
+                        static_cast<uint32_t>(error), nullptr, 0);
   Flush();
 }
 

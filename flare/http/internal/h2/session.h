@@ -67,6 +67,8 @@ class Http2Stream : public RefCounted<Http2Stream> {
 
   // For the strand. A newer stream has a higher one.
   int32_t id() const { return id_; }
+  // For the strand, on a server: whether the response has begun.
+  bool answered() const { return answered_; }
 
  protected:
   virtual void OnField(std::string_view name, std::string_view value) = 0;
@@ -101,7 +103,8 @@ class Http2Stream : public RefCounted<Http2Stream> {
 
   // The strand's.
   bool closed_ = false;
-  bool answered_ = false;      // On a server: the response has begun.
+  bool answered_ = false;
+  bool has_last_ = false;      // Its last output has been given, and any more is dropped.
   bool output_ended_ = false;  // No more data will come, and its last frame ends the output.
   bool deferred_ = false;      // nghttp2 waits to be told of more output.
   int32_t id_ = 0;             // 0 until a client's head is submitted.
@@ -130,6 +133,8 @@ class Http2Session : private Task {
   // On a client, the first output opens the stream, as soon as the server allows one more.
   void Send(Http2Stream& stream, Http2Output&& output);
   void Reset(Http2Stream& stream, Http2Error error);
+  // Resets it with INTERNAL_ERROR once its output has left, none of which was the last.
+  void CutShort(Http2Stream& stream);
   // Call it after any change, made with a seq_cst operation, that may turn WantsData true.
   void ResumeReceiving(Http2Stream& stream);
   // Has the strand run soon.
@@ -139,7 +144,8 @@ class Http2Session : private Task {
 
   // These are for the strand.
 
-  // Takes all of `input`. After a failure only Flush may be called, which tells the peer.
+  // Takes all of `input`, once that has the peer's first frame. After a failure only Flush may be
+  // called, which tells the peer.
   Status Receive(NoncontiguousBuffer& input);
   // Does what was queued. Flush does too, and writes all that flow control allows.
   void ExecuteQueue();
@@ -148,14 +154,23 @@ class Http2Session : private Task {
   void Refuse(Http2Stream& stream);
   // On a server: invites the body of a request that expects it.
   void SendContinue(Http2Stream& stream);
-  // On a client whose connection has closed: ends the requests that wait as refused.
-  void RefuseWaiting();
+  // On a server, after a Flush: ends the stream with `last`, in place of all that is still to come.
+  // One that waits for window is reset instead.
+  void Conclude(Http2Stream& stream, Http2Output last);
+  // Has the peer send something.
+  void Ping();
+  // On a client: how many streams the server allows, or a few until it has said.
+  size_t max_streams() const;
+  // On a client: ends the requests that wait beyond so many streams as refused. With 0, for a
+  // connection that has closed, those include all that are still queued.
+  void RefuseBeyond(size_t streams);
   // The connection has closed. Frees the output that waits, and any that is still to come.
   void DropOutput();
-  // A server's two steps of leaving: the first asks for no more streams, and the second says which
-  // were seen.
+  // A server's two steps of leaving (RFC 9113, section 6.8). The first asks for no more streams,
+  // and pings. The second says which were seen: those go on, and the client may retry the others.
+  // It follows by itself when the ping is answered. Neither is taken twice.
   void AnnounceGoAway();
-  void GoAway();
+  void GoAway(Http2Error error = Http2Error::kNone);
   // Whether it has nothing more to read or write, as after an error or the last stream of a GOAWAY.
   bool finished() const;
   std::span<const RefPtr<Http2Stream>> streams() const { return streams_; }
@@ -164,14 +179,19 @@ class Http2Session : private Task {
   // On a server, for each request. Null refuses it, in a way that lets the client retry.
   virtual RefPtr<Http2Stream> NewStream() { return nullptr; }
   // On a client: no more streams can be opened.
-  virtual void OnGoAway() {}
+  virtual void OnGoAway(Http2Error /*error*/, std::string_view /*text*/) {}
+  // The peer has sent SETTINGS.
+  virtual void OnSettings() {}
 
  private:
   struct Callbacks;
   struct DataSource;
 
+  enum class Leaving : uint8_t { kNo, kAnnounced, kHeard, kGone };
+  static constexpr std::string_view kLeavingPing = "leaving.";
+
   struct Command {
-    enum class Kind : uint8_t { kSend, kReset, kGrantWindow };
+    enum class Kind : uint8_t { kSend, kReset, kCutShort, kGrantWindow };
 
     Command(Http2Stream& of, Kind what, Http2Error why, Http2Output&& with)
         : stream(&of), kind(what), error(why), output(std::move(with)) {}
@@ -184,6 +204,9 @@ class Http2Session : private Task {
 
   void Queue(Http2Stream& stream, Command::Kind kind, Http2Error error, Http2Output&& output);
   void Run() override;
+  void SendSettings();
+  bool ReceiveGreeting(NoncontiguousBuffer& input);
+  void Feed(NoncontiguousBuffer& input);
   void Execute(Command& command);
   void Submit(Http2Stream& stream, Http2Output& output);
   void SubmitResponse(Http2Stream& stream, const Http2Fields& head);
@@ -191,12 +214,14 @@ class Http2Session : private Task {
   void SubmitTrailers(Http2Stream& stream);
   bool MustWait(size_t open_streams) const;
   bool AdmitWaiting();
+  bool ResetCutShort();
   void GrantWindow(Http2Stream& stream);
   void NoteSent(Http2Stream& stream, size_t bytes);
   void Adopt(Http2Stream& stream, int32_t id);
   void Close(Http2Stream& stream, Http2Error error);
   void NoteRun(int32_t id, size_t bytes);
   bool HasResetTooMany();
+  bool IsGraceful(Http2Error error) const;
   int Fail(Http2Error error, std::string why);
 
   Connection& connection_;
@@ -209,10 +234,14 @@ class Http2Session : private Task {
 
   // The strand's.
   nghttp2_session* session_ = nullptr;
+  bool greeted_ = false;  // The peer's first frame has been read.
+  bool holds_requests_ = false;
+  Leaving leaving_ = Leaving::kNo;
   std::vector<Command> batch_;
   std::vector<RefPtr<Http2Stream>> streams_;  // Those that are open or waiting.
   // Not in nghttp2's own queue, which keeps even a cancelled request until its turn comes.
   std::list<Http2Stream::Waiting> waiting_;
+  std::vector<RefPtr<Http2Stream>> cut_short_;  // They are reset when they have no output left.
   NoncontiguousBuffer slice_;         // What is left of the bytes that nghttp2 is reading.
   NoncontiguousBuffer frames_;        // What it has written in this pass.
   Http2Stream* receiving_ = nullptr;  // Whose fields are arriving.

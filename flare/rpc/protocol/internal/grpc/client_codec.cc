@@ -1,12 +1,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "flare/base/internal/compact.h"
+#include "flare/base/internal/text.h"
 #include "flare/base/internal/thread_cache.h"
+#include "flare/base/logging.h"
+#include "flare/http/internal/syntax.h"
 #include "flare/rpc/internal/call/response_metadata.h"
 #include "flare/rpc/internal/client/client_connection.h"
 #include "flare/rpc/protocol/internal/grpc/codec.h"
@@ -16,8 +20,9 @@
 namespace flare::internal {
 namespace {
 
-// Requests that flow control keeps back. Beyond this, new calls fail at once.
-constexpr size_t kMaxUnsentBytes = size_t{256} << 20;
+// What gRPC's servers allow, unless they are told otherwise.
+constexpr Duration kUsualTimeBetweenPings = std::chrono::minutes(5);
+constexpr size_t kMaxGoAwayTextBytes = 200;
 
 constexpr HttpHeaders::Field kPlainHead[] = {{":method", "POST"}, {":scheme", "http"}};
 constexpr HttpHeaders::Field kSecureHead[] = {{":method", "POST"}, {":scheme", "https"}};
@@ -87,7 +92,10 @@ class Response : public Http2Stream {
     AppendCompactly(std::move(data), &body_);
     while (true) {
       size_t size = 0;
-      Status fault = MeasureGrpcRecord(body_, ClientConnection::kMaxReplyBytes, &size);
+      Status fault = MeasureGrpcRecord(body_, connection_.options().max_reply_bytes, &size);
+      if (fault.code() == rpc::STATUS_RESOURCE_EXHAUSTED) {
+        fault = Status(fault.code(), fault.message() + " (RpcChannel::Options::max_reply_bytes)");
+      }
       if (size != 0) fault = OnRecord(body_.Cut(size));
       if (!fault.ok()) return GiveUp(std::move(fault));
       if (size == 0) return;
@@ -103,7 +111,12 @@ class Response : public Http2Stream {
   }
 
   void OnClosed(Http2Error error) final {
-    if (!done_) End(StatusOfReset(error), error == Http2Error::kRefusedStream && !has_head_);
+    if (done_) return;
+    // That is also how a stream ends that lies beyond a GOAWAY, or was never sent.
+    if (error == Http2Error::kRefusedStream && !has_head_) {
+      return connection_.TurnAway(call_id_, StatusOfReset(error));
+    }
+    End(StatusOfReset(error), /*never_ran=*/false);
   }
 
   void GiveUp(Status why) {
@@ -228,7 +241,7 @@ class GrpcStreamCodec final : public StreamCodec {
   void Cancel() override { session_.Reset(*response_, Http2Error::kCancel); }
 
   Status Unwrap(NoncontiguousBuffer* message) override {
-    return UnwrapGrpcRecord(response_->encoding(), ClientConnection::kMaxReplyBytes, message);
+    return UnwrapGrpcRecord(response_->encoding(), connection_.options().max_reply_bytes, message);
   }
 
  private:
@@ -241,7 +254,13 @@ class GrpcStreamCodec final : public StreamCodec {
 class GrpcClientCodec final : public ClientCodec, private Http2Session {
  public:
   explicit GrpcClientCodec(ClientConnection& connection)
-      : Http2Session(connection, Role::kClient), connection_(connection) {}
+      : Http2Session(connection, Role::kClient),
+        connection_(connection),
+        limits_(*connection.options().server_limits),
+        capacity_(limits_.calls_per_connection) {
+    connection.SetCapacity(capacity_);
+    connection.SetCodecAlarm(TimeAfter(keepalive_time()));
+  }
 
   Status Send(const Attempt& attempt) override {
     Http2Output output;
@@ -261,6 +280,7 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
   }
 
   Status Decode(NoncontiguousBuffer& input) override { return Receive(input); }
+  size_t parked_bytes() const override { return unsent_bytes(); }
 
   void SendCancel(uint64_t id) override {
     lock_.lock();
@@ -272,7 +292,11 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
   // Or its stream would count against the server's limit until the handler returns.
   void OnTimedOut(uint64_t id) override { SendCancel(id); }
 
-  void OnClosed() override { RefuseWaiting(); }
+  void OnAlarm() override { keepalive_is_due_ = true; }
+  void OnEndOfInput() override {
+    if (!complaint_.empty()) connection_.Close(Status(ECONNRESET, complaint_));
+  }
+  void OnClosed() override { RefuseBeyond(0); }
 
   // One search for all the cancellations of a turn, so that calls need no index.
   void EndTurn() override {
@@ -287,15 +311,78 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
           Reset(*stream, Http2Error::kCancel);
       }
     }
+    if (has_new_settings_) AdoptLimit();
+    if (keepalive_is_due_) KeepAlive();
     Flush();
     if (finished()) connection_.Retire();
   }
 
  private:
   Http2Session& session() { return *this; }
-  void OnGoAway() override { connection_.Retire(); }
+  void OnSettings() override { has_new_settings_ = true; }
 
-  Status CheckRequest(const ClientRequest& request) const {
+  // Calls that were let in on a higher guess go to other connections, which know better. Here they
+  // might wait behind calls that hang.
+  void AdoptLimit() {
+    has_new_settings_ = false;
+    const size_t guess = std::exchange(capacity_, std::max<size_t>(max_streams(), 1));
+    limits_.calls_per_connection = capacity_;
+    connection_.SetCapacity(capacity_);
+    if (capacity_ < guess) RefuseBeyond(capacity_);
+  }
+
+  void OnGoAway(Http2Error error, std::string_view text) override {
+    if (error == Http2Error::kEnhanceYourCalm && text == "too_many_pings") PingLessOften();
+    if (error != Http2Error::kNone) {
+      complaint_ = fmt::format("the server closed it with {} {}", NameOf(error),
+                               PercentEncode(Truncate(text, kMaxGoAwayTextBytes)));
+    }
+    connection_.Retire();
+  }
+
+  // Each further offence would cost the calls of a connection, so doubling alone is too slow.
+  void PingLessOften() {
+    const Duration time = std::max(2 * pinged_after_, kUsualTimeBetweenPings);
+    if (time <= keepalive_time()) return;
+    limits_.time_between_pings = time;
+    FLARE_LOG_WARNING("{} finds our pings too many, and now gets one in {} s (keepalive_time)",
+                      connection_.peer(), time / std::chrono::seconds(1));
+  }
+
+  Duration keepalive_time() const {
+    return std::max(connection_.options().keepalive_time, limits_.time_between_pings.load());
+  }
+
+  // Any input counts as the answer to a ping. Servers punish one that comes without a call, so then
+  // it stays due.
+  void KeepAlive() {
+    const Duration timeout = connection_.options().keepalive_timeout;
+    const SteadyTime now = ReadSteadyClock();
+    if (connection_.received_at() != heard_before_ping_) give_up_at_ = kNever;
+    if (now >= give_up_at_) {
+      return connection_.Close(
+          Status(ETIMEDOUT, fmt::format("a ping was not answered within {} ms (keepalive_timeout)",
+                                        timeout / std::chrono::milliseconds(1))));
+    }
+    const Duration period = keepalive_time();
+    SteadyTime next = TimeAfter(period, connection_.received_at());
+    if (now >= next) {
+      if (give_up_at_ == kNever) {
+        ExecuteQueue();
+        if (streams().empty()) return;
+        Flush();  // Or the ping would overtake the call.
+        Ping();
+        pinged_after_ = period;
+        heard_before_ping_ = connection_.received_at();
+        give_up_at_ = TimeAfter(timeout, now);
+      }
+      next = TimeAfter(period, now);
+    }
+    keepalive_is_due_ = false;
+    connection_.SetCodecAlarm(std::min(next, give_up_at_));
+  }
+
+  static Status CheckRequest(const ClientRequest& request) {
     if (!request.attachment->Empty())
       return Status(rpc::STATUS_NOT_SUPPORTED, "grpc:// carries no attachment");
     if (request.compression != kUncompressed &&
@@ -303,10 +390,7 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
       return Status(rpc::STATUS_NOT_SUPPORTED,
                     fmt::format("grpc:// has gzip, and not {}", NameOf(request.compression)));
     }
-    if (unsent_bytes() <= kMaxUnsentBytes) return {};
-    return Status(rpc::STATUS_OVERLOADED,
-                  fmt::format("{} has left over {} MiB of requests unread",
-                              connection_.peer().ToString(), kMaxUnsentBytes >> 20));
+    return {};
   }
 
   Status WriteHead(const Attempt& attempt, Http2Fields* head) const {
@@ -327,8 +411,18 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
   }
 
   ClientConnection& connection_;
+  ServerLimits& limits_;
   SpinLock lock_;
   std::vector<uint64_t> cancelled_;
+
+  // The strand's.
+  size_t capacity_;
+  bool has_new_settings_ = false;
+  bool keepalive_is_due_ = false;
+  Duration pinged_after_{};  // How long a silence the last ping followed.
+  SteadyTime heard_before_ping_;
+  SteadyTime give_up_at_ = kNever;  // While a ping is not answered.
+  std::string complaint_;           // From a GOAWAY.
 };
 
 }  // namespace

@@ -207,6 +207,19 @@ void AddGrpcFailure(const Status& failure, bool never_started, HttpHeaders* fiel
   if (never_started) fields->Append(kRpcNeverStarted, "1");
 }
 
+Http2Output EndAtGrpcDeadline(bool with_head) {
+  static constexpr HttpHeaders::Field kHead[] = {{":status", "200"},
+                                                 {"content-type", kGrpcMediaType}};
+  HttpHeaders failure;
+  AddGrpcFailure(Status(rpc::STATUS_TIMEOUT, "the deadline passed before the call ended"),
+                 /*never_started=*/false, &failure);
+  Http2Output output;
+  if (with_head) output.head = Http2Fields(kHead);
+  (with_head ? output.head : output.trailers).Add(failure);
+  output.last = true;
+  return output;
+}
+
 bool GrpcVerdict::Note(std::string_view name, std::string_view value) {
   if (name == ":status") {
     http_status_ = ParseDecimal<int>(value).value_or(0);

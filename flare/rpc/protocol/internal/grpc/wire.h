@@ -63,6 +63,9 @@ Status UnwrapGrpcRecord(CompressionAlgorithm encoding, size_t max_bytes,
 // Adds the fields that report `failure`: gRPC's, and two that give our own clients the exact code.
 void AddGrpcFailure(const Status& failure, bool never_started, HttpHeaders* fields);
 
+// The end of a response whose deadline has passed while its handler goes on.
+Http2Output EndAtGrpcDeadline(bool with_head);
+
 // Collects what a server says about how a call went.
 class GrpcVerdict {
  public:

@@ -1,7 +1,9 @@
 // The transport of exchanges over HTTP/2: each is a stream.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstring>
 #include <memory>
 #include <memory_resource>
@@ -9,17 +11,21 @@
 #include <utility>
 
 #include "flare/base/internal/spin_lock.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/http/internal/h1/writer.h"
 #include "flare/http/internal/h2/session.h"
 #include "flare/rpc/internal/server/server_connection.h"
+#include "flare/rpc/protocol/internal/grpc/wire.h"
 #include "flare/rpc/protocol/internal/http/exchange.h"
 
 namespace flare::internal {
 namespace {
 
-// A stream that is reset no longer counts as open, while its handler may go on. So that resets
-// cannot start handlers without end, a connection with this many is refused new streams.
-constexpr size_t kMaxRunningCalls = size_t{2} * Http2Session::kMaxStreams;
+// A handler that heeds its deadline has this long to answer in its own words. It is also the least
+// time between two searches for calls that are late.
+constexpr std::chrono::milliseconds kTimeToHeedDeadline{10};
+// When the server leaves: how long it waits for the answer to its ping, and for more of an upload.
+constexpr std::chrono::seconds kTimeToHear{1};
 
 constexpr HttpHeaders::Field kOk[] = {{":status", "200"}};
 
@@ -95,11 +101,19 @@ void AddHead(const HttpResponseHead& head, Http2Fields* out) {
   }
 }
 
+// What the exchanges of one connection share, beside what those of HTTP/1 do.
+struct Http2ConnectionState : HttpConnectionState {
+  using HttpConnectionState::HttpConnectionState;
+
+  HeadReader reader{head};
+  SteadyTime first_deadline = kNever;  // No open stream has an earlier one.
+};
+
 class Http2Exchange final : public Http2Stream, public HttpExchange {
  public:
-  Http2Exchange(HttpConnectionState& shared, Http2Session& session, HeadReader& reader)
-      : HttpExchange(shared), session_(session), reader_(&reader) {
-    reader.Clear();
+  Http2Exchange(Http2ConnectionState& shared, Http2Session& session)
+      : HttpExchange(shared), session_(session) {
+    shared.reader.Clear();
     Hold(1);
   }
 
@@ -108,20 +122,33 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
 
   // Nothing more will be read. Returns whether that leaves it without a call.
   bool Truncate() {
-    const bool has_no_call = std::exchange(reader_, nullptr) || awaits_body();
+    const bool has_no_call = std::exchange(reads_head_, false) || awaits_body();
     StopReceiving();
     return has_no_call;
   }
 
+  SteadyTime deadline() const { return deadline_; }
+
+  // Answers in the handler's place. The stream then closes, which cancels the call.
+  void Expire() {
+    deadline_ = kNever;
+    expired_ = true;
+    if (stream_) stream_->Abort(Status(rpc::STATUS_TIMEOUT, "the stream's deadline has passed"));
+    StopReceiving();
+    session_.Conclude(*this, EndAtGrpcDeadline(/*with_head=*/!answered()));
+  }
+
  private:
+  Http2ConnectionState& state() const { return static_cast<Http2ConnectionState&>(shared_); }
+
   // Trailers mean nothing to a handler.
   [[gnu::flatten]] void OnField(std::string_view name, std::string_view value) override {
-    if (reader_) reader_->Add(name, value);
+    if (reads_head_) state().reader.Add(name, value);
   }
 
   void OnFieldsEnd(bool too_large) override {
-    if (!reader_) return;
-    Hold(1 + std::exchange(reader_, nullptr)->Complete());
+    if (!std::exchange(reads_head_, false)) return;
+    Hold(1 + state().reader.Complete());
     if (too_large) {
       shared_.head.fault = {
           HttpStatus::RequestHeaderFieldsTooLarge,
@@ -130,7 +157,16 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
     const bool owes_continue = shared_.head.expects_continue;
     Open();
     if (owes_continue) InviteBody();
+    WatchDeadline();
     Begin();
+  }
+
+  // gRPC's clients may leave it to the server to end a call, and proxies do.
+  void WatchDeadline() {
+    const auto deadline = call_->controller().GetTimeout();
+    if (!deadline || !shared_.head.content_type.starts_with(kGrpcMediaType)) return;
+    deadline_ = *deadline;
+    state().first_deadline = std::min(state().first_deadline, deadline_);
   }
 
   void InviteBody() {
@@ -144,7 +180,7 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
   void OnData(NoncontiguousBuffer data) override { Receive(std::move(data)); }
   void OnEnd() override { End(); }
   bool WantsData() override { return WantsBody(); }
-  bool IsOpenEnded() const override { return stream_ != nullptr; }
+  bool IsOpenEnded() const override { return stream_ || expired_; }
   void OnRoom() override {
     if (stream_) stream_->OnRoom();
   }
@@ -189,15 +225,19 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
   }
 
   Http2Session& session_;
-  HeadReader* reader_;  // While its head arrives.
-  SpinLock lock_;       // Keeps the call from ending while it is cancelled.
+  SteadyTime deadline_ = kNever;
+  bool reads_head_ = true;
+  bool expired_ = false;
+  SpinLock lock_;  // Keeps the call from ending while it is cancelled.
 };
 static_assert(sizeof(Http2Exchange) <= HttpExchange::kMaxBytes);
 
 class Http2ServerCodec final : public ServerCodec, private Http2Session {
  public:
   explicit Http2ServerCodec(ServerConnection& connection)
-      : Http2Session(connection, Role::kServer), shared_(connection) {}
+      : Http2Session(connection, Role::kServer), shared_(connection) {
+    connection.ServeWhileLeaving();
+  }
 
   Status Decode(NoncontiguousBuffer& input) override { return Receive(input); }
   size_t partial_bytes() const override { return shared_.partial_bytes; }
@@ -228,6 +268,8 @@ class Http2ServerCodec final : public ServerCodec, private Http2Session {
   void EndTurn() override {
     if (shared_.connection.draining()) DropPartialRequest();  // In time for this turn's write.
     Flush();
+    if (shared_.first_deadline != kNever) KeepDeadlines();
+    if (go_away_at_ != kNever) AdvanceLeaving();
     if (finished()) shared_.connection.Drain();
     if (!shared_.connection.draining()) return;
     // Nothing more will be read, so a writer would wait for window for ever.
@@ -238,12 +280,14 @@ class Http2ServerCodec final : public ServerCodec, private Http2Session {
 
   bool SendGoAway() override {
     AnnounceGoAway();
+    go_away_at_ = TimeAfter(kTimeToHear);
+    AdvanceLeaving();
     return true;
   }
 
   bool Finish(bool hurry) override {
     Flush();
-    if (!hurry && unsent_bytes() != 0) return false;
+    if (!hurry && (unsent_bytes() != 0 || AwaitUploads())) return false;
     // A peer that is still uploading must be waited for, or a reset may destroy the refusals.
     if (partial_bytes() != 0) shared_.connection.Drain();
     DropPartialRequest();
@@ -255,12 +299,45 @@ class Http2ServerCodec final : public ServerCodec, private Http2Session {
 
  private:
   RefPtr<Http2Stream> NewStream() override {
-    if (shared_.connection.calls().size() >= kMaxRunningCalls) return nullptr;
-    return RefPtr<Http2Stream>::Adopt(new Http2Exchange(shared_, *this, reader_));
+    return RefPtr<Http2Stream>::Adopt(new Http2Exchange(shared_, *this));
   }
 
-  HttpConnectionState shared_;
-  HeadReader reader_{shared_.head};
+  // A call that ends leaves first_deadline as it is, so a busy connection is searched about once in
+  // a timeout.
+  void KeepDeadlines() {
+    const SteadyTime now = TaskStartTime();
+    if (now - kTimeToHeedDeadline >= shared_.first_deadline) {
+      shared_.first_deadline = kNever;
+      for (const RefPtr<Http2Stream>& stream : streams()) {
+        auto& exchange = static_cast<Http2Exchange&>(*stream);
+        if (exchange.deadline() <= now) exchange.Expire();
+        shared_.first_deadline = std::min(shared_.first_deadline, exchange.deadline());
+      }
+      Flush();
+      if (shared_.first_deadline == kNever) return;
+    }
+    shared_.connection.AlarmNoLaterThan(shared_.first_deadline + kTimeToHeedDeadline);
+  }
+
+  // For a client that does not answer the ping, or whose answer will not be read.
+  void AdvanceLeaving() {
+    if (!shared_.connection.draining() && ReadSteadyClock() < go_away_at_) {
+      return shared_.connection.AlarmNoLaterThan(go_away_at_);
+    }
+    go_away_at_ = kNever;
+    GoAway();
+  }
+
+  // Whether a request is still arriving. Few clients retry one that is refused.
+  bool AwaitUploads() {
+    const SteadyTime given_up_at = shared_.connection.received_at() + kTimeToHear;
+    if (partial_bytes() == 0 || ReadSteadyClock() >= given_up_at) return false;
+    shared_.connection.AlarmNoLaterThan(given_up_at);
+    return true;
+  }
+
+  Http2ConnectionState shared_;
+  SteadyTime go_away_at_ = kNever;
 };
 
 }  // namespace
