@@ -20,7 +20,13 @@ enum Type : uint8_t { kData, kHeaders, kReset = 3, kSettings, kPing = 6, kGoAway
 inline constexpr Type kNoFrame{255};
 enum Flag : uint8_t { kEndStream = 1, kAck = 1, kEndHeaders = 4 };
 enum Setting : uint8_t { kMaxStreams = 3, kInitialWindow = 4, kMaxFrame = 5 };
-enum Error : uint32_t { kNoError, kRefusedStream = 7, kCancel, kEnhanceYourCalm = 11 };
+enum Error : uint32_t {
+  kNoError,
+  kInternalError = 2,
+  kRefusedStream = 7,
+  kCancel,
+  kEnhanceYourCalm = 11
+};
 inline constexpr std::string_view kPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 inline std::string BigEndian(uint64_t number, int bytes) {

@@ -212,6 +212,30 @@ TEST_F(Http2, OurSettingsHoldBeforeTheyAreAcknowledged) {
   EXPECT_TRUE(peer.Ping());
 }
 
+TEST_F(Http2, AResponseThatFailsHalfWayIsResetAfterAllThatWasWritten) {
+  Event failed;
+  StreamServer host;
+  host.service.download = [&](auto&&, Writer& writer, RpcServerController* controller) {
+    writer.Write(Saying<Response>("first"));
+    controller->SetFailed("boom");
+    writer.Close();
+    failed.Happen();
+  };
+  host.Start();
+  Http2Peer peer = Http2Peer::Client(host.address, /*window_bytes=*/0);
+  peer.Send(Frame(kHeaders, kEndHeaders, 1,
+                  Post("/rpc/flare.testing.EchoService.EchoStreamResponse") +
+                      Field("content-type", "application/json")) +
+            Frame(kData, kEndStream, 1, "{}"));
+  ASSERT_TRUE(failed.Await());
+  ASSERT_TRUE(peer.Ping());
+  peer.Send(Frame(kWindow, 0, 1, BigEndian(1000, 4)));
+  const Http2Peer::Received data = peer.Await(kData);
+  EXPECT_NE(data.body.find("first"), std::string::npos);
+  EXPECT_EQ(data.flags, 0);
+  EXPECT_EQ(peer.Next().body, BigEndian(kInternalError, 4));
+}
+
 // Deadlines.
 
 TEST_F(Http2, ACallEndsAtItsDeadlineThoughItsHandlerGoesOn) {

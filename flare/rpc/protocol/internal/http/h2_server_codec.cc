@@ -207,7 +207,7 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
     Http2Output frames{.head = is_ok ? Http2Fields(kOk) : Http2Fields(),
                        .data = std::move(output.bytes),
                        .trailers = {},
-                       .last = output.last};
+                       .last = output.last && !output.cut_short};
     if (output.head) AddHead(*output.head, &frames.head);
     if (head_only_) {
       frames.data.Clear();
@@ -217,11 +217,12 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
       frames.data.Append(std::move(rest));
     }
     if (output.last) {
-      AddFields(output.trailers, &frames.trailers);
+      if (frames.last) AddFields(output.trailers, &frames.trailers);
       const SpinGuard guard(lock_);
       call_ = nullptr;
     }
     session_.Send(*this, std::move(frames));
+    if (output.cut_short) session_.CutShort(*this);
   }
 
   Http2Session& session_;
