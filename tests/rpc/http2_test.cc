@@ -185,6 +185,7 @@ TEST_F(Http2, RepliesThatWaitForWindowCountAndGoWithTheirConnection) {
   Server::Options options;
   options.maximum_packet_size = 2 * kMiB;
   options.max_buffered_bytes = 6 * kMiB;
+  options.idle_timeout = 200ms;
   StreamServer host(options);
   host.service.unary = [&](auto&&...) { EXPECT_TRUE(checked.Await()); };
   host.server.AddHttpHandler("/large", NewHttpPostHandler([&](auto&&, auto* response, auto*) {
