@@ -407,7 +407,7 @@ TEST_P(ServerStreams, ExceptionFailsThemAfterWhatWasWritten) {
   };
   auto reader = Stub(server.Start(GetParam())).EchoStreamResponse({});
   EXPECT_EQ(ReadAll(reader), Strings{"a"});
-  EXPECT_TRUE(Has(reader.status().message(), "oops"));
+  EXPECT_TRUE(Has(reader.status().message(), "threw"));
 }
 
 TEST_P(ServerStreams, PassOverAServerThatIsDown) {
