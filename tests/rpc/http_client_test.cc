@@ -3,7 +3,9 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "echo.flare.pb.h"
@@ -24,7 +26,26 @@ std::string Ok(std::string_view body, std::string_view fields = "") {
                      body);
 }
 
-class HttpClient : public testing::Test {
+// A reply of http+pb-text://.
+std::string Says(std::string_view body, std::string_view fields = "") {
+  return Ok(fmt::format("body: '{}'", body),
+            fmt::format("Content-Type: text/x-protobuf\r\n{}", fields));
+}
+
+std::string Frame(char kind, std::string_view bytes) {
+  return std::string{kind, 0, 0, 0, static_cast<char>(bytes.size())} + std::string(bytes);
+}
+
+std::string Chunk(std::string_view bytes) {
+  return fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
+}
+
+constexpr std::string_view kProof = "Connection: rpc-multiplex\r\n";
+constexpr std::string_view kFramedHead =
+    "HTTP/1.1 200 OK\r\nRpc-Framing: length\r\nTransfer-Encoding: chunked\r\n\r\n";
+constexpr size_t kOverTheLimit = (size_t{64} << 20) + 1;
+
+class HttpClient : public ::testing::Test {
  protected:
   void Open(std::string_view scheme) {
     ASSERT_TRUE(channel_.Open(fmt::format("{}://{}", scheme, host())));
@@ -49,6 +70,28 @@ class HttpClient : public testing::Test {
       return channel_.CallHttp(request, &controller);
     });
   }
+
+  // Yields the messages, each followed by a comma, and then the status.
+  auto StartStream() {
+    return fiber::Async([this] {
+      auto reader = Probe_SyncStub(&channel_).Streams({});
+      std::string outcome;
+      while (const auto note = reader.Read()) outcome += note->text() + ",";
+      return outcome + (reader.status().ok() ? "ok" : reader.status().ToString());
+    });
+  }
+
+  // A connection that has carried one call, which was answered with `fields`.
+  HttpPeer AcceptAndAnswer(std::string_view fields) {
+    auto call = StartEcho("a");
+    HttpPeer peer = Accept();
+    peer.Read();
+    peer.Send(Says("first", fields));
+    EXPECT_EQ(Finish(std::move(call)), "first");
+    return peer;
+  }
+
+  RpcChannel* channel() { return &channel_; }
 
   // The outcome as one string.
   template <class Response>
@@ -100,7 +143,7 @@ TEST_F(HttpClient, UnderstandsCapturedReplies) {
     EXPECT_EQ(request.headers, (std::map<std::string, std::string>{
                                    {"host", host()},
                                    {"accept-encoding", "gzip"},
-                                   {"rpc-seqno", "1"},
+                                   {"connection", "rpc-multiplex"},
                                    {"rpc-timeout", "30000"},
                                    {"content-type", exchange.type},
                                    {"content-length", std::to_string(exchange.request.size())}}));
@@ -112,17 +155,189 @@ TEST_F(HttpClient, UnderstandsCapturedReplies) {
   }
 }
 
-TEST_F(HttpClient, MatchesRepliesByTheirSequenceNumbers) {
+TEST_F(HttpClient, MatchesRepliesByTheirSequenceNumbersOnceItHasProof) {
   Open("http+pb-text");
+  HttpPeer peer = AcceptAndAnswer(kProof);
   auto first = StartEcho("a");
-  HttpPeer peer = Accept();
   EXPECT_EQ(peer.Read().body, "body: \"a\"\n");
   auto second = StartEcho("b");
-  EXPECT_EQ(peer.Read().header("rpc-seqno"), "2");
-  peer.Send(Ok("body: 'stray'", "Rpc-SeqNo: 9\r\n") + Ok("body: 'two'", "Rpc-SeqNo: 2\r\n"));
+  EXPECT_EQ(peer.Read().header("rpc-seqno"), "3");
+  peer.Send(Says("stray", "Rpc-SeqNo: 9\r\n") + Says("two", "Rpc-SeqNo: 3\r\n"));
   EXPECT_EQ(Finish(std::move(second)), "two");
-  peer.Send(Ok("body: 'one'", "Rpc-SeqNo: 1\r\nRpc-Error-Code: 0\r\n"));
+  peer.Send(Says("one", "Rpc-SeqNo: 2\r\nRpc-Error-Code: 0\r\n"));
   EXPECT_EQ(Finish(std::move(first)), "one");
+}
+
+TEST_F(HttpClient, TakesNothingThatAProxyPassesOnForProof) {
+  Open("http+pb-text");
+  HttpPeer peer = AcceptAndAnswer("Rpc-SeqNo: 1\r\nconnection: rpc-multiplex\r\n");
+  auto first = StartEcho("a");
+  peer.Read();
+  AcceptAndAnswer("");
+  peer.Send(Says("one"));
+  EXPECT_EQ(Finish(std::move(first)), "one");
+}
+
+TEST_F(HttpClient, TakesNoWebPageForAReply) {
+  Open("http+pb");
+  auto call = StartEcho("a");
+  HttpPeer peer = Accept();
+  peer.Read();
+  peer.Send(Ok("", "Content-Type: text/html\r\n"));
+  EXPECT_TRUE(Finish(std::move(call)).starts_with("error 102:"));
+}
+
+TEST_F(HttpClient, PassesOnTheFieldsThatAreMetadata) {
+  Open("http+pb-text");
+  RpcClientController controller;
+  controller.SetTimeout(kPatience);
+  auto call =
+      fiber::Async([&] { return echo::EchoService_SyncStub(channel()).Echo({}, &controller); });
+  HttpPeer peer = Accept();
+  peer.Read();
+  peer.Send(Says("a", "Date: today\r\nX-Shard: 7\r\nRpc-Other: 1\r\nKeep-Alive: max=9\r\n"));
+  EXPECT_EQ(Finish(std::move(call)), "a");
+  std::string seen;
+  for (const auto& [name, value] : controller.GetResponseMetadata())
+    seen += fmt::format("{}={};", name, value);
+  EXPECT_EQ(seen, "X-Shard=7;");
+}
+
+TEST_F(HttpClient, FailsOnlyTheCallWhoseReplyIsOverTheLimit) {
+  Open("http+pb-text");
+  HttpPeer peer = AcceptAndAnswer(kProof);
+  auto large = StartEcho("a");
+  peer.Read();
+  auto small = StartEcho("b");
+  peer.Read();
+  peer.Send(
+      fmt::format("HTTP/1.1 200 OK\r\nRpc-SeqNo: 2\r\nContent-Length: {}\r\n\r\n", kOverTheLimit));
+  EXPECT_TRUE(Finish(std::move(large)).starts_with("error 308:"));
+  AcceptAndAnswer("");  // New calls do not wait for the rest of it.
+  peer.Send(std::string(kOverTheLimit, 'x')).Send(Says("two", "Rpc-SeqNo: 3\r\n"));
+  EXPECT_EQ(Finish(std::move(small)), "two");
+  EXPECT_TRUE(peer.Ends());
+}
+
+TEST_F(HttpClient, AppliesTheLimitToTheBodyThatComes) {
+  Open("http");
+  const std::string announced =
+      fmt::format("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", kOverTheLimit);
+  HttpRequest request;
+  request.set_method(HttpMethod::Head);
+  auto head = StartHttp(request);
+  HttpPeer peer = Accept();
+  peer.Read();
+  peer.Send(announced);
+  EXPECT_EQ(Finish(std::move(head)), "");
+
+  for (const std::string& reply :
+       {announced, "HTTP/1.0 200 OK\r\n\r\n" + std::string(kOverTheLimit, 'x')}) {
+    auto get = StartHttp();
+    if (reply != announced) peer = Accept();
+    peer.Read();
+    peer.Send(reply);
+    EXPECT_TRUE(Finish(std::move(get)).starts_with("error 308:"));
+  }
+}
+
+TEST_F(HttpClient, FindsTheFramesOfAStreamWhereverItsChunksEnd) {
+  Open("http+pb");
+  const std::string frames =
+      Frame(0, "\n\1a") + Frame(0, "") + Frame(0, "\n\1b") + Frame(1, "1234 two\nlines");
+  std::optional<HttpPeer> peer;
+  for (const size_t step : {size_t{1}, size_t{7}, frames.size()}) {
+    auto stream = StartStream();
+    if (!peer) peer = Accept();
+    EXPECT_EQ(peer->Read().header("rpc-framing"), "length");
+    peer->Send(kFramedHead);
+    for (size_t at = 0; at < frames.size(); at += step) peer->Send(Chunk(frames.substr(at, step)));
+    peer->Send(Chunk(""));
+    EXPECT_EQ(fiber::BlockingGet(&stream), "a,,b,error 1234: two\nlines");
+  }
+}
+
+TEST_F(HttpClient, LetsOnlyItsEndFrameCompleteAStream) {
+  const std::string message = Chunk(Frame(0, "\n\1a"));
+  const std::pair<std::string, std::string> endings[] = {
+      {Chunk(Frame(1, "0 ")), "a,ok"},
+      {"", "a,error 104:"},
+      {"0\r\nRpc-Error-Code: success\r\n\r\n", "a,error 104:"},
+      {Chunk(Frame(1, "fine")) + Chunk(""), "a,error 102:"},
+      {Chunk(Frame(1, "0 ") + "x"), "a,error 102:"},
+      {Chunk(Frame(2, "")), "a,error 102:"},
+      {Chunk(std::string("\0\4\0\0\1", 5)), "a,error 308:"},
+  };
+  for (const auto& [ending, expected] : endings) {
+    Open("http+pb");
+    auto stream = StartStream();
+    HttpPeer peer = Accept();
+    peer.Read();
+    peer.Send(fmt::format("{}{}{}", kFramedHead, message, ending)).CloseForWriting();
+    EXPECT_EQ(fiber::BlockingGet(&stream).substr(0, expected.size()), expected);
+  }
+}
+
+TEST_F(HttpClient, SendsOnlyAnIdempotentRequestAgainAfterAnIdleClose) {
+  for (const HttpMethod method : {HttpMethod::Get, HttpMethod::Put, HttpMethod::Post}) {
+    Open("http");
+    // Two idle connections. The older one is not worth a try.
+    auto first = StartHttp();
+    HttpPeer older = Accept();
+    auto second = StartHttp();
+    HttpPeer newer = Accept();
+    older.Read();
+    older.Send(Ok("a"));
+    EXPECT_EQ(Finish(std::move(first)), "a");
+    newer.Read();
+    newer.Send(Ok("b"));
+    EXPECT_EQ(Finish(std::move(second)), "b");
+
+    HttpRequest request;
+    request.set_method(method);
+    auto call = StartHttp(request);
+    newer.Read();
+    newer.CloseForWriting();
+    if (method == HttpMethod::Post) {
+      EXPECT_TRUE(Finish(std::move(call)).starts_with("error 104:"));
+      continue;
+    }
+    HttpPeer fresh = Accept();
+    fresh.Read();
+    fresh.Send(Ok("again"));
+    EXPECT_EQ(Finish(std::move(call)), "again");
+  }
+}
+
+TEST_F(HttpClient, TakesNoOtherCloseForAnIdleOne) {
+  Open("http");
+  auto on_a_new_one = StartHttp();
+  Accept().Read();
+  EXPECT_TRUE(Finish(std::move(on_a_new_one)).starts_with("error 104:"));
+
+  auto first = StartHttp();
+  HttpPeer peer = Accept();
+  peer.Read();
+  peer.Send(Ok("a"));
+  EXPECT_EQ(Finish(std::move(first)), "a");
+  auto half_answered = StartHttp();
+  peer.Read();
+  peer.Send("HTTP/1.1 2").CloseForWriting();
+  EXPECT_TRUE(Finish(std::move(half_answered)).starts_with("error 104:"));
+}
+
+// The test's patience is shorter than the time that a client keeps other connections.
+TEST_F(HttpClient, ClosesAnIdleConnectionBeforeItsServerDoes) {
+  Open("http+pb-text");
+  EXPECT_TRUE(AcceptAndAnswer("Keep-Alive: max=5, Timeout=0\r\n").Ends());
+  // A longer time replaces the default for silent servers, and a shorter one replaces that.
+  HttpPeer peer = AcceptAndAnswer(fmt::format("{}Keep-Alive: timeout=900\r\n", kProof));
+  auto call = StartEcho("a");
+  peer.Read();
+  peer.Send(Says("b", "Rpc-SeqNo: 2\r\nKeep-Alive: timeout=1\r\n"));
+  EXPECT_EQ(Finish(std::move(call)), "b");
+  EXPECT_TRUE(peer.Ends());
+  EXPECT_TRUE(AcceptAndAnswer("").Ends());
 }
 
 TEST_F(HttpClient, QuotesAServerThatKnowsNoRpc) {
@@ -217,8 +432,7 @@ TEST_F(HttpClient, FailsOnAResponseThatIsCutShortOrAmbiguous) {
   Open("http");
   for (const char* reply :
        {"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\npart",
-        "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab",
-        "HTTP/1.1 200 OK\r\nContent-Length: 8589934592\r\n\r\n", "SSH-2.0\r\n"}) {
+        "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab", "SSH-2.0\r\n"}) {
     auto call = StartHttp();
     HttpPeer peer = Accept();
     peer.Read();

@@ -32,6 +32,9 @@ constexpr Protocol kGrpc = {.name = "grpc",
                             .streams_share_connections = true,
                             .alpn = "\x02h2"};
 
+// Many HTTP servers close an idle connection after 5 s, and not all of them announce that.
+constexpr std::chrono::seconds kSilentHttpServersIdleTimeout{4};
+
 // HTTP/2 carries whatever HTTP/1.1 does, and its preface looks like a request of that.
 constexpr Protocol kPlainHttp = {.name = "http",
                                  .encoding = Encoding::kBinary,
@@ -40,13 +43,14 @@ constexpr Protocol kPlainHttp = {.name = "http",
                                  .new_server_codec = NewHttpServerCodec,
                                  .new_client_codec = NewPlainHttpClientCodec,
                                  .kind = &kPlainHttpRequests,
-                                 .tried_first = &kGrpc};
+                                 .tried_first = &kGrpc,
+                                 .idle_timeout = kSilentHttpServersIdleTimeout};
 
 constexpr Protocol CallsOverHttp(const RpcMediaType& type) {
   Protocol protocol = kPlainHttp;
   protocol.name = type.protocol;
   protocol.encoding = type.encoding;
-  protocol.replies = Replies::kById;
+  protocol.replies = Replies::kByIdOnceProven;
   protocol.kind = &kMethodRequests;
   protocol.new_client_codec = NewHttpRpcClientCodec;
   return protocol;
