@@ -2,8 +2,10 @@
 #include <gtest/gtest.h>
 
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "flare/fiber/fiber.h"
@@ -53,18 +55,18 @@ class BehindNginx : public ::testing::TestWithParam<bool> {
 INSTANTIATE_TEST_SUITE_P(KeepAlive, BehindNginx, ::testing::Bool());
 
 TEST_P(BehindNginx, CallsRunAtOnce) {
-  fiber::Latch all_here(20);
+  std::optional<fiber::Latch> all_here(50);
   StreamServer server(Patient());
-  server.service.unary = [&](const Request& request, auto*, auto*) {
-    if (request.body() == "first") return;
-    all_here.count_down();
-    EXPECT_TRUE(all_here.wait_for(kPatience));
+  server.service.unary = [&](auto&, auto*, auto*) {
+    all_here->count_down();
+    EXPECT_TRUE(all_here->wait_for(kPatience));
   };
   server.Start();
   const Nginx nginx = Before(server.address);
   Stub stub(nginx.Uri("http+pb"));
-  EXPECT_TRUE(Echo(stub, "first"));
-  AtOnce(20, [&](int) { EXPECT_TRUE(Echo(stub, "")); });
+  AtOnce(50, [&](int) { EXPECT_TRUE(Echo(stub, "")); });
+  all_here.emplace(50);  // And again, now that there have been replies.
+  AtOnce(50, [&](int) { EXPECT_TRUE(Echo(stub, "")); });
 }
 
 TEST_P(BehindNginx, NoCallIsLostAtItsLimitOfRequests) {
@@ -126,24 +128,27 @@ TEST_P(BehindNginx, AMessageArrivesBeforeItsStreamEnds) {
   EXPECT_TRUE(reader.status().ok()) << reader.status().ToString();
 }
 
-TEST(WithoutAProxy, CallsOverHttpShareAConnectionAfterTheFirst) {
+TEST(WithoutAProxy, CallsOverHttpShareAConnection) {
   const Runtime runtime(WithWorkers(2));
-  fiber::Latch all_here(20);
+  constexpr int kCalls = 200;
+  std::optional<fiber::Latch> all_here;
   std::mutex mutex;
   std::set<std::string> peers;
   StreamServer server(Patient());
-  server.service.unary = [&](const Request& request, auto*, RpcServerController* controller) {
-    if (request.body() != "first") {
-      all_here.count_down();
-      EXPECT_TRUE(all_here.wait_for(kPatience));
-    }
+  server.service.unary = [&](auto&, auto*, RpcServerController* controller) {
+    all_here->count_down();
+    EXPECT_TRUE(all_here->wait_for(kPatience));
     const std::lock_guard lock(mutex);
     peers.insert(controller->GetRemotePeer().ToString());
   };
   Stub stub(server.Start("http+pb"));
-  EXPECT_TRUE(Echo(stub, "first"));
-  AtOnce(20, [&](int) { EXPECT_TRUE(Echo(stub, "")); });
-  EXPECT_EQ(peers.size(), 1U);
+  // At first some have one each, but the rest need not wait for those to be answered.
+  for (const size_t connections : {33, 1}) {
+    all_here.emplace(kCalls);
+    peers.clear();
+    AtOnce(kCalls, [&](int) { EXPECT_TRUE(Echo(stub, "")); });
+    EXPECT_EQ(peers.size(), connections);
+  }
 }
 
 }  // namespace

@@ -112,7 +112,7 @@ enum class Replies : uint8_t {
   kInOrder,     // It answers the oldest that has none. Calls share a connection.
   kOneAtATime,  // There is only one: each call in flight has a connection to itself.
   // kOneAtATime, until the codec has proof that its peer can do kById, and calls
-  // ClientConnection::AllowSharing.
+  // ClientConnection::AllowSharing. Its Send is also given requests of the kind kProbeRequests.
   kByIdOnceProven,
 };
 
@@ -123,6 +123,8 @@ struct RequestKind {
 };
 
 inline constexpr RequestKind kMethodRequests = {.name = "protobuf calls", .example = "http+pb"};
+// A bare ClientRequest, for which a codec sends whatever gets that proof, or a refusal, at once.
+inline constexpr RequestKind kProbeRequests = {.name = "probes", .example = "http+pb"};
 
 // Below the minute that many servers and load balancers wait.
 inline constexpr std::chrono::seconds kUsualIdleTimeout{45};

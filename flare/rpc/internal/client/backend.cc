@@ -22,13 +22,20 @@ constexpr size_t kMaxIdleForStreams = 64;
 
 // In one shard. At the 100 streams that many HTTP/2 servers allow, that is for 3,300 calls.
 constexpr size_t kMaxSpares = 32;
+// In one shard, while the server is not known to decline sharing.
+constexpr size_t kMaxTrials = 32;
 // A call waits rather than queue behind more than this.
 constexpr size_t kMaxUnsentBytes = size_t{8} << 20;
-// How often it then looks again. It waits for any of many connections, none of which can send what
-// it holds in this time, so being told sooner would gain nothing.
+// How often a call that waits looks again. It waits for any of many connections to open or to send
+// megabytes, so being told sooner would gain little.
 constexpr std::chrono::milliseconds kRoomCheckInterval{10};
 
 bool IsVacant(const RefPtr<ClientConnection>& place) { return !place || !place->usable(); }
+
+// A server that hangs up on a request has answered too.
+bool WasAnswered(const Attempt& attempt) {
+  return !attempt.never_ran && !attempt.cancelled && attempt.status.code() != rpc::STATUS_TIMEOUT;
+}
 
 bool LendsToCalls(const Protocol& protocol) {
   return protocol.replies == Replies::kOneAtATime || protocol.replies == Replies::kByIdOnceProven;
@@ -74,7 +81,7 @@ Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream* stream) {
   Shard& shard = shards_[static_cast<uint32_t>(CurrentGroup().index()) % shards_.size()];
   attempt.host = address_.host;
   if (stream ? !protocol_.streams_share_connections : protocol_.replies == Replies::kOneAtATime) {
-    return {Borrow(shard, attempt, stream), &shard};
+    return Borrow({nullptr, &shard}, attempt, stream);
   }
   do {
     std::optional<Lease> lease;
@@ -85,8 +92,10 @@ Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream* stream) {
       if (next && next->Admit(attempt, stream)) return {next};
       lease = ShareAnother(shard, attempt, stream);
     }
-    if (lease && lease->lender) lease->connection = Borrow(shard, attempt, stream);
-    if (lease) return std::move(*lease);
+    if (!lease) continue;
+    if (!lease->lender) return std::move(*lease);
+    if (!lease->probes) return Borrow(std::move(*lease), attempt, stream);
+    Probe(std::move(*lease), attempt);
   } while (AwaitRoom(attempt));
   return {};
 }
@@ -96,22 +105,46 @@ Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream* stream) {
 // it must borrow.
 std::optional<Backend::Lease> Backend::ShareAnother(Shard& shard, Attempt& attempt,
                                                     AttemptStream* stream) {
-  const auto fill = [&](ConnectionPtr& vacancy, size_t places) -> Lease {
-    if (protocol_.replies == Replies::kByIdOnceProven) return {nullptr, &shard, places};
-    return {vacancy = ClientConnection::Open(protocol_, address_, options_, attempt, stream)};
-  };
-  if (IsVacant(shard.shared[shard.turn])) return fill(shard.shared[shard.turn], shard.regular);
+  if (ConnectionPtr& next = shard.shared[shard.turn]; IsVacant(next)) {
+    return Fill(shard, next, shard.regular, attempt, stream);
+  }
   for (const ConnectionPtr& other : shard.shared) {
     if (other && other->Admit(attempt, stream)) return Lease{other};
   }
   const size_t places = shard.regular + kMaxSpares;
   while (true) {  // Again only if the shortest queue has just become a vacancy.
-    if (ConnectionPtr* vacancy = FindVacancy(shard, places)) return fill(*vacancy, places);
+    if (ConnectionPtr* vacancy = FindVacancy(shard, places)) {
+      return Fill(shard, *vacancy, places, attempt, stream);
+    }
     const ConnectionPtr& shortest = *std::ranges::min_element(
         shard.shared, {}, [](const ConnectionPtr& one) { return one->unsent_bytes(); });
     if (!stream && shortest->unsent_bytes() > kMaxUnsentBytes) return std::nullopt;
     if (shortest->AdmitToQueue(attempt, stream)) return Lease{shortest};
   }
+}
+
+std::optional<Backend::Lease> Backend::Fill(Shard& shard, ConnectionPtr& vacancy, size_t places,
+                                            Attempt& attempt, AttemptStream* stream) {
+  if (protocol_.replies != Replies::kByIdOnceProven) {
+    return Lease{vacancy = ClientConnection::Open(protocol_, address_, options_, attempt, stream)};
+  }
+  const bool must_wait = shard.trials >= kMaxTrials && !shard.sharing_declined && !stream;
+  if (must_wait && shard.trials != kMaxTrials) return std::nullopt;
+  ++shard.trials;
+  return Lease{.connection = nullptr, .lender = &shard, .places = places, .probes = must_wait};
+}
+
+// It ends when the attempt that waits for it does, at the latest.
+void Backend::Probe(Lease lease, const Attempt& waiting) {
+  ClientRequest request(kProbeRequests, "probe");
+  request.deadline = waiting.request.deadline;
+  request.parent = waiting.request.parent;
+  Attempt probe(request, *waiting.cancellation, waiting.sent);
+  probe.host = waiting.host;
+  lease = Borrow(std::move(lease), probe, nullptr);
+  if (!lease.connection) return;
+  lease.connection->Call(probe);
+  Return(std::move(lease), probe, /*reusable=*/true);
 }
 
 // The first among so many places, or null.
@@ -140,28 +173,34 @@ bool Backend::AwaitRoom(Attempt& attempt) const {
           : Status(
                 rpc::STATUS_TIMEOUT,
                 fmt::format(
-                    "the call was not sent by its deadline, as {} has left earlier requests unread",
+                    "the call was not sent by its deadline, as {} is behind with earlier requests",
                     address().ToString()));
   return false;
 }
 
-Backend::ConnectionPtr Backend::Borrow(Shard& shard, Attempt& attempt, AttemptStream* stream) {
+// Gives `lease` a connection from its lender.
+Backend::Lease Backend::Borrow(Lease lease, Attempt& attempt, AttemptStream* stream) {
+  Shard& shard = *lease.lender;
   {
     const SpinGuard guard(shard.lock);
     while (!shard.idle.empty()) {
-      ConnectionPtr connection = std::move(shard.idle.back());
+      lease.connection = std::move(shard.idle.back());
       shard.idle.pop_back();
-      if (connection->Admit(attempt, stream)) return connection;
-      connection->Retire();
+      if (lease.connection->Admit(attempt, stream)) return lease;
+      lease.connection->Retire();
     }
   }
-  return ClientConnection::Open(protocol_, address_, options_, attempt, stream);
+  lease.connection = ClientConnection::Open(protocol_, address_, options_, attempt, stream);
+  if (!lease.connection && lease.places != 0) {
+    const SpinGuard guard(shard.lock);
+    --shard.trials;
+  }
+  return lease;
 }
 
 void Backend::Return(Lease lease, const Attempt& attempt, bool reusable) {
   Shard* const shard = lease.lender;
-  if (!shard) return;
-  if (reusable && lease.connection->usable() && Keep(lease)) return;
+  if (!shard || Keep(lease, attempt, reusable)) return;
   lease.connection->Retire();
   if (!attempt.turned_away) return;
   // The others have been idle for longer, and the attempt is not to try them one by one.
@@ -171,11 +210,16 @@ void Backend::Return(Lease lease, const Attempt& attempt, bool reusable) {
   for (const ConnectionPtr& connection : stale) connection->Retire();
 }
 
-// False if there is no place for it.
-bool Backend::Keep(Lease& lease) const {
+// Ends its trial, if it is on one. False if it is of no more use, or there is no place for it.
+bool Backend::Keep(Lease& lease, const Attempt& attempt, bool reusable) const {
   Shard& shard = *lease.lender;
+  const bool on_trial = lease.places != 0;
+  const bool proven = on_trial && lease.connection->shared();
   const SpinGuard guard(shard.lock);
-  if (lease.places != 0 && lease.connection->shared()) {
+  if (on_trial) --shard.trials;
+  if (on_trial && WasAnswered(attempt)) shard.sharing_declined = !proven;
+  if (!reusable || !lease.connection->usable()) return false;
+  if (proven) {
     ConnectionPtr* const vacancy = FindVacancy(shard, lease.places);
     if (vacancy) *vacancy = std::move(lease.connection);
     return vacancy != nullptr;

@@ -7,6 +7,8 @@
 //
 // Elsewhere an attempt borrows a connection for itself. Where sharing needs proof, that is also how
 // a shared connection begins: it is borrowed, and takes the vacant place when it comes back proven.
+// A burst must not take a connection for each call meanwhile, so only a few are on trial at once.
+// The next caller sends a probe, as those calls may be slow, and the rest wait for the verdict.
 #pragma once
 
 #include <cstddef>
@@ -31,7 +33,8 @@ class Backend {
   struct Lease {
     ConnectionPtr connection;
     Shard* lender = nullptr;  // Null if other attempts share it.
-    size_t places = 0;        // It was borrowed for a vacancy among so many shared ones.
+    size_t places = 0;        // If not 0, it is on trial for a vacancy among so many shared ones.
+    bool probes = false;      // It is for a probe, and not for the attempt.
   };
 
   // `max_connections` is 0 for one in each group. It counts the regular ones: neither spares, nor
@@ -57,15 +60,20 @@ class Backend {
     SpinLock lock;
     size_t turn = 0;
     size_t regular = 0;
+    size_t trials = 0;
+    bool sharing_declined = false;      // By the latest trial that was answered.
     std::vector<ConnectionPtr> shared;  // The regular ones, null until used, and then the spares.
     std::vector<ConnectionPtr> idle;    // Those that are lent to one attempt at a time.
   };
 
   static ConnectionPtr* FindVacancy(Shard& shard, size_t places);
-  bool Keep(Lease& lease) const;
   std::optional<Lease> ShareAnother(Shard& shard, Attempt& attempt, AttemptStream* stream);
+  std::optional<Lease> Fill(Shard& shard, ConnectionPtr& vacancy, size_t places, Attempt& attempt,
+                            AttemptStream* stream);
+  void Probe(Lease lease, const Attempt& waiting);
   bool AwaitRoom(Attempt& attempt) const;
-  ConnectionPtr Borrow(Shard& shard, Attempt& attempt, AttemptStream* stream);
+  Lease Borrow(Lease lease, Attempt& attempt, AttemptStream* stream);
+  bool Keep(Lease& lease, const Attempt& attempt, bool reusable) const;
 
   const Protocol& protocol_;
   const ServerAddress address_;

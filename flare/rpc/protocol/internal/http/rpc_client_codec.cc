@@ -65,6 +65,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
                 ->name) {}
 
   Status Send(const Attempt& attempt) override {
+    if (&attempt.request.kind == &kProbeRequests) return SendProbe(attempt);
     const auto& request = attempt.request_as<MethodRequest>();
     if (!request.attachment->Empty()) {
       return Status(rpc::STATUS_NOT_SUPPORTED, "HTTP carries no attachment; flare:// does");
@@ -99,6 +100,16 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     std::unique_ptr<ResponseMetadata> metadata;
     std::optional<Status> stream_status;  // From the end frame.
   };
+
+  // It runs no method. Whatever the status of its answer, that has the proof or lacks it.
+  Status SendProbe(const Attempt& attempt) {
+    HttpHeadWriter writer;
+    writer.RequestLine(HttpMethod::Options, kRpcPathPrefix, "");
+    writer.Field("Host", attempt.host);
+    writer.Field("Connection", kMultiplexOption);
+    connection().Write(writer.End());
+    return {};
+  }
 
   void SendStreamRequest(const Attempt& attempt, const Payload* message) override {
     set_streaming(true);
