@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,9 +13,11 @@
 #include "flare/fiber/async.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/future.h"
+#include "flare/rpc/internal/client/plain_http.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tests/rpc/fixture.h"
 #include "tests/rpc/http_peer.h"
+#include "tests/rpc/store.flare.pb.h"
 
 namespace flare::test {
 namespace {
@@ -307,6 +310,50 @@ TEST_F(HttpClient, SendsOnlyAnIdempotentRequestAgainAfterAnIdleClose) {
     fresh.Send(Ok("again"));
     EXPECT_EQ(Finish(std::move(call)), "again");
   }
+}
+
+TEST_F(HttpClient, SendsAnIdempotentMethodAgainAfterAnIdleCloseWithoutARetry) {
+  Open("http+pb-text");
+  HttpPeer idle = AcceptAndAnswer("");
+  auto call = fiber::Async([this] {
+    RpcClientController controller;
+    controller.SetTimeout(kPatience);
+    controller.SetMaxRetries(0);
+    const auto note = Store_SyncStub(channel()).Get({}, &controller);
+    return note ? note->text() : note.error().ToString();
+  });
+  idle.Read();
+  idle.CloseForWriting();
+  HttpPeer fresh = Accept();
+  fresh.Read();
+  fresh.Send(Ok("text: 'again'", "Content-Type: text/x-protobuf\r\n"));
+  EXPECT_EQ(fiber::BlockingGet(&call), "again");
+}
+
+TEST_F(HttpClient, SendsAStreamedGetAgainAfterAnIdleClose) {
+  const auto channel =
+      std::make_shared<internal::Channel>("http://" + host(), RpcChannel::Options());
+  const auto get = [&] {
+    internal::HttpResponseReader reader(channel, "HTTP", {}, nullptr);
+    std::string body;
+    for (NoncontiguousBuffer piece;
+         reader.ReadBody(&piece) == internal::Stream::Arrival::kMessage;) {
+      body += FlattenSlow(piece);
+    }
+    return body;
+  };
+  auto both = fiber::Async([&] {
+    const std::string first = get();
+    return first + get();
+  });
+  HttpPeer idle = Accept();
+  idle.Read();
+  idle.Send(Ok("a")).Read();
+  idle.CloseForWriting();
+  HttpPeer fresh = Accept();
+  fresh.Read();
+  fresh.Send(Ok("b"));
+  EXPECT_EQ(fiber::BlockingGet(&both), "ab");
 }
 
 TEST_F(HttpClient, TakesNoOtherCloseForAnIdleOne) {

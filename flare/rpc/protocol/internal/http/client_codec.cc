@@ -113,10 +113,10 @@ void HttpClientCodec::Refuse(Status why) {
 bool HttpClientCodec::RefuseIfTooLarge(uint64_t bytes) {
   const size_t limit = connection_.options().max_reply_bytes;
   if (bytes <= limit) return false;
-  Refuse(
-      Status(rpc::STATUS_RESOURCE_EXHAUSTED,
-             fmt::format("a reply of at least {} bytes from {} exceeds the channel's limit of {}",
-                         bytes, connection_.peer().ToString(), limit)));
+  Refuse(Status(rpc::STATUS_RESOURCE_EXHAUSTED,
+                fmt::format("a reply of at least {} bytes from {} exceeds the limit of {} "
+                            "(RpcChannel::Options::max_reply_bytes)",
+                            bytes, connection_.peer().ToString(), limit)));
   return true;
 }
 
