@@ -111,6 +111,21 @@ TEST_P(BehindNginx, StreamsKeepTheirMessagesAndTheirStatus) {
   }
 }
 
+TEST_P(BehindNginx, ResponseMetadataArrives) {
+  StreamServer server(Patient());
+  server.service.unary = [](auto&, auto*, RpcServerController* controller) {
+    controller->SetResponseMetadata("x-shard", "7");
+    controller->SetResponseTrailer("x-cost", "3");
+  };
+  server.Start();
+  const Nginx nginx = Before(server.address);
+  RpcClientController controller;
+  controller.SetTimeout(kPatience);
+  EXPECT_TRUE(Stub(nginx.Uri("http+pb")).Echo({}, &controller));
+  EXPECT_EQ(controller.GetResponseMetadata().TryGet("x-shard"), "7");
+  EXPECT_EQ(controller.GetResponseTrailers().TryGet("x-cost"), "3");
+}
+
 TEST_P(BehindNginx, AMessageArrivesBeforeItsStreamEnds) {
   Event read;
   StreamServer server(Patient());

@@ -41,6 +41,8 @@ inline constexpr std::string_view kRpcTimeout = "Rpc-Timeout";
 inline constexpr std::string_view kRpcErrorCode = "Rpc-Error-Code";
 inline constexpr std::string_view kRpcErrorReason = "Rpc-Error-Reason";
 inline constexpr std::string_view kRpcNeverStarted = "Rpc-Never-Started";
+// In front of the name of a trailer that travels in the head, as a sized response has no others.
+inline constexpr std::string_view kRpcTrailerPrefix = "Rpc-Trailer-";
 inline constexpr std::string_view kStreamSuccess = "success";  // As a stream's kRpcErrorCode.
 
 // A client asks with "Connection: rpc-multiplex" whether calls may share a connection, and a server

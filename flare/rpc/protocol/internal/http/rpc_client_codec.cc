@@ -165,6 +165,9 @@ class HttpRpcClientCodec final : public HttpClientCodec {
       fields_.multiplexes = value == kMultiplexOption;
     } else if (IsMetadata(name)) {
       metadata().headers.Append(name, value);
+    } else if (EqualsIgnoringCase(name.substr(0, kRpcTrailerPrefix.size()), kRpcTrailerPrefix)) {
+      name.remove_prefix(kRpcTrailerPrefix.size());
+      if (!name.empty()) metadata().trailers.Append(name, value);
     } else {
       HttpClientCodec::OnHeader(name, value);
     }
