@@ -24,6 +24,7 @@ flare_guide_fuzzers_by(rpc protocol/internal/*.cc protocol/internal/*/*.cc
                        naming/internal/host_list.cc naming/internal/resolv_conf.cc
                        naming/internal/uri.cc
                        internal/call/*compression.cc internal/call/metadata.cc
+                       internal/call/parsed_size.cc
                        internal/call/protocol.cc internal/call/text_encodings.cc
                        internal/call/tracing.cc internal/server/http_routes.cc
                        internal/server/method_limits.cc)
@@ -52,6 +53,7 @@ flare_add_fuzzer(frame RUNS 10000 SEEDS baidu flare)
 flare_add_fuzzer(http_parser RUNS 5000 SEEDS http)
 flare_add_fuzzer(method_limits RUNS 20000 SEEDS method_limits)
 flare_add_fuzzer(naming RUNS 20000 SEEDS naming)
+flare_add_fuzzer(parsed_size RUNS 20000 SEEDS parsed_size)
 flare_add_fuzzer(server RUNS 2000 SEEDS baidu flare http)
 target_link_libraries(server_fuzzer PRIVATE echo_proto)
 flare_add_fuzzer(http2 RUNS 2000 SEEDS http2)
