@@ -183,7 +183,9 @@ Backend::Lease Backend::Borrow(Lease lease, Attempt& attempt, AttemptStream* str
   Shard& shard = *lease.lender;
   {
     const SpinGuard guard(shard.lock);
-    while (!shard.idle.empty()) {
+    // One that may become shared is a new one: streams would miss theirs.
+    const bool takes_idle = lease.places == 0 || shard.sharing_declined;
+    while (takes_idle && !shard.idle.empty()) {
       lease.connection = std::move(shard.idle.back());
       shard.idle.pop_back();
       if (lease.connection->Admit(attempt, stream)) return lease;
