@@ -25,7 +25,7 @@ namespace {
 using Verdict = Expected<std::string, Status>;
 using Action = HttpFilter::Action;
 
-constexpr const char* kEverySchemeWithMetadata[] = {"flare", "http+pb", "http+json", "grpc"};
+constexpr const char* kStreamingSchemes[] = {"flare", "http+pb", "http+json", "grpc"};
 constexpr const char* kHttpSchemes[] = {"http+pb", "grpc"};
 constexpr HttpVersion kVersions[] = {HttpVersion::V_1_1, HttpVersion::V_2};
 constexpr char kEcho[] = "/rpc/flare.testing.EchoService.Echo";
@@ -226,8 +226,9 @@ TEST_F(Guards, TheAuthenticatorJudgesEveryCallAndNamesItsCaller) {
   };
   server_->Start();
   const std::string refused = Failure(rpc::STATUS_UNAUTHENTICATED, "no user");
-  EXPECT_TRUE(Has(Unary("baidu-std"), "no user"));
-  for (const char* scheme : kEverySchemeWithMetadata) {
+  EXPECT_EQ(Unary("baidu-std"), refused);
+  EXPECT_EQ(Unary("baidu-std", "ann"), "ann");
+  for (const char* scheme : kStreamingSchemes) {
     SCOPED_TRACE(scheme);
     EXPECT_EQ(Unary(scheme), refused);
     EXPECT_EQ(Download(scheme), refused);
@@ -304,7 +305,7 @@ TEST_F(Guards, EveryExceptionHasItsLineInTheLogAndStaysThere) {
   const auto check = [&](const std::string& answer) { ExpectReference(answer, last()); };
   check(Unary("baidu-std"));
   for (const char* user : {"handler", "interceptor", "authenticator", "filter"}) {
-    for (const char* scheme : kEverySchemeWithMetadata) {
+    for (const char* scheme : kStreamingSchemes) {
       check(Unary(scheme, user));
       check(Download(scheme, user));
     }

@@ -9,6 +9,7 @@
 
 #include "flare/rpc/internal/call/http_compression.h"
 #include "flare/rpc/internal/server/http_call.h"
+#include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -44,6 +45,10 @@ class HttpRoutes::Route final : public Method {
     if (!route || !call.TakeBody()) return;
     route->Handle(request, &call.http_response(), &context);
     if (context.compress_response) GzipIfAccepted(request, &call.http_response());
+    if (const size_t bytes = call.http_response().body_size();
+        bytes >= ServerConnection::kLargeBytes) {
+      call.Fail(call.connection().RoomForReply(bytes));
+    }
   }
 
  private:

@@ -306,6 +306,10 @@ void ServerCall::Reply(State next) {
       payload.Compress(compression_.reply);
     }
   }
+  const size_t bytes = payload.size() + controller_.response_attachment_.ByteSize();
+  if (bytes >= ServerConnection::kLargeBytes && status().ok()) [[unlikely]] {
+    Fail(connection_.RoomForReply(bytes));
+  }
   Count(handler_failed);
   WriteReply(payload);
   if (next == State::kAnswered) connection_.Flush();
