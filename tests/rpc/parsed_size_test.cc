@@ -10,6 +10,7 @@
 #include "tests/rpc/http_peer.h"
 #include "tests/rpc/stream_fixture.h"
 #include "tests/rpc/tree.flare.pb.h"
+#include "tests/support/eventually.h"
 
 namespace flare::test {
 namespace {
@@ -28,7 +29,7 @@ Tree WithParts(int count) {
   return TreeOf(count, [](Tree& tree, int) { tree.add_parts(); });
 }
 
-// It takes about so much once parsed, and a hundredth of that as bytes.
+// It takes about so much once parsed, and far less as bytes.
 Tree Weighing(size_t bytes) { return WithParts(static_cast<int>(bytes / (sizeof(Tree) + 24))); }
 
 TEST(ParsedSize, IsCloseToWhatProtobufTakesInEachEncoding) {
@@ -129,7 +130,7 @@ TEST_F(Swelling, ARequestThatCouldNeverFitFailsAlone) {
 }
 
 TEST_F(Swelling, AHealthCheckWhichNoBudgetCountsMustBeSmall) {
-  const std::string body = Weighing(kMiB).SerializeAsString();
+  const std::string body = WithParts(10000).SerializeAsString();
   HttpPeer peer(RawPeer::ConnectTo(address_));
   peer.Send(
       "POST /rpc/grpc.health.v1.Health.Check HTTP/1.1\r\nContent-Type: application/x-protobuf"
@@ -153,6 +154,25 @@ TEST_F(Swelling, ARequestCountsUntilItsCallEnds) {
   done_.Happen();
   holder.join();
   EXPECT_TRUE(Plant("grpc", Weighing(3 * kMiB)).ok());
+}
+
+TEST_F(Swelling, SmallerRequestsCountOnceTheyHaveBeenSeenToSwell) {
+  service_.plant = [&](const Tree& tree, Tree*) {
+    if (tree.blob().empty()) return;
+    arrived_.Happen();
+    EXPECT_TRUE(done_.Await());
+  };
+  Tree held = Weighing(4 * kMiB - kMiB / 32);
+  held.set_blob("hold");
+  auto [reader, writer] = Forest_SyncStub(Uri("flare")).PlantMany();
+  writer.Write(held);
+  EXPECT_TRUE(arrived_.Await());
+  const auto refused = [&] {
+    return Plant("flare", WithParts(500)).code() == rpc::STATUS_OVERLOADED;
+  };
+  EXPECT_TRUE(Eventually(refused));
+  EXPECT_TRUE(refused() && refused());
+  done_.Happen();
 }
 
 TEST_F(Swelling, AStreamPaysForOneMessageAtATime) {

@@ -10,7 +10,7 @@
 
 namespace flare::internal {
 
-// A smaller message is not worth a second pass. The limit on calls bounds those.
+// A smaller message is seldom worth a second pass.
 inline constexpr size_t kMinWeighedBytes = size_t{8} * 1024;
 
 // For a message of the same type as `type`. It is mostly within a factor of two. It stops once it

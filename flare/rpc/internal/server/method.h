@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <string_view>
@@ -56,6 +57,12 @@ class Method {
   TaskProfile* profile() const { return profile_; }
   CallMetrics& metrics() const { return metrics_; }
 
+  // Whether it has had a request that took many times its bytes once parsed. Thread-safe.
+  bool swells() const { return swells_.load(std::memory_order_relaxed); }
+  void NoteSwelling() const {
+    if (!swells()) swells_.store(true, std::memory_order_relaxed);
+  }
+
   // Only before the server starts.
   void set_limits(const MethodLimits& limits) { limits_ = limits; }
   // For a built-in one that runs none of the program's code: it is served when all threads are
@@ -81,6 +88,7 @@ class Method {
   bool streams_ = false;
   bool probe_ = false;
   bool guarded_ = false;
+  mutable std::atomic<bool> swells_{false};
   CallMetrics& metrics_;
   MethodLimits limits_;
   std::unique_ptr<MethodLoad> load_;

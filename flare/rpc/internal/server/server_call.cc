@@ -27,6 +27,7 @@ namespace {
 constexpr size_t kPooledCallBytes = 512;
 // No budget counts the requests of built-in methods, and anybody may send one.
 constexpr size_t kMaxExemptParsedBytes = size_t{64} * 1024;
+constexpr size_t kSwelling = 16;  // Times its bytes, which no ordinary message takes once parsed.
 constexpr size_t kFieldFramingBytes = 4;                // A colon, a space and a line's end.
 constexpr std::string_view kUnknownMethod = "unknown";  // A peer's own words are never a label.
 // A handler that returns this soon after its deadline has been waiting for it.
@@ -38,6 +39,12 @@ Status StatusOf(ServerCall::Cancellation why) {
   return why == ServerCall::Cancellation::kServerStopping
              ? Status(rpc::STATUS_OUT_OF_SERVICE, "the server is stopping (shutdown_timeout)")
              : Status(rpc::STATUS_CANCELLED, "the caller has cancelled or gone");
+}
+
+// True for one task in 64, which no peer can choose.
+bool IsSampled() {
+  constexpr uint64_t kScatter = 0x9E3779B97F4A7C15;
+  return static_cast<uint64_t>(TaskStartTime().time_since_epoch().count()) * kScatter >> 58 == 0;
 }
 
 Status Unreadable(const Status& why) {
@@ -238,11 +245,14 @@ bool ServerCall::ChargeExpansion(size_t before, size_t after) {
 
 Status ServerCall::ChargeParsed(const NoncontiguousBuffer& bytes,
                                 const google::protobuf::Message& type, size_t charged) {
+  // Middling messages matter only if they swell and are many, which a sample of them soon shows.
+  if (bytes.ByteSize() < kMinWeighedBytes && !method_->swells() && !IsSampled()) return {};
   Admission& admission = connection_.server().admission();
   const bool exempt = method_->limits().exempt;
   const size_t limit = exempt ? kMaxExemptParsedBytes : admission.max_request_bytes();
   const size_t size = EstimateParsedSize(bytes, encoding_, type, limit);
   if (size <= charged) return {};
+  if (size / kSwelling > bytes.ByteSize()) method_->NoteSwelling();
   if (size > limit) {
     compression_.request_too_large = true;
     return Status(
@@ -266,7 +276,7 @@ void ServerCall::DropParsed() {
 
 bool ServerCall::ParseRequest(google::protobuf::Message* request) {
   if (compression_.request.algorithm != kUncompressed && !DecompressRequest()) return false;
-  if (request_.ByteSize() >= kMinWeighedBytes) [[unlikely]] {
+  if (request_.ByteSize() >= kMinChargedBytes) [[unlikely]] {
     if (Status refusal = ChargeParsed(request_, *request, request_.ByteSize()); !refusal.ok()) {
       request_.Clear();
       Refuse(std::move(refusal));

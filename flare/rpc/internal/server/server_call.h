@@ -72,7 +72,9 @@ class ServerCall : public Task, public CallScopeSource {
   bool DecompressRequest();
   bool ParseRequest(google::protobuf::Message* request);
   // Charges the server for what `bytes` will take as a message of that type, beyond the `charged`
-  // bytes that stand for them already. That lasts until the call is over, or DropParsed.
+  // bytes that stand for them already. That lasts until the call is over, or DropParsed. A message
+  // under kMinChargedBytes is not worth the call.
+  static constexpr size_t kMinChargedBytes = 512;
   Status ChargeParsed(const NoncontiguousBuffer& bytes, const google::protobuf::Message& type,
                       size_t charged);
   void DropParsed();

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "flare/rpc/internal/call/parsed_size.h"
 #include "flare/rpc/internal/server/server_connection.h"
 
 namespace flare::internal {
@@ -28,7 +27,7 @@ class StreamingCall::ServerStream final : public Stream {
   }
   Status MakeRoom(const NoncontiguousBuffer& bytes,
                   const google::protobuf::Message& message) override {
-    return bytes.ByteSize() < kMinWeighedBytes ? Status() : call_.ChargeParsed(bytes, message, 0);
+    return bytes.ByteSize() < kMinChargedBytes ? Status() : call_.ChargeParsed(bytes, message, 0);
   }
 
   bool SendLast(const google::protobuf::Message* message) override {
