@@ -617,6 +617,20 @@ TEST_F(HttpServer, EndsAFramedStreamOfHttp10ByClosing) {
   EXPECT_TRUE(all.ends_with("Connection: close\r\n\r\n\x01" + h2::BigEndian(2, 4) + "0 ")) << all;
 }
 
+TEST_P(HttpExchange, AStreamThatFailsLaterDoesNotLookCompleteToCurl) {
+  const auto curl = [&](std::string_view script) {
+    const std::string command = fmt::format(
+        "curl -q -sf --noproxy '*' {} -H 'Content-Type: application/json' -d '{}' "
+        "http://{}/rpc/flare.testing.EchoService.EchoStreamResponse >/dev/null",
+        GetParam() == HttpVersion::V_2 ? "--http2-prior-knowledge" : "", Json(script),
+        address().ToString());
+    return std::system(command.c_str());  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+  };
+  EXPECT_EQ(curl("ab"), 0);
+  EXPECT_NE(curl("ab!"), 0);
+  EXPECT_NE(curl("!"), 0);
+}
+
 TEST_P(HttpExchange, DeliversTheMessagesBeforeAStreamsFailure) {
   AnyHttpPeer peer = Connect();
   RawHttpMessage response = peer.Send(JsonCall("EchoStreamResponse", "ab!")).Read();
