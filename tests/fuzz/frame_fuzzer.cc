@@ -1,6 +1,7 @@
 // The frames of flare:// and baidu-std://. Any split of a stream gives the same frames, and a meta
 // that is written again reads the same.
 
+#include <memory>
 #include <string>
 #include <tuple>
 
@@ -83,6 +84,8 @@ std::vector<std::string> Read(const Pieces& pieces) {
 }
 
 void CheckMetadata(std::string_view input) {
+  std::unique_ptr<internal::ResponseMetadata> response;
+  (void)internal::ReadResponseMetadata(internal::kFlareMetadataEntry, input, &response);
   HttpHeaders metadata;
   if (!internal::ReadFlareMetadata(input, &metadata).ok()) return;
   const std::string written = internal::WriteFlareMetadata(metadata);
