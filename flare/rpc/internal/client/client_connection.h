@@ -128,9 +128,6 @@ class ClientConnection final : public Connection {
   // The codec's constructor may read them.
   const ConnectionOptions& options() const { return options_; }
 
-  // The largest reply that a codec accepts.
-  static constexpr size_t kMaxReplyBytes = size_t{64} << 20;
-
  private:
   // So much takes 8 ms to send at 1 Gbit/s, and longer if the peer has stopped reading.
   static constexpr size_t kCloggedBytes = size_t{1} << 20;
