@@ -37,7 +37,7 @@ void AddMetadata(const ResponseMetadata* metadata, HttpHeaders* fields) {
   if (!metadata) return;
   for (const auto& [name, value] : metadata->headers) fields->Append(name, value);
   for (const auto& [name, value] : metadata->trailers) {
-    fields->Append(fmt::format("Rpc-Trailer-{}", name), value);
+    fields->Append(std::string(kRpcTrailerPrefix).append(name), value);
   }
 }
 
