@@ -189,6 +189,36 @@ TEST_F(BackPressureByHand, APeerThatNeverReadsIsClosedAndAPausedStreamIsNot) {
   EXPECT_EQ(reply.status, 0);
 }
 
+TEST_F(BackPressureByHand, RepliesOverdrawTheBudgetOnlySoFarAndThenFailAlone) {
+  constexpr int kCalls = 100;
+  const NoncontiguousBuffer large = CreateBufferSlow(std::string(kMiB, 'x'));
+  ProbeServer probe(options_);
+  std::atomic<int> returned{0};
+  probe.service.first = [&](auto&&, auto*, RpcServerController* controller) {
+    room_.Wait();
+    controller->SetResponseAttachment(large);
+    controller->WriteResponseImmediately();
+    ++returned;
+  };
+  probe.Start();
+  RawPeer peer = RawPeer::ConnectTo(probe.address);
+  for (int id = 1; id <= kCalls; ++id) peer.Send(RawCall(id, kFirstMethod, ""));
+  EXPECT_TRUE(room_.AwaitArrivals(kCalls));
+  room_.Open();
+  EXPECT_TRUE(Eventually([&] { return returned == kCalls; }));
+  RawPeer other = RawPeer::ConnectTo(probe.address);
+  EXPECT_EQ(ReadMeta(other.Send(RawCall(1, kFirstMethod, ""))).status, 0);
+  int sent = 0;
+  for (int i = 0; i != kCalls; ++i) {
+    const SeenMeta reply = ReadMeta(peer);
+    sent += reply.status == 0;
+    EXPECT_TRUE(reply.status == 0 || Has(reply.description, "max_buffered_bytes"));
+    EXPECT_FALSE(reply.never_started);
+  }
+  EXPECT_GE(sent, 30);
+  EXPECT_LT(sent, 60);  // The kernel's buffers take some.
+}
+
 TEST_F(BackPressureByHand, ASlowCallWithALargeRequestDoesNotStopItsConnection) {
   ProbeServer probe;
   probe.service.first = [&](auto&&, auto*, RpcServerController* controller) {
