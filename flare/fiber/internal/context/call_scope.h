@@ -83,8 +83,13 @@ class CallScope final : public RefCounted<CallScope>, public CancelSignal {
   // The call was answered in time, so what is started from now on is no longer done for its client.
   void Release() { released_.store(true, std::memory_order_release); }
 
+  // Whether a call that it made has timed out, which shows a queue even where it has no deadline.
+  void NoteTimeout() { saw_timeout_.store(true, std::memory_order_relaxed); }
+  bool saw_timeout() const { return saw_timeout_.load(std::memory_order_relaxed); }
+
  private:
   const SteadyTime deadline_;
+  std::atomic<bool> saw_timeout_{false};
   std::atomic<bool> released_{false};
 };
 
