@@ -180,7 +180,9 @@ TEST(ConnectPacing, LetsFewOfManyCallsConnectAndFailsNoneOnOldNews) {
     std::erase_if(waiting, [&, tried = SteadyTime()](SteadyTime since) mutable {
       EXPECT_LE(now - since, 102ms);
       const auto turn = pacer.Ask(since, internal::kNever, now);
-      if (!turn) EXPECT_GE(tried, since);
+      if (!turn) {
+        EXPECT_GE(tried, since);
+      }
       if (!turn || *turn != now) return !turn;
       ++connects;
       pacer.NoteFailure(Status(rpc::STATUS_FAIL_TO_CONNECT, "refused"), now, now + 100us);
