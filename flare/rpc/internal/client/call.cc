@@ -122,6 +122,9 @@ void Channel::Call::MakeAttempts(Ticket& ticket, NoncontiguousBuffer* response) 
 
 void Channel::Call::End() {
   const RpcClientController::Outcome& outcome = controller_.outcome_;
+  if (outcome.status.code() == rpc::STATUS_TIMEOUT && request_.parent) {
+    request_.parent->NoteTimeout();
+  }
   if (trace_) trace_->span.End(Span::Kind::kClient, request_.name, outcome.sent, outcome.status);
   CallMetrics::Of(CallMetrics::Side::kClient, request_.name)
       .Record(outcome.status.code(), outcome.received - outcome.sent);
