@@ -12,6 +12,26 @@
 #include "flare/rpc/internal/client/plain_http.h"
 
 namespace flare {
+namespace {
+
+// Decompresses a plain HTTP response, if it is given one. The codec has put the body there.
+class Inflater final : public internal::Channel::Call::Reader {
+ public:
+  Inflater(const internal::Channel& channel, HttpResponse* response)
+      : channel_(channel), response_(response) {}
+
+  Status Read(NoncontiguousBuffer& /*body*/) override {
+    if (!response_) return {};
+    const Status status = internal::DecompressBody(channel_.max_reply_bytes(), response_);
+    return status.ok() ? Status() : internal::UnparsableResponse(status);
+  }
+
+ private:
+  const internal::Channel& channel_;
+  HttpResponse* const response_;
+};
+
+}  // namespace
 
 RpcChannel::RpcChannel() : channel_(std::make_shared<internal::Channel>()) {}
 
@@ -62,13 +82,9 @@ Expected<HttpResponse, Status> RpcChannel::CallHttp(const HttpRequest& request,
   }
   HttpResponse response;
   internal::PlainHttpRequest outgoing("HTTP", gzipped ? *gzipped : request, response);
-  NoncontiguousBuffer unused;
-  Status& status = controller->outcome_.status;
-  if (!internal::Channel::Call(*channel_, outgoing, *controller).Run(&unused)) return status;
-  if (!gzipped) return response;
-  status = internal::DecompressBody(channel_->max_reply_bytes(), &response);
-  if (!status.ok()) return status = internal::UnparsableResponse(status);
-  return response;
+  Inflater inflater(*channel_, gzipped ? &response : nullptr);
+  if (internal::Channel::Call(*channel_, outgoing, *controller).Run(inflater)) return response;
+  return controller->outcome_.status;
 }
 
 void RpcClientController::SetBalancingKey(std::string_view key) {

@@ -16,6 +16,7 @@ constexpr uint64_t kStaleRounds = 16;
 // How long a failed attempt counts as in flight while no call has been timed.
 constexpr Duration kAssumedLatency = std::chrono::seconds(1);
 constexpr size_t kMaxLingering = 4096;
+constexpr size_t kMaxFailedKeys = 8;
 
 Duration Smooth(Duration average, Duration sample) {
   return average.count() == 0 ? sample : average + (sample - average) / kSmoothing;
@@ -126,6 +127,15 @@ void Rotation::NoteAnswer(Seat& seat, SteadyTime started) {
   ++seat.tally.calls;
   ++tally_.calls;
   Clear(seat, Verdict::kServed, started);
+}
+
+bool Rotation::FailsAgain(Seat& seat, uint64_t key) {
+  const SpinGuard guard(lock_);
+  std::vector<uint64_t>& keys = seat.failed_keys;
+  const bool again = std::erase(keys, key) != 0;
+  if (keys.size() == kMaxFailedKeys) keys.erase(keys.begin());
+  keys.push_back(key);
+  return again;
 }
 
 void Rotation::Clear(Seat& seat, Verdict verdict, SteadyTime started) {

@@ -68,6 +68,7 @@ class alignas(kCacheLineBytes) Rotation {
     Health health;
     uint64_t times_gone = 0;
     uint64_t ejections = 0;
+    std::vector<uint64_t> failed_keys;  // The latest few, oldest first.
   };
 
   // How an attempt went.
@@ -102,6 +103,9 @@ class alignas(kCacheLineBytes) Rotation {
   std::optional<Comparison> Finish(Seat& seat, const Ending& ending);
   // For a stream that has had its first message, and may go on for long before it is finished.
   void NoteAnswer(Seat& seat, SteadyTime started);
+
+  // Notes that a call with that key has failed there. Returns whether one has lately.
+  bool FailsAgain(Seat& seat, uint64_t key);
 
   // Whether a healthy server is left that the call has not tried.
   bool HasAlternative(const Route& route);

@@ -19,6 +19,19 @@ void DecompressReply(Attempt& attempt, size_t limit) {
   attempt.status = UnparsableResponse(status);
 }
 
+class Keeper final : public Channel::Call::Reader {
+ public:
+  explicit Keeper(NoncontiguousBuffer* place) : place_(place) {}
+
+  Status Read(NoncontiguousBuffer& body) override {
+    *place_ = std::move(body);
+    return {};
+  }
+
+ private:
+  NoncontiguousBuffer* const place_;
+};
+
 Status WrongKind(const Protocol& protocol, const RequestKind& kind) {
   return Status(rpc::STATUS_NOT_SUPPORTED,
                 fmt::format("{}:// carries no {}; use the likes of {}://", protocol.name, kind.name,
@@ -31,10 +44,15 @@ Status UnparsableResponse(const Status& cause) {
   return Status(rpc::STATUS_PARSE_RESPONSE, "cannot parse the response: " + cause.message());
 }
 
-bool Channel::Call::Run(NoncontiguousBuffer* response) {
-  if (Ticket ticket = Begin(rules_.unary_timeout)) MakeAttempts(ticket, response);
+bool Channel::Call::Run(Reader& reader) {
+  if (Ticket ticket = Begin(rules_.unary_timeout)) MakeAttempts(ticket, reader);
   End();
   return controller_.outcome_.status.ok();
+}
+
+bool Channel::Call::Run(NoncontiguousBuffer* body) {
+  Keeper keeper(body);
+  return Run(keeper);
 }
 
 Ticket Channel::Call::Begin(Duration usual_timeout) {
@@ -92,14 +110,20 @@ const Duration* Channel::Call::HedgingDelay() const {
   return delay && &request_.kind == &kMethodRequests ? &*delay : nullptr;
 }
 
-void Channel::Call::MakeAttempts(Ticket& ticket, NoncontiguousBuffer* response) {
+void Channel::Call::MakeAttempts(Ticket& ticket, Reader& reader) {
   RpcClientController::Outcome& outcome = controller_.outcome_;
   while (true) {
     Attempt attempt(request_, controller_.cancellation_, ticket.time());
     const Duration* const hedging_delay = request_.idempotent ? HedgingDelay() : nullptr;
     hedging_delay ? CallHedged(ticket, attempt, *hedging_delay, retries_) : ticket.Call(attempt);
     SteadyTime now = attempt.status.ok() ? TaskStartTime() : ReadSteadyClock();
-    if (!attempt.status.ok()) {
+    if (attempt.status.ok()) {
+      if (attempt.packing.algorithm != kUncompressed) {
+        DecompressReply(attempt, channel_.max_reply_bytes());
+      }
+      if (attempt.status.ok()) attempt.status = reader.Read(attempt.response);
+      ticket.Conclude(attempt);
+    } else {
       Status why;
       if ((ticket = retries_.After(attempt, now, &why))) continue;
       if (!why.ok()) {
@@ -108,10 +132,6 @@ void Channel::Call::MakeAttempts(Ticket& ticket, NoncontiguousBuffer* response) 
       }
     }
 
-    if (attempt.packing.algorithm != kUncompressed && attempt.status.ok()) {
-      DecompressReply(attempt, channel_.max_reply_bytes());
-    }
-    *response = std::move(attempt.response);
     outcome.status = std::move(attempt.status);
     outcome.attachment = std::move(attempt.attachment);
     outcome.metadata = std::move(attempt.response_metadata);

@@ -22,9 +22,21 @@ class Channel::Call {
         retries_(channel.backends_.get(), channel.budget_.get(), request, controller.cancellation_,
                  controller.settings_.key) {}
 
-  // The whole of a call that has one reply. It leaves the body in `response`, and the rest of the
-  // outcome in the controller. Returns whether it has succeeded.
-  bool Run(NoncontiguousBuffer* response);
+  // Turns the body of a reply into what the caller wants. A failure is that of the call, and counts
+  // against its server.
+  class Reader {
+   public:
+    virtual Status Read(NoncontiguousBuffer& body) = 0;
+
+   protected:
+    ~Reader() = default;
+  };
+
+  // The whole of a call that has one reply. It gives the body to `reader`, at most once, and leaves
+  // the rest of the outcome in the controller. Returns whether it has succeeded.
+  bool Run(Reader& reader);
+  // The same, where any body will do.
+  bool Run(NoncontiguousBuffer* body);
 
   // For a stream, which makes its own attempts. Begin completes the request and picks the first
   // server, which may wait as RetryPolicy says. If the ticket is empty, the controller says why.
@@ -42,7 +54,7 @@ class Channel::Call {
   void JoinTrace();
   Status Check(SteadyTime now) const;
   const Duration* HedgingDelay() const;
-  void MakeAttempts(Ticket& ticket, NoncontiguousBuffer* response);
+  void MakeAttempts(Ticket& ticket, Reader& reader);
 
   Channel& channel_;
   ClientRequest& request_;

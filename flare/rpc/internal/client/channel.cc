@@ -38,6 +38,26 @@ Status CheckTimes(const RpcChannel::Options& options) {
   return options.idle_timeout.count() < 0 ? Status(EINVAL, "idle_timeout is below zero") : Status();
 }
 
+class MessageReader final : public Channel::Call::Reader {
+ public:
+  MessageReader(const Channel& channel, Encoding encoding, google::protobuf::Message* message)
+      : channel_(channel), encoding_(encoding), message_(message) {}
+
+  Status Read(NoncontiguousBuffer& body) override {
+    if (body.ByteSize() >= kMinWeighedBytes) [[unlikely]] {
+      Status room = CheckParsedReply(body, encoding_, *message_, channel_.max_reply_bytes());
+      if (!room.ok()) return room;
+    }
+    const Status decoded = DecodeMessage(body, encoding_, message_);
+    return decoded.ok() ? Status() : UnparsableResponse(decoded);
+  }
+
+ private:
+  const Channel& channel_;
+  const Encoding encoding_;
+  google::protobuf::Message* const message_;
+};
+
 struct SharedChannels {
   std::mutex mutex;
   std::map<std::string, std::shared_ptr<Channel>, std::less<>> by_uri;
@@ -178,16 +198,8 @@ Status Channel::Exchange(const google::protobuf::MethodDescriptor& method,
   }
   const CompressionAlgorithm compression = controller.settings_.compression;
   if (compression != kUncompressed) outgoing.body.Compress(compression);
-  NoncontiguousBuffer reply;
-  if (!Call(*this, outgoing, controller).Run(&reply)) return controller.outcome_.status;
-  if (reply.ByteSize() >= kMinWeighedBytes) [[unlikely]] {
-    Status room = CheckParsedReply(reply, encoding, *response, max_reply_bytes());
-    if (!room.ok()) return controller.outcome_.status = std::move(room);
-  }
-  if (const Status decoded = DecodeMessage(reply, encoding, response); !decoded.ok()) {
-    return controller.outcome_.status = UnparsableResponse(decoded);
-  }
-  return {};
+  MessageReader reader(*this, encoding, response);
+  return Call(*this, outgoing, controller).Run(reader) ? Status() : controller.outcome_.status;
 }
 
 Channel::Hold::Hold(const std::shared_ptr<Channel>& channel) {

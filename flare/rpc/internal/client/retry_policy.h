@@ -118,7 +118,8 @@ class RetryPolicy {
 
 // Like ticket.Call(attempt). But if that has not ended after `delay`, and `policy` allows it, a
 // second attempt goes to another server. The first outcome that is not worth a retry is left in
-// `attempt`, and the other is given up; if there is none, `attempt` has its own.
+// `attempt`, and the other is given up; if there is none, `attempt` has its own. If that
+// outcome is a success, `ticket` is then that of its server.
 void CallHedged(Ticket& ticket, Attempt& attempt, Duration delay, RetryPolicy& policy);
 
 }  // namespace flare::internal

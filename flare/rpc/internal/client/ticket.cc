@@ -22,7 +22,7 @@ constexpr size_t kMaxLoggedBytes = 200;
 Status HttpErrorOf(const Attempt& attempt) {
   const int status = static_cast<int>(attempt.request_as<PlainHttpRequest>().response.status());
   if (status < 400) return {};
-  return Status(status < 500 ? rpc::STATUS_INVALID_ARGUMENT : rpc::STATUS_FAILED,
+  return Status(status < 500 ? rpc::STATUS_INVALID_ARGUMENT : rpc::STATUS_INTERNAL,
                 fmt::format("HTTP {}", status));
 }
 
@@ -79,10 +79,8 @@ void Ticket::Report(const Attempt& attempt, bool timed) {
   if (!rotation_) return;
 
   const auto finish = [&](const Status& status) {
-    Rotation::Ending ending = {Judge(attempt, status.code()), attempt.started, now, timed,
-                               answered_};
-    // Servers that are picked by key get different requests, and so different shares of bad ones.
-    if (keyed_ && ending.verdict == Verdict::kRejected && MayBeTheRequestsFault(status.code())) {
+    Rotation::Ending ending = {Judge(attempt, status.code()), time_, now, timed, answered_};
+    if (key_ && ending.verdict == Verdict::kRejected && IsTheKeysFault(status.code())) {
       ending.verdict = Verdict::kServed;
       ending.timed = false;
     }
@@ -91,6 +89,14 @@ void Ticket::Report(const Attempt& attempt, bool timed) {
   };
   if (ok && &attempt.request.kind == &kPlainHttpRequests) return finish(HttpErrorOf(attempt));
   finish(attempt.status);
+}
+
+// Servers that are picked by key get different requests, and so different shares of bad ones.
+// STATUS_FAILED, which is what handlers say by default, does not tell whose fault it is. What does
+// is whether it keeps to a few keys.
+bool Ticket::IsTheKeysFault(int code) const {
+  if (code == rpc::STATUS_FAILED) return rotation_->FailsAgain(*seat_, *key_);
+  return MayBeTheRequestsFault(code);
 }
 
 void Ticket::NoteAnswer(const Attempt& attempt) {

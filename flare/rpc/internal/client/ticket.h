@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -28,12 +30,13 @@ class Ticket {
  public:
   Ticket() = default;
   Ticket(Target* target, SteadyTime now) : target_(target), time_(now) {}
-  Ticket(Rotation* rotation, RefPtr<Rotation::Seat> seat, bool keyed, SteadyTime now)
+  Ticket(Rotation* rotation, RefPtr<Rotation::Seat> seat, std::optional<uint64_t> key,
+         SteadyTime now)
       : target_(seat->target.get()),
         rotation_(rotation),
         seat_(std::move(seat)),
         time_(now),
-        keyed_(keyed) {}
+        key_(key) {}
 
   explicit operator bool() const { return target_ != nullptr; }
   Backend& backend() const { return target_->backend; }
@@ -48,9 +51,13 @@ class Ticket {
     return rotation_ && rotation_->HasAlternative(route);
   }
 
-  // Makes the attempt, and tells the balancing how it went.
+  // Makes the attempt. If that fails, it tells the balancing. If not, Conclude must follow, once
+  // the attempt's status says whether its reply was of any use.
   void Call(Attempt& attempt) {
     backend().Call(attempt);
+    if (!attempt.status.ok()) Report(attempt, /*timed=*/true);
+  }
+  void Conclude(const Attempt& attempt) {
     if (rotation_ || !attempt.status.ok() || pacer().failing()) Report(attempt, /*timed=*/true);
   }
 
@@ -62,13 +69,14 @@ class Ticket {
   void Forgo(const Status& why);
 
  private:
+  bool IsTheKeysFault(int code) const;
   void LogEjection(const Comparison& evidence, const Status& latest, SteadyTime now) const;
 
   Target* target_ = nullptr;
   Rotation* rotation_ = nullptr;  // Null where there is no choice.
   RefPtr<Rotation::Seat> seat_;
   SteadyTime time_;
-  bool keyed_ = false;
+  std::optional<uint64_t> key_;
   bool answered_ = false;
 };
 
