@@ -158,5 +158,30 @@ TEST_F(SpareConnections, MakeCallersWaitWhenAllAreClogged) {
   for (auto& call : calls) EXPECT_EQ(fiber::BlockingGet(&call).code(), rpc::STATUS_CANCELLED);
 }
 
+TEST_F(SpareConnections, GiveRoomToTheCallerThatHasWaitedLongest) {
+  RawListener listener;
+  Open(listener.address(), Flare());
+  std::vector<Future<Status>> calls;
+  std::vector<RawPeer> peers;
+  while (peers.size() != kMostConnections) peers.push_back(Clog(listener, &calls));
+  for (char name = 'a'; name != 'i'; ++name) {
+    NoncontiguousBuffer attachment = CreateBufferSlow(std::string(1, name));
+    attachment.Append(Large());
+    calls.push_back(Start(attachment));
+    EXPECT_EQ(Call({}, 100ms).code(), rpc::STATUS_TIMEOUT);  // It gives up its place behind that.
+  }
+
+  std::string order;
+  for (int i = 0; i != 3; ++i) {
+    RawPeer& peer = peers[i];
+    peer.Read(static_cast<uint8_t>(peer.Read(12)[0]) + Large().ByteSize());
+    peer.Read(static_cast<uint8_t>(peer.Read(16)[4]));
+    order += peer.Read(1);
+  }
+  EXPECT_EQ(order, "abc");
+  CancelAll();
+  for (auto& call : calls) EXPECT_EQ(fiber::BlockingGet(&call).code(), rpc::STATUS_CANCELLED);
+}
+
 }  // namespace
 }  // namespace flare::test

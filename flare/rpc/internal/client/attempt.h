@@ -41,8 +41,8 @@ struct ClientRequest {
   const RequestKind& kind;
   const std::string_view name;  // In metrics and spans.
   bool idempotent = false;      // Running it twice is harmless.
-  // Its protocol says as much, as HTTP does of GET, though the caller has not. That is enough to
-  // send it again when it meets an idle close, and for nothing else.
+  // Its protocol says as much, as HTTP does of GET, or it is a stream of a marked method. That is
+  // enough to send it again when it meets an idle close, and for nothing else.
   bool idempotent_by_protocol = false;
 
   // The channel fills these in, from the controller and from the call that the caller serves.

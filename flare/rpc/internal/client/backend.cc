@@ -3,10 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
-#include "flare/fiber/internal/context/call_scope.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/scheduler.h"
@@ -26,15 +24,14 @@ constexpr size_t kMaxSpares = 32;
 constexpr size_t kMaxTrials = 32;
 // A call waits rather than queue behind more than this.
 constexpr size_t kMaxUnsentBytes = size_t{8} << 20;
-// How often a call that waits looks again. It waits for any of many connections to open or to send
-// megabytes, so being told sooner would gain little.
-constexpr std::chrono::milliseconds kRoomCheckInterval{10};
 
 bool IsVacant(const RefPtr<ClientConnection>& place) { return !place || !place->usable(); }
 
-// A server that hangs up on a request has answered too.
+// A server that refuses a request, or hangs up on it, has answered too.
 bool WasAnswered(const Attempt& attempt) {
-  return !attempt.never_ran && !attempt.cancelled && attempt.status.code() != rpc::STATUS_TIMEOUT;
+  const int code = attempt.status.code();
+  const bool unsent = attempt.never_ran && code == rpc::STATUS_FAIL_TO_CONNECT;
+  return !unsent && !attempt.turned_away && !attempt.cancelled && code != rpc::STATUS_TIMEOUT;
 }
 
 bool LendsToCalls(const Protocol& protocol) {
@@ -71,13 +68,22 @@ Backend::~Backend() {
 }
 
 void Backend::Call(Attempt& attempt) {
-  Lease lease = Connect(attempt, nullptr);
+  Place place;
+  Lease lease = Connect(attempt, nullptr, place);
   if (!lease.connection) return;
-  lease.connection->Call(attempt);
+  const bool sent = lease.connection->Send(attempt);
+  place.reset();  // Only now, so that the next in line sees how much room is left.
+  if (sent) lease.connection->Await(attempt);
   if (lease.lender) Return(std::move(lease), attempt, /*reusable=*/true);
 }
 
-Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream* stream) {
+Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream& stream) {
+  Place none;
+  return Connect(attempt, &stream, none);
+}
+
+// For `attempt`, or `stream` if that is not null. It takes a `place` in line if it has to wait.
+Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream* stream, Place& place) {
   Shard& shard = shards_[static_cast<uint32_t>(CurrentGroup().index()) % shards_.size()];
   attempt.host = address_.host;
   if (stream ? !protocol_.streams_share_connections : protocol_.replies == Replies::kOneAtATime) {
@@ -90,13 +96,14 @@ Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream* stream) {
       if (++shard.turn == shard.regular) shard.turn = 0;
       const ConnectionPtr& next = shard.shared[shard.turn];
       if (next && next->Admit(attempt, stream)) return {next};
-      lease = ShareAnother(shard, attempt, stream);
+      lease = ShareAnother(shard, attempt, stream, place.has_value());
     }
     if (!lease) continue;
     if (!lease->lender) return std::move(*lease);
     if (!lease->probes) return Borrow(std::move(*lease), attempt, stream);
+    place.reset();  // Another verdict may come first, and the line must then move.
     Probe(std::move(*lease), attempt);
-  } while (AwaitRoom(attempt));
+  } while (AwaitRoom(shard, place, attempt));
   return {};
 }
 
@@ -104,7 +111,7 @@ Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream* stream) {
 // connection. It does not block. Nothing if the caller must wait, and a lease with only a lender if
 // it must borrow.
 std::optional<Backend::Lease> Backend::ShareAnother(Shard& shard, Attempt& attempt,
-                                                    AttemptStream* stream) {
+                                                    AttemptStream* stream, bool in_line) {
   if (ConnectionPtr& next = shard.shared[shard.turn]; IsVacant(next)) {
     return Fill(shard, next, shard.regular, attempt, stream);
   }
@@ -118,7 +125,9 @@ std::optional<Backend::Lease> Backend::ShareAnother(Shard& shard, Attempt& attem
     }
     const ConnectionPtr& shortest = *std::ranges::min_element(
         shard.shared, {}, [](const ConnectionPtr& one) { return one->unsent_bytes(); });
-    if (!stream && shortest->unsent_bytes() > kMaxUnsentBytes) return std::nullopt;
+    const bool others_are_ahead = !in_line && !shard.line.empty();
+    if (!stream && (others_are_ahead || shortest->unsent_bytes() > kMaxUnsentBytes))
+      return std::nullopt;
     if (shortest->AdmitToQueue(attempt, stream)) return Lease{shortest};
   }
 }
@@ -143,7 +152,7 @@ void Backend::Probe(Lease lease, const Attempt& waiting) {
   probe.host = waiting.host;
   lease = Borrow(std::move(lease), probe, nullptr);
   if (!lease.connection) return;
-  lease.connection->Call(probe);
+  if (lease.connection->Send(probe)) lease.connection->Await(probe);
   Return(std::move(lease), probe, /*reusable=*/true);
 }
 
@@ -157,15 +166,11 @@ Backend::ConnectionPtr* Backend::FindVacancy(Shard& shard, size_t places) {
 }
 
 // False if the attempt has ended instead.
-bool Backend::AwaitRoom(Attempt& attempt) const {
-  CancelSignal cancelled;
-  const auto cancel = [&cancelled] { cancelled.Cancel(); };
-  const CancelSignal::Watch own(attempt.cancellation, cancel);
-  const CancelSignal::Watch inherited(attempt.request.parent, cancel);
-  const SteadyTime deadline = attempt.request.deadline;
-  attempt.cancelled = cancelled.WaitUntil(std::min(deadline, TimeAfter(kRoomCheckInterval)));
+bool Backend::AwaitRoom(Shard& shard, Place& place, Attempt& attempt) const {
+  if (!place) place.emplace(shard.line);
+  attempt.cancelled = !place->AwaitTurn(attempt);
   attempt.sent = ReadSteadyClock();
-  if (!attempt.cancelled && attempt.sent < deadline) return true;
+  if (!attempt.cancelled && attempt.sent < attempt.request.deadline) return true;
   attempt.never_ran = true;
   attempt.status =
       attempt.cancelled

@@ -3,7 +3,7 @@
 // Where calls share connections, they take the regular ones in turn. An attempt that would queue
 // there goes to the first other one that has room, and a spare is opened if none has. So the last
 // spares are used least, and expire when the need has passed. Only when there can be no more does
-// it queue, and if even the shortest queue is long, its caller waits.
+// it queue, and if even the shortest queue is long, its caller waits in line.
 //
 // Elsewhere an attempt borrows a connection for itself. Where sharing needs proof, that is also how
 // a shared connection begins: it is borrowed, and takes the vacant place when it comes back proven.
@@ -18,6 +18,7 @@
 #include "flare/base/endpoint.h"
 #include "flare/base/internal/spin_lock.h"
 #include "flare/rpc/internal/client/client_connection.h"
+#include "flare/rpc/internal/client/waiting_line.h"
 #include "flare/rpc/naming/internal/uri.h"
 
 namespace flare::internal {
@@ -46,9 +47,9 @@ class Backend {
   // Makes an attempt that has one reply, connecting first if need be.
   void Call(Attempt& attempt);
 
-  // Has a connection admit `attempt`, or `stream` if that is not null; a stream never waits. If the
-  // lease has no connection, `attempt` says why. Otherwise it must be returned once that has ended.
-  Lease Connect(Attempt& attempt, AttemptStream* stream);
+  // Has a connection admit `stream`, and never waits. If the lease has no connection, `attempt`
+  // says why. Otherwise it must be returned once the stream has ended.
+  Lease Connect(Attempt& attempt, AttemptStream& stream);
   void Return(Lease lease, const Attempt& attempt, bool reusable);
 
   const Protocol& protocol() const { return protocol_; }
@@ -64,14 +65,18 @@ class Backend {
     bool sharing_declined = false;      // By the latest trial that was answered.
     std::vector<ConnectionPtr> shared;  // The regular ones, null until used, and then the spares.
     std::vector<ConnectionPtr> idle;    // Those that are lent to one attempt at a time.
+    WaitingLine line;
   };
+  using Place = std::optional<WaitingLine::Place>;
 
   static ConnectionPtr* FindVacancy(Shard& shard, size_t places);
-  std::optional<Lease> ShareAnother(Shard& shard, Attempt& attempt, AttemptStream* stream);
+  Lease Connect(Attempt& attempt, AttemptStream* stream, Place& place);
+  std::optional<Lease> ShareAnother(Shard& shard, Attempt& attempt, AttemptStream* stream,
+                                    bool in_line);
   std::optional<Lease> Fill(Shard& shard, ConnectionPtr& vacancy, size_t places, Attempt& attempt,
                             AttemptStream* stream);
   void Probe(Lease lease, const Attempt& waiting);
-  bool AwaitRoom(Attempt& attempt) const;
+  bool AwaitRoom(Shard& shard, Place& place, Attempt& attempt) const;
   Lease Borrow(Lease lease, Attempt& attempt, AttemptStream* stream);
   bool Keep(Lease& lease, const Attempt& attempt, bool reusable) const;
 

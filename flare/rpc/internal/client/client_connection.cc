@@ -22,6 +22,9 @@ constexpr size_t kMaxForsaken = 1024;
 // How much sooner than its server a client closes an idle connection: time for a request to travel.
 constexpr Duration kIdleMargin = std::chrono::seconds(1);
 
+// Shorter than the default timeout, and long enough for a new connection to cost next to nothing.
+constexpr Duration kMaxSilence = std::chrono::seconds(1);
+
 Duration IdleTimeoutOr(const ConnectionOptions& options, Duration usual) {
   return options.idle_timeout > Duration::zero() ? options.idle_timeout : usual;
 }
@@ -68,10 +71,12 @@ bool ClientConnection::List(Attempt& attempt, AttemptStream* stream, bool may_qu
   return true;
 }
 
-void ClientConnection::Call(Attempt& attempt) {
+bool ClientConnection::Send(Attempt& attempt) {
   WindDown();
   Status sent = replies() == Replies::kInOrder ? SendInOrder(attempt) : codec_->Send(attempt);
-  sent.ok() ? Await(attempt) : Abandon(attempt, std::move(sent));
+  if (sent.ok()) return true;
+  Abandon(attempt, std::move(sent));
+  return false;
 }
 
 // The id is listed first, as the reply may come before Send returns.
@@ -97,8 +102,20 @@ void ClientConnection::Await(Attempt& attempt) {
       std::chrono::round<std::chrono::milliseconds>(attempt.request.deadline - attempt.started);
   Abandon(attempt, Status(rpc::STATUS_TIMEOUT, fmt::format("no reply from {} within {} ms",
                                                            peer().ToString(), waited.count())));
+  if (attempt.status.ok()) return;
   // A request that has not left yet will arrive with its timeout as good as new.
-  if (!attempt.status.ok()) Forsake(attempt.id, /*timed_out=*/backlog() == 0);
+  Forsake(attempt.id, /*timed_out=*/backlog() == 0);
+  NoteSilence(attempt);
+}
+
+void ClientConnection::NoteSilence(const Attempt& timed_out) {
+  const SteadyTime heard_at = heard_at_.load(std::memory_order_relaxed);
+  if (!connected_ || heard_at >= timed_out.sent) return;  // A connect has its own limit.
+  lock_.lock();
+  if (owed_since_ <= heard_at) owed_since_ = timed_out.sent;
+  const Duration silence = timed_out.request.deadline - owed_since_;
+  lock_.unlock();
+  if (silence >= kMaxSilence) Retire();
 }
 
 void ClientConnection::Cancel(uint64_t id) {
@@ -264,7 +281,7 @@ void ClientConnection::OnPoke() {
 }
 
 void ClientConnection::OnInput(NoncontiguousBuffer& input) {
-  heard_ = true;
+  heard_at_.store(received_at(), std::memory_order_relaxed);
   if (!shared()) last_heard_id_ = last_id();
   Status status = codec_->Decode(input);
   if (status.ok()) return;
@@ -287,7 +304,7 @@ void ClientConnection::OnClosed(const Status& reason) {
                     : Status(rpc::STATUS_FAIL_TO_CONNECT,
                              fmt::format("cannot connect to {}: {}", server, reason.message()));
   usable_ = false;
-  hung_up_ = established() && !heard_;
+  hung_up_ = established() && heard_at_.load(std::memory_order_relaxed) == SteadyTime();
   if (established()) codec_->OnClosed();
   lock_.lock();
   const std::vector<Attempt*> calls = calls_.RemoveAll();

@@ -5,6 +5,9 @@
 //
 // A connection without calls expires. It counts from its last input, which is no later than where
 // the server counts from, and so costs a call no look at the clock.
+//
+// One that has calls may be dead, or its server may have stopped reading it. Neither shows until
+// megabytes are unsent. So it is retired once calls time out, and it has long said nothing at all.
 #pragma once
 
 #include <atomic>
@@ -55,7 +58,7 @@ class ClientConnection final : public Connection {
   ClientConnection(const Protocol& protocol, StreamSocket socket, Endpoint server,
                    const ConnectionOptions& options = {});
 
-  // Gives `attempt` its id, and lists it, or `stream` if that is not null. Call or OpenStream must
+  // Gives `attempt` its id, and lists it, or `stream` if that is not null. Send or OpenStream must
   // follow. Never waits. False, and nothing has happened, if the connection is closing, or if the
   // attempt would queue: it is at its capacity, or clogged with requests that are not yet sent.
   bool Admit(Attempt& attempt, AttemptStream* stream) {
@@ -67,9 +70,10 @@ class ClientConnection final : public Connection {
   }
   size_t unsent_bytes() const { return backlog_hint() + codec_->parked_bytes(); }
 
-  // Sends `attempt`, and waits until it has ended. Any number of fibers and threads may at once,
-  // if it is shared().
-  void Call(Attempt& attempt);
+  // Any number of fibers and threads may at once, if it is shared(). False if `attempt` has ended
+  // unsent. Otherwise Await must follow, which waits until it has ended.
+  bool Send(Attempt& attempt);
+  void Await(Attempt& attempt);
 
   // Never waits. Returns null if it cannot, and `attempt` then says why. Either way the stream is
   // listed until CloseStream.
@@ -145,7 +149,7 @@ class ClientConnection final : public Connection {
   Replies replies() const { return replies_.load(std::memory_order_relaxed); }
   bool List(Attempt& attempt, AttemptStream* stream, bool may_queue);
   Status SendInOrder(const Attempt& attempt);
-  void Await(Attempt& attempt);
+  void NoteSilence(const Attempt& timed_out);
   void Cancel(uint64_t id);
   void Forsake(uint64_t id, bool timed_out);
   void Abandon(Attempt& attempt, Status why);
@@ -158,6 +162,7 @@ class ClientConnection final : public Connection {
   std::atomic<bool> usable_{true};
   std::atomic<bool> connected_{false};
   std::atomic<bool> hung_up_{false};
+  std::atomic<SteadyTime> heard_at_{SteadyTime()};  // Of its latest input, if it has had any.
   fiber::Mutex send_mutex_;  // Keeps `unanswered_` in the order in which requests are written.
 
   SpinLock lock_;
@@ -166,12 +171,12 @@ class ClientConnection final : public Connection {
   StreamSet streams_;                // Added to only under `lock_`.
   size_t stream_count_ = 0;
   size_t capacity_ = SIZE_MAX;
+  SteadyTime owed_since_;  // When the first call was sent that timed out in the latest silence.
 
   // The strand's.
   Duration idle_timeout_;
   SteadyTime idle_check_at_ = kNever;
   SteadyTime codec_alarm_at_ = kNever;
-  bool heard_ = false;
   uint64_t last_heard_id_ = 0;  // Unless it is shared: what last_id() was at the latest input.
 
   const std::unique_ptr<ClientCodec> codec_;  // Last, as its constructor may use the rest.

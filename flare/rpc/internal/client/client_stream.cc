@@ -33,7 +33,7 @@ class ClientStream::Leg final : public AttemptStream {
     const Protocol& protocol = ticket_.backend().protocol();
     reply_encoding_ = protocol.encoding;
     max_reply_bytes_ = ticket_.backend().options().max_reply_bytes;
-    lease_ = ticket_.backend().Connect(attempt, this);
+    lease_ = ticket_.backend().Connect(attempt, *this);
     if (lease_.connection) codec_ = lease_.connection->OpenStream(attempt);
     if (!codec_) return End(attempt.status, attempt.never_ran);
     attached_ = true;

@@ -1,5 +1,6 @@
 // What generated stubs call.
 #include <google/protobuf/descriptor.h>
+#include <google/protobuf/descriptor.pb.h>
 #include <google/protobuf/message.h>
 
 #include <memory>
@@ -26,6 +27,8 @@ class MethodStream final : private WithStandIn, public ClientStream {
       : WithStandIn{StandIn::For(controller)},
         ClientStream(std::move(channel), stand_in ? &stand_in->controller() : nullptr),
         request_(method, method.full_name()) {
+    request_.idempotent_by_protocol = method.options().idempotency_level() !=
+                                      google::protobuf::MethodOptions::IDEMPOTENCY_UNKNOWN;
     Open(request_);
   }
 
