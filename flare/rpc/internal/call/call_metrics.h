@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -12,6 +15,28 @@
 #include "flare/base/internal/per_thread.h"
 
 namespace flare::internal {
+
+// The bucket of kLatencyBounds, without a search. Each bound is at least twice the one before, so a
+// power of two and the next have at most one between them.
+inline size_t BucketOf(Duration time) {
+  struct Octave {
+    uint64_t bound_ns = UINT64_MAX;  // The first that is not below its start.
+    size_t bucket = kLatencyBounds.size();
+  };
+  static constexpr auto kOctaves = [] {
+    std::array<Octave, 64> octaves;
+    for (size_t bucket = kLatencyBounds.size(); bucket-- != 0;) {
+      const auto bound_ns = static_cast<uint64_t>(
+          std::chrono::round<Duration>(std::chrono::duration<double>(kLatencyBounds[bucket]))
+              .count());
+      for (size_t i = 0; uint64_t{1} << i <= bound_ns; ++i) octaves[i] = {bound_ns, bucket};
+    }
+    return octaves;
+  }();
+  const auto ns = static_cast<uint64_t>(std::max<int64_t>(time.count(), 1));
+  const Octave& octave = kOctaves[std::bit_width(ns) - 1];
+  return octave.bucket + (ns > octave.bound_ns ? 1 : 0);
+}
 
 // The calls of one method, on one side, since the process began. Whichever protocol they came by,
 // they are counted here, by each thread apart. Thread-safe, and never destroyed.
@@ -51,9 +76,8 @@ class CallMetrics {
 
   struct Times {
     void Add(Duration time) {
-      const double seconds = static_cast<double>(time.count()) * 1e-9;
-      counts[BucketOf(seconds, kLatencyBounds)].Add();
-      sum.Add(seconds);
+      counts[BucketOf(time)].Add();
+      sum.Add(static_cast<double>(time.count()) * 1e-9);
     }
     void AddTo(HistogramTotals* totals) const;
 
