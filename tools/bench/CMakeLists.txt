@@ -4,7 +4,10 @@ add_library(bench_loopback STATIC programs/loopback.cc)
 target_link_libraries(bench_loopback PUBLIC flare::flare)
 flare_enable_warnings(bench_loopback)
 
-foreach(program baseline bottleneck call drive fan_out floor many_methods take_over)
+flare_add_proto(soak_proto programs/soak.proto)
+
+foreach(program baseline bottleneck call drive fan_out floor many_methods soak_client soak_server
+                take_over)
   flare_add_program(bench_${program} programs/${program}.cc)
   target_link_libraries(bench_${program} PRIVATE bench_loopback)
 endforeach()
@@ -16,4 +19,6 @@ target_link_libraries(bench_call PRIVATE echo_proto)
 target_link_libraries(bench_fan_out PRIVATE echo_proto echo_serve)
 target_link_libraries(bench_floor PRIVATE echo_proto echo_workload)
 target_link_libraries(bench_many_methods PRIVATE echo_proto echo_serve)
+target_link_libraries(bench_soak_client PRIVATE soak_proto)
+target_link_libraries(bench_soak_server PRIVATE echo_proto echo_workload soak_proto)
 target_link_libraries(bench_take_over PRIVATE echo_proto)
