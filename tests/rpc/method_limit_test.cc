@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "flare/base/internal/sanitizers.h"
+#include "flare/fiber/internal/context/call_scope.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/rpc/internal/server/admission/allowance.h"
 #include "flare/rpc/internal/server/method_limits.h"
@@ -192,6 +193,25 @@ TEST_F(MethodLimit, IsFoundForCallsThatHangPastTheirDeadlinesUnlessThatIsTurnedO
   }));
   EXPECT_LE(Gauge("limit", kFirstMethod), Gauge("calls_in_flight", kFirstMethod) + 1);
   EXPECT_GT(Gauge("limit", kSecondMethod), 100'000);
+}
+
+TEST_F(MethodLimit, IsFoundForARelayWithoutDeadlinesWhoseOnwardCallsTimeOut) {
+  probe_ = std::make_unique<ProbeServer>(options_);
+  probe_->service.first = [](const Note& request, auto*, RpcServerController* controller) {
+    this_fiber::SleepFor(20ms);
+    if (request.ByteSizeLong() == 0) return;
+    internal::CallScope::Current()->NoteTimeout();
+    controller->SetFailed("the dependency has not answered");
+  };
+  probe_->Start();
+  RawPeer peer = Connect();
+  for (int i = 0; i < 30; ++i) EXPECT_EQ(CountRefusals(peer.Send(Calls(10)), 10, ""), 0);
+  EXPECT_TRUE(Eventually([&] {
+    peer.Send(Calls(2, NoteOf("fail").SerializeAsString()));
+    std::this_thread::sleep_for(10ms);  // The pace of the load.
+    const int limit = Gauge("limit", kFirstMethod);
+    return limit != -1 && limit < 1000;
+  }));
 }
 
 TEST_F(MethodLimit, IsNotFoundForCallsThatOnlyWait) {

@@ -1,13 +1,15 @@
 #include "flare/rpc/internal/call/parsed_size.h"
 
 #include <google/protobuf/descriptor.pb.h>
+#include <google/protobuf/field_mask.pb.h>
 
 #include <functional>
 #include <string>
 
 #include "flare/fiber/fiber.h"
+#include "flare/rpc/internal/call/compression.h"
 #include "flare/rpc/internal/call/text_encodings.h"
-#include "tests/rpc/http_peer.h"
+#include "tests/rpc/pressure.h"
 #include "tests/rpc/stream_fixture.h"
 #include "tests/rpc/tree.flare.pb.h"
 #include "tests/support/eventually.h"
@@ -15,6 +17,7 @@
 namespace flare::test {
 namespace {
 
+using google::protobuf::Message;
 using internal::Encoding;
 
 constexpr size_t kMiB = size_t{1} << 20;
@@ -70,6 +73,22 @@ TEST(ParsedSize, CountsUnknownFieldsAndFieldsWhoseNamesAreEscaped) {
   };
   EXPECT_GT(estimate(unknown, Encoding::kBinary), 1000 * sizeof(std::string));
   EXPECT_GT(estimate(json + "]}", Encoding::kJson), 1000 * sizeof(Tree));
+}
+
+TEST(ParsedSize, IsNotMisledByTheJsonOfWellKnownTypes) {
+  const auto check = [](Message&& message, std::string json, const char* item, const char* end) {
+    for (int i = 0; i != 1000; ++i) json += item;
+    json += end;
+    ASSERT_TRUE(internal::ParseJson(json, &message).ok()) << end;
+    EXPECT_GT(
+        internal::EstimateParsedSize(CreateBufferSlow(json), Encoding::kJson, message, SIZE_MAX),
+        message.SpaceUsedLong() / 2)
+        << end;
+  };
+  check(Tree(), R"({"anything":{"numberValue":[)", "1,", "1]}}");
+  check(Tree(), R"({"anything":{"boolValue":[)", "[],", "[]]}}");
+  check(google::protobuf::FieldMask(), "\"", "a,", "a\"");
+  check(google::protobuf::FieldMask(), "\"", "a\\u002c", "b\"");
 }
 
 class ForestService : public SyncForest {
@@ -130,13 +149,19 @@ TEST_F(Swelling, ARequestThatCouldNeverFitFailsAlone) {
 }
 
 TEST_F(Swelling, AHealthCheckWhichNoBudgetCountsMustBeSmall) {
-  const std::string body = WithParts(10000).SerializeAsString();
-  HttpPeer peer(RawPeer::ConnectTo(address_));
-  peer.Send(
-      "POST /rpc/grpc.health.v1.Health.Check HTTP/1.1\r\nContent-Type: application/x-protobuf"
-      "\r\nContent-Length: " +
-      std::to_string(body.size()) + "\r\n\r\n" + body);
-  EXPECT_EQ(peer.Read().status(), 413);
+  const auto send = [&](const std::string& start, const std::string& body,
+                        const std::string& fields = "") {
+    return Fetch(address_, start + " HTTP/1.1\r\nHost: x\r\n" + fields +
+                               "Content-Type: application/x-protobuf\r\nContent-Length: " +
+                               std::to_string(body.size()) + "\r\n\r\n" + body)
+        .status();
+  };
+  EXPECT_EQ(send("POST /rpc/grpc.health.v1.Health.Check", WithParts(10000).SerializeAsString()),
+            413);
+  const std::string large(kMiB / 2, 'x');
+  EXPECT_EQ(send("GET /healthz", large), 413);
+  const auto gzipped = internal::Compress(rpc::COMPRESSION_ALGORITHM_GZIP, CreateBufferSlow(large));
+  EXPECT_EQ(send("GET /healthz", FlattenSlow(gzipped), "Content-Encoding: gzip\r\n"), 413);
 }
 
 TEST_F(Swelling, ARequestCountsUntilItsCallEnds) {
@@ -156,23 +181,19 @@ TEST_F(Swelling, ARequestCountsUntilItsCallEnds) {
   EXPECT_TRUE(Plant("grpc", Weighing(3 * kMiB)).ok());
 }
 
-TEST_F(Swelling, SmallerRequestsCountOnceTheyHaveBeenSeenToSwell) {
-  service_.plant = [&](const Tree& tree, Tree*) {
-    if (tree.blob().empty()) return;
-    arrived_.Happen();
-    EXPECT_TRUE(done_.Await());
-  };
-  Tree held = Weighing(4 * kMiB - kMiB / 32);
-  held.set_blob("hold");
-  auto [reader, writer] = Forest_SyncStub(Uri("flare")).PlantMany();
-  writer.Write(held);
-  EXPECT_TRUE(arrived_.Await());
-  const auto refused = [&] {
-    return Plant("flare", WithParts(500)).code() == rpc::STATUS_OVERLOADED;
-  };
-  EXPECT_TRUE(Eventually(refused));
-  EXPECT_TRUE(refused() && refused());
-  done_.Happen();
+TEST_F(Swelling, SmallerRequestsCountOnceThereAreEnoughOfThemToMatter) {
+  constexpr int kCalls = 1200;
+  WaitingRoom room;
+  service_.plant = [&](auto&&...) { room.Wait(); };
+  // Their bytes fit. Once parsed they take eight times as much.
+  const std::string request =
+      TreeOf(2000, [](Tree& tree, int) { tree.add_numbers(1); }).SerializeAsString();
+  RawPeer peer = RawPeer::ConnectTo(address_);
+  for (int id = 1; id <= kCalls; ++id) peer.Send(RawCall(id, "flare.test.Forest.Plant", request));
+  EXPECT_TRUE(IsRefusal(ReadMeta(peer), rpc::STATUS_OVERLOADED, "max_buffered_bytes"));
+  room.Open();
+  server_.Stop();
+  server_.Join();
 }
 
 TEST_F(Swelling, AStreamPaysForOneMessageAtATime) {

@@ -88,12 +88,13 @@ inline SeenMeta ReadMeta(RawPeer& peer) {
   return seen;
 }
 
-inline testing::AssertionResult IsRefusal(const SeenMeta& reply, int status, std::string_view why) {
+inline ::testing::AssertionResult IsRefusal(const SeenMeta& reply, int status,
+                                            std::string_view why) {
   if (reply.status == status && reply.never_started && Has(reply.description, why)) {
-    return testing::AssertionSuccess();
+    return ::testing::AssertionSuccess();
   }
-  return testing::AssertionFailure() << "status " << reply.status << ", never started "
-                                     << reply.never_started << ": " << reply.description;
+  return ::testing::AssertionFailure() << "status " << reply.status << ", never started "
+                                       << reply.never_started << ": " << reply.description;
 }
 
 inline std::string HttpGet(std::string_view path) {

@@ -299,11 +299,12 @@ class TextScale {
     TakeValue();
     has_word_ = true;
     word_.clear();
-    word_bytes_ = 0;
+    word_bytes_ = word_parts_ = 0;
   }
 
   void Extend(char c) {
     if (++word_bytes_ <= kMaxNameBytes) word_.push_back(c);
+    word_parts_ += c == ',' || c == '\\';  // An escape may stand for a comma.
   }
 
   void TakeName() {
@@ -328,6 +329,7 @@ class TextScale {
     const Level& level = levels_.back();
     if (!level.field || level.field->message_type()) {  // JSON has scalars for some messages.
       total_ += PriceOfMessage() + word_bytes_;
+      if (MayBeFieldMask(level)) total_ += word_parts_ * Prices::OfString(0);
     } else if (level.field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
       total_ += Prices::OfString(word_bytes_);
     } else {
@@ -335,16 +337,30 @@ class TextScale {
     }
   }
 
+  // A Struct, in which long texts are common, holds none.
+  bool MayBeFieldMask(const Level& level) const {
+    const Descriptor* type = level.field ? level.field->message_type() : level.type;
+    const Descriptor::WellKnownType kind = type->well_known_type();
+    return is_json_ && (kind == Descriptor::WELLKNOWNTYPE_FIELDMASK ||
+                        (!level.field && kind == Descriptor::WELLKNOWNTYPE_UNSPECIFIED));
+  }
+
+  // In JSON, the keys of such a type are not the names of its fields.
+  bool HasOwnSyntax(const Descriptor& type) const {
+    return is_json_ && type.well_known_type() != Descriptor::WELLKNOWNTYPE_UNSPECIFIED;
+  }
+
   // A list has a price because a google.protobuf.ListValue looks like one.
   void Open(bool is_list) {
     if (is_json_ && !is_list && std::exchange(at_root_, false) &&
-        levels_.back().type->well_known_type() == Descriptor::WELLKNOWNTYPE_UNSPECIFIED) {
+        !HasOwnSyntax(*levels_.back().type)) {
       return;
     }
     const Level level = levels_.back();
     const Descriptor* inner = level.field ? level.field->message_type() : nullptr;
     if (!is_list || inner || !level.field) total_ += PriceOfMessage();
-    if (!is_list) levels_.push_back({.type = inner ? inner : level.type, .lost = !inner});
+    if (is_list) return;
+    levels_.push_back({.type = inner ? inner : level.type, .lost = !inner || HasOwnSyntax(*inner)});
   }
 
   size_t PriceOfMessage() {
@@ -358,6 +374,7 @@ class TextScale {
   std::vector<Level> levels_;
   std::string word_;  // The beginning of the last word or string.
   size_t word_bytes_ = 0;
+  size_t word_parts_ = 0;  // Beyond the first, if it is the JSON of a FieldMask.
   bool has_word_ = false;  // It has yet to be taken for a name or a value.
   bool in_bare_word_ = false;
   bool escaped_ = false;

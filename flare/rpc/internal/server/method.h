@@ -57,7 +57,7 @@ class Method {
   TaskProfile* profile() const { return profile_; }
   CallMetrics& metrics() const { return metrics_; }
 
-  // Whether it has had a request that took many times its bytes once parsed. Thread-safe.
+  // Whether its smaller requests, once parsed, have been enough to matter together. Thread-safe.
   bool swells() const { return swells_.load(std::memory_order_relaxed); }
   void NoteSwelling() const {
     if (!swells()) swells_.store(true, std::memory_order_relaxed);

@@ -25,9 +25,6 @@ namespace flare::internal {
 namespace {
 
 constexpr size_t kPooledCallBytes = 512;
-// No budget counts the requests of built-in methods, and anybody may send one.
-constexpr size_t kMaxExemptParsedBytes = size_t{64} * 1024;
-constexpr size_t kSwelling = 16;  // Times its bytes, which no ordinary message takes once parsed.
 constexpr size_t kFieldFramingBytes = 4;                // A colon, a space and a line's end.
 constexpr std::string_view kUnknownMethod = "unknown";  // A peer's own words are never a label.
 // A handler that returns this soon after its deadline has been waiting for it.
@@ -118,6 +115,7 @@ bool ServerCall::Admit() {
 
 void ServerCall::Refuse(Status why) {
   never_started_ = why.code() == rpc::STATUS_OVERLOADED || why.code() == rpc::STATUS_OUT_OF_SERVICE;
+  compression_.request_too_large = why.code() == rpc::STATUS_RESOURCE_EXHAUSTED;
   Fail(std::move(why));
 }
 
@@ -245,20 +243,21 @@ bool ServerCall::ChargeExpansion(size_t before, size_t after) {
 
 Status ServerCall::ChargeParsed(const NoncontiguousBuffer& bytes,
                                 const google::protobuf::Message& type, size_t charged) {
-  // Middling messages matter only if they swell and are many, which a sample of them soon shows.
-  if (bytes.ByteSize() < kMinWeighedBytes && !method_->swells() && !IsSampled()) return {};
+  // Middling messages matter only if many are in flight, which a sample of them soon shows.
+  const bool is_sample = bytes.ByteSize() < kMinWeighedBytes && !method_->swells();
+  if (is_sample && !IsSampled()) return {};
   Admission& admission = connection_.server().admission();
-  const bool exempt = method_->limits().exempt;
-  const size_t limit = exempt ? kMaxExemptParsedBytes : admission.max_request_bytes();
+  const size_t limit = admission.max_request_bytes();
   const size_t size = EstimateParsedSize(bytes, encoding_, type, limit);
   if (size <= charged) return {};
-  if (size / kSwelling > bytes.ByteSize()) method_->NoteSwelling();
+  if (is_sample && (size - charged) * method_->load().calls().held() > limit / 8) {
+    method_->NoteSwelling();
+  }
   if (size > limit) {
-    compression_.request_too_large = true;
-    return Status(
-        rpc::STATUS_RESOURCE_EXHAUSTED,
-        fmt::format("a request of {} bytes would take over {} once parsed ({})", bytes.ByteSize(),
-                    limit, exempt ? "a built-in method's limit" : "half of max_buffered_bytes"));
+    return Status(rpc::STATUS_RESOURCE_EXHAUSTED,
+                  fmt::format("a request of {} bytes would take over {} once parsed (half of "
+                              "max_buffered_bytes)",
+                              bytes.ByteSize(), limit));
   }
   const size_t held = request_bytes_ + parsed_bytes_;
   Status refusal =
@@ -349,14 +348,19 @@ void ServerCall::Count(bool handler_failed) {
 
 // A wait that the caller chose is no sign of load: one for the caller to read its replies, or to
 // hang up; and a stream or a long poll that lasts until its deadline. A handler that fails at a
-// short deadline is taken to have given up on a queue.
+// short deadline, its own or that of a call which it has made, is taken to have given up on a
+// queue.
 void ServerCall::NoteLoad(SteadyTime now, bool handler_failed) {
   using Ending = MethodLoad::Ending;
   const Duration latency = now - controller_.received_;
   Ending ending = replied_late_ ? Ending::kLate : Ending::kInTime;
-  if (held_back_ || replied_late_ || discouraged()) [[unlikely]] {
+  if (handler_failed && latency < kLongPoll) [[unlikely]] {
+    const CallScope* scope = scope_.load(std::memory_order_acquire);
+    if (scope && scope->saw_timeout()) ending = Ending::kLate;
+  }
+  if (held_back_ || ending == Ending::kLate || discouraged()) [[unlikely]] {
     const bool overran = now - controller_.deadline_ > kTimeToGiveUp;
-    const bool gave_up = replied_late_ && handler_failed && latency < kLongPoll;
+    const bool gave_up = ending == Ending::kLate && handler_failed && latency < kLongPoll;
     if (held_back_ || method_->streams() || !(overran || gave_up)) ending = Ending::kIgnored;
   }
   method_->load().NoteEnd(connection_.group_index(), latency, ending);

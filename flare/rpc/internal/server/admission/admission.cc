@@ -21,6 +21,9 @@ constexpr size_t kNoLimit = SIZE_MAX / 4;  // With room to add to it.
 constexpr size_t kMinCountedBytes = 1024;
 constexpr size_t kPacketSlackBytes = size_t{1} << 20;  // For a head, and a read that goes beyond.
 
+// No budget counts the requests of built-in pages and methods, and anybody may send one.
+constexpr size_t kMaxExemptBytes = size_t{128} * 1024;
+
 size_t Limit(size_t option) { return option == 0 ? kNoLimit : std::min(option, kNoLimit); }
 
 Duration Limit(Duration option) { return option <= Duration{} ? Duration::max() : option; }
@@ -36,6 +39,13 @@ size_t HalfOfBytes(const Server::Options& options) {
 size_t MaxCalls(const Server::Options& options) {
   const size_t stacks = CountStacksThatFit(Scheduler::Get().stack_bytes()).value_or(kNoLimit);
   return std::clamp<size_t>(stacks, 1, Limit(options.max_concurrent_requests));
+}
+
+Status JudgeExempt(const Method& method, size_t bytes) {
+  if (bytes <= kMaxExemptBytes) return {};
+  return Status(rpc::STATUS_RESOURCE_EXHAUSTED,
+                fmt::format("a request to the built-in {} may take {} bytes, also once parsed",
+                            method.name(), kMaxExemptBytes));
 }
 
 int64_t Milliseconds(Duration time) {
@@ -70,7 +80,7 @@ void Admission::Prepare(Method& method) const {
 }
 
 Status Admission::Enter(const Method& method, size_t group, size_t bytes, Times times) {
-  if (method.limits().exempt) return {};
+  if (method.limits().exempt) return JudgeExempt(method, bytes);
   MethodLoad& load = method.load();
   if (const SteadyTime now = TaskStartTime(); load.ReviewIsDue(now)) [[unlikely]] {
     const Seconds timeout =
@@ -95,7 +105,8 @@ Status Admission::Enter(const Method& method, size_t group, size_t bytes, Times 
 }
 
 Status Admission::Grow(const Method& method, size_t group, size_t bytes, size_t new_bytes) {
-  if (method.limits().exempt || new_bytes < kMinCountedBytes) return {};
+  if (method.limits().exempt) return JudgeExempt(method, new_bytes);
+  if (new_bytes < kMinCountedBytes) return {};
   return TakeBytes(method, group, bytes < kMinCountedBytes ? new_bytes : new_bytes - bytes);
 }
 
