@@ -357,6 +357,8 @@ TEST_F(Guards, TheAdminPortIsOpenButNotToAnotherSitesPage) {
   EXPECT_EQ(get("/inspect/flags" + Query(), "Host: example.com\r\n").status(), 200);
   EXPECT_EQ(get("/metrics", "Host: example.com\r\n").status(), 200);
   EXPECT_EQ(get("/metrics", "Host: example.com\r\nAccept-Language: en\r\n").status(), 403);
+  const char* like_node = "Host: example.com\r\nAccept-Language: *\r\nSec-Fetch-Mode: cors\r\n";
+  EXPECT_EQ(get("/metrics", like_node).status(), 200);
 }
 
 TEST_F(Guards, TheStatusPageShowsOnlyFlagsThatAreKnownToBeHarmless) {

@@ -27,8 +27,11 @@ bool MayBeForeignPage(const HttpHeaders& fields) {
   return !NamesNoSite(host) || (origin && !origin->ends_with("://" + std::string(host)));
 }
 
-// A script can change this field, but cannot keep its browser from sending it.
-bool IsFromBrowser(const HttpHeaders& fields) { return fields.contains("Accept-Language"); }
+// To a site's own name without TLS, a browser always sends the first of these fields and never the
+// second, whatever a script does. Programs send neither, or both, as Node's fetch does.
+bool IsFromBrowser(const HttpHeaders& fields) {
+  return fields.contains("Accept-Language") && !fields.contains("Sec-Fetch-Mode");
+}
 
 bool SeemsLocal(const HttpHeaders& fields, const Endpoint& peer) {
   return peer.IsLoopback() && !fields.contains("Forwarded") && !fields.contains("X-Forwarded-For");
