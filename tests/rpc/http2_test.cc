@@ -171,7 +171,9 @@ TEST_F(Http2, HalfAMessageTimesOutUnlessItsReaderIsBehind) {
 
   Http2Peer dawdler = Http2Peer::Client(host.address);
   dawdler.Send(Call(1, "EchoStreamBoth") + half);
-  EXPECT_EQ(dawdler.Await(kGoAway).type, kGoAway);
+  EXPECT_EQ(dawdler.Await(kHeaders, kEndStream).fields["grpc-status"], "8");
+  dawdler.Send(Call(3, "Echo") + Frame(kData, kEndStream, 3, Record("")));
+  EXPECT_EQ(dawdler.Await(kHeaders, kEndStream).fields["grpc-status"], "0");
 
   held_back.Send(Frame(kData, kEndStream, 1, last.substr(7)));
   ASSERT_TRUE(held_back.Ping());

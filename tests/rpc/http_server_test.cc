@@ -534,10 +534,10 @@ TEST_P(HttpExchange, NeverRunsTheMessagesOfABinaryStreamTogether) {
 TEST_F(HttpServer, RefusesAMalformedCallWithASequenceNumberOnlyInItsTurn) {
   HttpPeer peer = Connect();
   peer.Send(Call("wait") + "POST /rpc/a.B.C HTTP/1.1\r\nRpc-SeqNo: 1\r\n" +
-            "Content-Length: 1000000000\r\n\r\n");
+            "Transfer-Encoding: chunked\r\n\r\nnot a size\r\n");
   EXPECT_EQ(Ask(Call("open")).status(), 200);
   EXPECT_EQ(peer.Read().body, Json("wait"));
-  EXPECT_EQ(peer.Read().status(), 413);
+  EXPECT_EQ(peer.Read().status(), 400);
 }
 
 TEST_F(HttpServer, ClosesAsItSaysAfterAStreamWhoseRequestGoesOn) {

@@ -64,6 +64,9 @@ class ServerCodec {
   // Tells the peer to start no more calls on this connection. Returns false, and sends nothing, if
   // the peer is not known to understand that.
   virtual bool SendGoAway() { return false; }
+  // Asked about the call that is being dispatched while the server stops. It is served if the codec
+  // itself ends the flow of new calls soon after: proxies and stock clients do not retry a refusal.
+  virtual bool ServesWhileLeaving() const { return false; }
 };
 
 // One for each connection. Decoding runs on the connection's strand.

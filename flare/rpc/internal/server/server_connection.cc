@@ -86,7 +86,7 @@ void ServerConnection::Dispatch(std::unique_ptr<ServerCall> call) {
       call->Refuse(
           Overloaded(fmt::format("the server has {} connections (max_concurrent_connections)",
                                  server_->options().max_concurrent_connections)));
-    } else if (!serves_while_leaving_) {
+    } else if (!codec_->ServesWhileLeaving()) {
       call->Refuse(Status(rpc::STATUS_OUT_OF_SERVICE, "the server is stopping"));
     }
   }
@@ -156,8 +156,9 @@ size_t ServerConnection::PartialBytes(const NoncontiguousBuffer& input) const {
 
 TransitBudget& ServerConnection::budget() const { return server_->admission().transit_bytes(); }
 
+// While it waits in line, the window that its peer has granted is not read either.
 size_t ServerConnection::ParkedForPeer() const {
-  return codec_ && !replies_in_order_ ? codec_->parked_bytes() : 0;
+  return codec_ && !replies_in_order_ && !waits_in_line_ ? codec_->parked_bytes() : 0;
 }
 
 // A stream that has paused parks its last message, and must not hold its neighbours back lightly.
@@ -216,36 +217,39 @@ void ServerConnection::ApplyBackPressure(const NoncontiguousBuffer& input) {
     parked = parked_bytes();
     unread = unread_bytes();
   }
-  BoundArriving(input);
-  const size_t partial = PartialBytes(input);
-  const TransitBudget::Bytes bytes = {partial > BufferBlock::kSmallBytes ? InUnits(partial) : 0,
-                                      InUnits(unread), InUnits(backlog + parked)};
-  if (bytes[TransitBudget::kArriving] < account_.bytes()[TransitBudget::kArriving]) {
-    if (std::exchange(waits_in_line_, false)) Poke();  // It is about to lose its place.
-  }
   RepayAdvances();
-  budget().Set(account_, bytes);
+  budget().Set(account_, {account_.bytes()[TransitBudget::kArriving], InUnits(unread),
+                          InUnits(backlog + parked)});
+  BoundArriving(input);
   if (unread != 0 || inboxes_shrunk_) BoundUnread(unread);
 
   const bool parks_too_much = !replies_in_order_ && ParksTooMuch(parked);
   parks_too_much_ = parks_too_much;
   if (backlog < kMaxUnsentBytes && !parks_too_much && !held_.empty()) ReleaseHeld();
-  if (progress_due_at_ == kNever && bytes != TransitBudget::Bytes{}) CheckProgress(TaskStartTime());
+  if (progress_due_at_ == kNever && account_.bytes() != TransitBudget::Bytes{}) {
+    CheckProgress(TaskStartTime());
+  }
 }
 
 // The head of the line may overdraw the budget, and on HTTP/2 may have many requests half sent.
+// Unary ones are refused early, as they can be retried. Streams cannot, and get all the overdraft.
 void ServerConnection::BoundArriving(const NoncontiguousBuffer& input) {
-  while (PartialBytes(input) > kFreelyReadBytes) {
+  while (true) {
     const size_t partial = PartialBytes(input);
-    const bool too_much = partial > budget().limit();
-    if (!too_much && (partial <= server_->options().maximum_packet_size ||
-                      !budget().Reaches(TransitBudget::kArriving, TransitBudget::kOverdrawn))) {
-      return;
-    }
-    const std::string why =
-        fmt::format("{} bytes of unfinished requests do not fit in max_buffered_bytes", partial);
-    if (!codec_ || !codec_->RefusePartialRequest()) return too_much ? Reject(why) : void();
-    FLARE_LOG_WARNING_EVERY_SECOND("Refusing a request from {}: {}", peer(), why);
+    TransitBudget::Bytes bytes = account_.bytes();
+    size_t& arriving = bytes[TransitBudget::kArriving];
+    const size_t before =
+        std::exchange(arriving, partial > BufferBlock::kSmallBytes ? InUnits(partial) : 0);
+    if (arriving < before && std::exchange(waits_in_line_, false)) Poke();  // It loses its place.
+    budget().Set(account_, bytes);
+
+    if (partial <= std::max(kFreelyReadBytes, server_->options().maximum_packet_size)) return;
+    const bool too_much = (partial > budget().limit() && !has_had_streams_) ||
+                          budget().Reaches(TransitBudget::kArriving, TransitBudget::kOverdrawn);
+    if (!too_much || !codec_ || !codec_->RefusePartialRequest()) return;
+    FLARE_LOG_WARNING_EVERY_SECOND(
+        "Refusing a request from {}: {} bytes of unfinished ones do not fit in max_buffered_bytes",
+        peer(), partial);
   }
 }
 

@@ -37,9 +37,6 @@ class ServerConnection final : public Connection {
   // For the codec, on the strand: has the strand run, and so EndTurn called, at that time or
   // sooner. It is forgotten once any alarm has rung.
   void AlarmNoLaterThan(SteadyTime time);
-  // For a codec that itself ends the flow of new calls soon after SendGoAway: those that cross it
-  // are served, though the server is stopping.
-  void ServeWhileLeaving() { serves_while_leaving_ = true; }
   // For a codec, in its constructor: its parked replies wait for earlier calls, not for the peer.
   void NoteRepliesInOrder() { replies_in_order_ = true; }
 
@@ -67,7 +64,7 @@ class ServerConnection final : public Connection {
   // Deletes the call, and maybe this object.
   void EndCall(ServerCall* call);
 
-  // Whether it will admit no call again, but for built-in pages.
+  // Whether it refuses calls from now on, but for built-in pages and ServesWhileLeaving.
   bool refuses_calls() const;
 
   bool draining() const { return draining_.load(); }
@@ -144,7 +141,6 @@ class ServerConnection final : public Connection {
   bool told_to_go_ = false;
   bool waits_in_line_ = false;
   bool inboxes_shrunk_ = false;
-  bool serves_while_leaving_ = false;
   bool has_had_calls_ = false;
   bool has_had_streams_ = false;
 };

@@ -1,6 +1,6 @@
 // How a server stops. Stop turns readiness off. After the drain delay the *doors close*: the
 // listeners go, each connection is told to go away, and no call is admitted, but for those that
-// cross HTTP/2's GOAWAY. The server has finished when the last connection is destroyed, which its
+// cross that news on HTTP. The server has finished when the last connection is destroyed, which its
 // calls put off. Join waits for that, and is what enforces the deadline.
 #include <chrono>
 #include <utility>

@@ -130,6 +130,8 @@ class HttpExchange {
   bool WantsBody();
   // Whether it has a call that is not dispatched.
   bool awaits_body() const { return state_ == State::kCollecting; }
+  // Whether its stream has begun a message, and the peer could send the rest.
+  bool holds_half_a_message() const { return state_ == State::kStreaming && held_bytes_ != 0; }
 
  protected:
   explicit HttpExchange(HttpConnectionState& shared) : shared_(shared) {}

@@ -132,6 +132,7 @@ class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange
   HttpPersistence persistence_ = HttpPersistence::kImplied;
   const bool old_version_;  // HTTP/1.0
   bool asked_to_multiplex_ = false;
+  bool in_pieces_ = false;  // Otherwise its body is taken whole.
   bool begun_ = false;
   bool chunked_ = false;
 };
@@ -155,7 +156,7 @@ class Http1ServerCodec final : public ServerCodec, private HttpParser {
       if (current_->refusal_ == HttpStatus::BadRequest) return AnswerLast();
       const bool complete = result == Result::kMessage;
       if (!complete) InviteBody();
-      if (!complete && !current_->framing_) break;  // Such a body is taken whole.
+      if (!complete && !current_->in_pieces_) break;
       if (!current_->begun_ && !TryBegin()) break;
       current_->Receive(std::move(body()));
       body().Clear();
@@ -187,6 +188,9 @@ class Http1ServerCodec final : public ServerCodec, private HttpParser {
   size_t parked_bytes() const override { return replies_.waiting_bytes(); }
   void DropParkedReplies() override { replies_.DropWaiting(); }
   bool ClientsHalfClose() const override { return true; }
+  // HTTP/1 can say "go away" only in a reply, so a request that is alone on its connection is
+  // served, and its reply says it.
+  bool ServesWhileLeaving() const override { return !has_multiplexed_ && replies_.NewestIsNext(); }
 
  private:
   void OnHeader(std::string_view name, std::string_view value) override {
@@ -223,7 +227,11 @@ class Http1ServerCodec final : public ServerCodec, private HttpParser {
     current_->asked_to_multiplex_ = asked_to_multiplex_;
     current_->Open();
     request.Clear();  // The body may be long in coming.
-    return current_->framing_ != nullptr;
+    // Other calls may be behind a multiplexed one, so its body is skipped and the connection lasts.
+    const bool skips = head().content_length > shared_.max_body_bytes && !current_->needs_turn() &&
+                       !owes_continue_;
+    if (skips && current_->refusal_ != HttpStatus::BadRequest) current_->RefuseLargeBody();
+    return current_->in_pieces_ = skips || current_->framing_;
   }
 
   // Behind a full pipeline, the client has to send its body unasked.

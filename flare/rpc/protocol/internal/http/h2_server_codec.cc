@@ -127,6 +127,14 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
     return has_no_call;
   }
 
+  // For a stream whose call has started. The handler answers, as for any broken stream.
+  void DropHalfAMessage() {
+    stream_->Abort(Status(rpc::STATUS_OVERLOADED,
+                          "the server cannot wait for the rest of a message "
+                          "(request_read_timeout or max_buffered_bytes)"));
+    StopReceiving();
+  }
+
   SteadyTime deadline() const { return deadline_; }
 
   // Answers in the handler's place. The stream then closes, which cancels the call.
@@ -236,10 +244,9 @@ static_assert(sizeof(Http2Exchange) <= HttpExchange::kMaxBytes);
 class Http2ServerCodec final : public ServerCodec, private Http2Session {
  public:
   explicit Http2ServerCodec(ServerConnection& connection)
-      : Http2Session(connection, Role::kServer), shared_(connection) {
-    connection.ServeWhileLeaving();
-  }
+      : Http2Session(connection, Role::kServer), shared_(connection) {}
 
+  bool ServesWhileLeaving() const override { return true; }
   Status Decode(NoncontiguousBuffer& input) override { return Receive(input); }
   size_t partial_bytes() const override { return shared_.partial_bytes; }
 
@@ -249,18 +256,18 @@ class Http2ServerCodec final : public ServerCodec, private Http2Session {
     }
   }
 
-  // The newest goes, as uploads that share a connection could otherwise all stop half way.
+  // The newest goes, as uploads that share a connection could otherwise all stop half way. Calls
+  // that have not started go before streams that have.
   bool RefusePartialRequest() override {
-    Http2Exchange* newest = nullptr;
-    for (const RefPtr<Http2Stream>& stream : streams()) {
-      auto& exchange = static_cast<Http2Exchange&>(*stream);
-      if (exchange.awaits_body() && (!newest || exchange.id() > newest->id())) newest = &exchange;
+    if (Http2Exchange* unstarted = FindNewest(&Http2Exchange::awaits_body)) {
+      unstarted->Truncate();
+      Refuse(*unstarted);
+      Wake();
+      return true;
     }
-    if (!newest) return false;
-    newest->Truncate();
-    Refuse(*newest);
-    Wake();
-    return true;
+    Http2Exchange* started = FindNewest(&Http2Exchange::holds_half_a_message);
+    if (started) started->DropHalfAMessage();
+    return started != nullptr;
   }
 
   size_t parked_bytes() const override { return unsent_bytes(); }
@@ -301,6 +308,15 @@ class Http2ServerCodec final : public ServerCodec, private Http2Session {
  private:
   RefPtr<Http2Stream> NewStream() override {
     return RefPtr<Http2Stream>::Adopt(new Http2Exchange(shared_, *this));
+  }
+
+  Http2Exchange* FindNewest(bool (HttpExchange::*is_wanted)() const) {
+    Http2Exchange* newest = nullptr;
+    for (const RefPtr<Http2Stream>& stream : streams()) {
+      auto& exchange = static_cast<Http2Exchange&>(*stream);
+      if ((exchange.*is_wanted)() && (!newest || exchange.id() > newest->id())) newest = &exchange;
+    }
+    return newest;
   }
 
   // A call that ends leaves first_deadline as it is, so a busy connection is searched about once in

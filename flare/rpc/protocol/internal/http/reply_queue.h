@@ -32,6 +32,8 @@ class HttpReplyQueue {
   uint64_t unsent() const { return issued_ - turn_.load(); }
 
   bool IsNewest(Ticket ticket) const { return ticket + 1 == issued_.load(); }
+  // For the strand, before the newest ticket is used: whether its reply will be the next written.
+  bool NewestIsNext() const { return unsent() == 1 && !ended_; }
 
   // Once for each ticket, from any thread. Never waits. Replies behind a `last` one are dropped.
   void Send(Ticket ticket, std::string_view head, const Payload& body,

@@ -168,6 +168,8 @@ class UnaryCall final : public RpcCall<ExchangeCall<ServerCall>> {
   using RpcCall::RpcCall;
 
   void WriteReply(const Payload& response) override {
+    if (response_metadata()) [[unlikely]]
+      BoundMetadata();
     if (!RefuseAttachment().ok()) return SendFailure();
     const bool gzipped = compression().reply != kUncompressed && response.size() != 0;
     if (!gzipped && !response_metadata()) [[likely]] {
@@ -177,6 +179,18 @@ class UnaryCall final : public RpcCall<ExchangeCall<ServerCall>> {
     if (gzipped) others.Append(kContentEncoding, "gzip");
     AddMetadata(response_metadata(), &others);
     SendFirst(&others, response.size(), {.message = &response, .last = true});
+  }
+
+  // A head that its client cannot read would end the connection, with the other calls on it.
+  void BoundMetadata() {
+    HttpHeaders fields;
+    AddMetadata(response_metadata(), &fields);
+    const size_t bytes = BytesOf(fields);
+    if (bytes <= kMaxMetadataBytes) return;
+    MakeResponseMetadata() = {};
+    Fail(Status(rpc::STATUS_SERIALIZE_RESPONSE,
+                fmt::format("{} bytes of response metadata exceed the limit of {}", bytes,
+                            kMaxMetadataBytes)));
   }
 };
 
@@ -194,7 +208,9 @@ class DownloadCall final : public RpcCall<StreamingExchangeCall> {
     } else if (compression().request.algorithm != kUncompressed) {
       why = "streams are not compressed";
     } else if (!framed() && version == HttpVersion::V_1_0) {
-      why = "a stream needs the chunks of HTTP/1.1, or Rpc-Framing: length";
+      why =
+          "a stream needs the chunks of HTTP/1.1 (in nginx: proxy_http_version 1.1), or "
+          "Rpc-Framing: length";
     } else if (!framed() && version == HttpVersion::V_2 && encoding() == Encoding::kBinary) {
       why = "HTTP/2 has no chunks to part binary messages; send Rpc-Framing: length";
     }
