@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "flare/fiber/fiber.h"
+#include "flare/fiber/this_fiber.h"
 #include "tests/rpc/http2_peer.h"
 #include "tests/rpc/pressure.h"
 
@@ -48,7 +49,7 @@ class SharedConnection : public ::testing::Test {
     };
     host_->service.upload = [this](Reader& reader, auto*, auto*) {
       room_.Wait();
-      ReadAll(reader);
+      while (reader.Read()) this_fiber::SleepFor(milliseconds(10));  // It holds the message.
     };
     host_->Start();
     return *host_;

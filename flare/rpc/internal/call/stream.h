@@ -67,7 +67,7 @@ class Stream : public StreamEnd {
   bool full() const { return charged_bytes_.load() >= inbox_bytes_.load(); }
   // While it is shrunk, one message fills it.
   void ShrinkInbox(bool shrunk) { inbox_bytes_ = shrunk ? 1 : kInboxBytes; }
-  size_t unread_bytes() const { return charged_bytes_.load(); }
+  size_t unread_bytes() const { return charged_bytes_.load() + unparsed_bytes_.load(); }
   // The peer's direction is complete, and this side's goes on.
   void EndInput();
   // The call is over. What has been delivered can still be read. The first end is the one reported.
@@ -107,11 +107,13 @@ class Stream : public StreamEnd {
 
   // Ends this side's direction, with `message` if that is not null. Returns whether that was sent.
   virtual bool SendLast(const google::protobuf::Message* message) = 0;
-  // Whether `bytes` may be parsed into `message` now. A failure ends the call as it is.
+  // Whether `bytes` may be parsed into `message`. It may wait. A failure ends the call as it is.
   virtual Status MakeRoom(const NoncontiguousBuffer& /*bytes*/,
                           const google::protobuf::Message& /*message*/) {
     return {};
   }
+  // For MakeRoom: so many bytes have left the inbox, and still count as unread.
+  void set_unparsed_bytes(size_t bytes) { unparsed_bytes_ = bytes; }
   // Abort has ended the call.
   virtual void OnAborted() {}
   // Gives the codec what has been written.
@@ -141,6 +143,7 @@ class Stream : public StreamEnd {
   NoncontiguousBuffer inbox_;  // The messages, end to end.
   std::deque<size_t> sizes_;
   std::atomic<size_t> charged_bytes_{0};
+  std::atomic<size_t> unparsed_bytes_{0};
   std::atomic<size_t> inbox_bytes_{kInboxBytes};
   uint64_t room_events_ = 0;
   bool input_ended_ = false;

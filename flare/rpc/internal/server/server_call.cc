@@ -241,28 +241,28 @@ bool ServerCall::ChargeExpansion(size_t before, size_t after) {
   return true;
 }
 
-Status ServerCall::ChargeParsed(const NoncontiguousBuffer& bytes,
-                                const google::protobuf::Message& type, size_t charged) {
+Expected<size_t, Status> ServerCall::WeighParsed(const NoncontiguousBuffer& bytes,
+                                                 const google::protobuf::Message& type) {
   // Middling messages matter only if many are in flight, which a sample of them soon shows.
   const bool is_sample = bytes.ByteSize() < kMinWeighedBytes && !method_->swells();
-  if (is_sample && !IsSampled()) return {};
-  Admission& admission = connection_.server().admission();
-  const size_t limit = admission.max_request_bytes();
+  if (is_sample && !IsSampled()) return size_t{0};
+  const size_t limit = connection_.server().admission().max_request_bytes();
   const size_t size = EstimateParsedSize(bytes, encoding_, type, limit);
-  if (size <= charged) return {};
-  if (is_sample && (size - charged) * method_->load().calls().held() > limit / 8) {
-    method_->NoteSwelling();
-  }
-  if (size > limit) {
-    return Status(rpc::STATUS_RESOURCE_EXHAUSTED,
-                  fmt::format("a request of {} bytes would take over {} once parsed (half of "
-                              "max_buffered_bytes)",
-                              bytes.ByteSize(), limit));
-  }
+  if (is_sample && size * method_->load().calls().held() > limit / 8) method_->NoteSwelling();
+  if (size <= limit) return size;
+  return Status(
+      rpc::STATUS_RESOURCE_EXHAUSTED,
+      fmt::format(
+          "a request of {} bytes would take over {} once parsed (half of max_buffered_bytes)",
+          bytes.ByteSize(), limit));
+}
+
+Status ServerCall::ChargeParsed(size_t bytes) {
+  if (bytes == 0) return {};
   const size_t held = request_bytes_ + parsed_bytes_;
-  Status refusal =
-      admission.Grow(*method_, connection_.group_index(), held, held + (size - charged));
-  if (refusal.ok()) parsed_bytes_ += size - charged;
+  Status refusal = connection_.server().admission().Grow(*method_, connection_.group_index(), held,
+                                                         held + bytes);
+  if (refusal.ok()) parsed_bytes_ += bytes;
   return refusal;
 }
 
@@ -276,7 +276,10 @@ void ServerCall::DropParsed() {
 bool ServerCall::ParseRequest(google::protobuf::Message* request) {
   if (compression_.request.algorithm != kUncompressed && !DecompressRequest()) return false;
   if (request_.ByteSize() >= kMinChargedBytes) [[unlikely]] {
-    if (Status refusal = ChargeParsed(request_, *request, request_.ByteSize()); !refusal.ok()) {
+    const auto size = WeighParsed(request_, *request);
+    Status refusal =
+        size ? ChargeParsed(*size - std::min(*size, request_.ByteSize())) : size.error();
+    if (!refusal.ok()) {
       request_.Clear();
       Refuse(std::move(refusal));
       return false;

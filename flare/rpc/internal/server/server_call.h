@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "flare/base/buffer.h"
+#include "flare/base/expected.h"
 #include "flare/base/status.h"
 #include "flare/fiber/internal/context/call_scope.h"
 #include "flare/fiber/internal/sched/task.h"
@@ -71,12 +72,13 @@ class ServerCall : public Task, public CallScopeSource {
   // These two fail the call if they return false. Parsing decompresses first.
   bool DecompressRequest();
   bool ParseRequest(google::protobuf::Message* request);
-  // Charges the server for what `bytes` will take as a message of that type, beyond the `charged`
-  // bytes that stand for them already. That lasts until the call is over, or DropParsed. A message
-  // under kMinChargedBytes is not worth the call.
+  // What `bytes` will take as a message of that type, or 0 if that does not matter, as for any
+  // under kMinChargedBytes. Fails if the server could never hold it.
   static constexpr size_t kMinChargedBytes = 512;
-  Status ChargeParsed(const NoncontiguousBuffer& bytes, const google::protobuf::Message& type,
-                      size_t charged);
+  Expected<size_t, Status> WeighParsed(const NoncontiguousBuffer& bytes,
+                                       const google::protobuf::Message& type);
+  // The charge lasts until the call is over, or DropParsed.
+  Status ChargeParsed(size_t bytes);
   void DropParsed();
   // Asks the server's authenticator, if it has one, whether the call may reach `target`.
   // `http_request` is null unless that is an HTTP route.

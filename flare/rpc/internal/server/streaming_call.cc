@@ -2,7 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <chrono>
+
+#include "flare/fiber/this_fiber.h"
 #include "flare/rpc/internal/server/server_connection.h"
+#include "flare/rpc/internal/server/server_core.h"
 
 namespace flare::internal {
 namespace {
@@ -10,6 +15,8 @@ namespace {
 // As many as HTTP/2 advertises. Our own client opens one at a time on a flare:// connection.
 // One that was cancelled does not count, though its handler may go on.
 constexpr size_t kMaxStreamsPerConnection = 1024;
+// Calls give their bytes back without waking anybody, which keeps that cheap.
+constexpr std::chrono::milliseconds kRoomCheckInterval{20};
 
 }  // namespace
 
@@ -27,7 +34,31 @@ class StreamingCall::ServerStream final : public Stream {
   }
   Status MakeRoom(const NoncontiguousBuffer& bytes,
                   const google::protobuf::Message& message) override {
-    return bytes.ByteSize() < kMinChargedBytes ? Status() : call_.ChargeParsed(bytes, message, 0);
+    if (bytes.ByteSize() < kMinChargedBytes) return {};
+    const auto size = call_.WeighParsed(bytes, message);
+    if (!size) return size.error();
+    Status refusal = call_.ChargeParsed(*size);
+    if (refusal.code() != rpc::STATUS_OVERLOADED) return refusal;
+    CountAsUnread(bytes.ByteSize());
+    const SteadyTime until = EndOfPatience();
+    while (refusal.code() == rpc::STATUS_OVERLOADED && !ended() && ReadSteadyClock() < until) {
+      this_fiber::SleepFor(kRoomCheckInterval);
+      refusal = call_.ChargeParsed(*size);
+    }
+    CountAsUnread(0);
+    return refusal;
+  }
+
+  void CountAsUnread(size_t bytes) {
+    set_unparsed_bytes(bytes);
+    call_.connection().Poke();
+  }
+
+  // A stream that has started cannot be retried, so it waits for room, and its peer with it.
+  SteadyTime EndOfPatience() {
+    const auto timeout = call_.connection().server().options().request_read_timeout;
+    return std::min(call_.controller().GetTimeout().value_or(kNever),
+                    timeout.count() > 0 ? TimeAfter(timeout) : kNever);
   }
 
   bool SendLast(const google::protobuf::Message* message) override {

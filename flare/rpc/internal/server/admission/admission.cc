@@ -107,6 +107,10 @@ Status Admission::Enter(const Method& method, size_t group, size_t bytes, Times 
 Status Admission::Grow(const Method& method, size_t group, size_t bytes, size_t new_bytes) {
   if (method.limits().exempt) return JudgeExempt(method, new_bytes);
   if (new_bytes < kMinCountedBytes) return {};
+  // Streams grow long after they have entered, and a slow method must get its share all the same.
+  if (const SteadyTime now = TaskStartTime(); method.load().ReviewIsDue(now)) {
+    method.load().Review(now, Seconds(), calls_, request_bytes_);
+  }
   return TakeBytes(method, group, bytes < kMinCountedBytes ? new_bytes : new_bytes - bytes);
 }
 
