@@ -1,5 +1,7 @@
 // Servers and connections that seem to work, and serve no call.
 #include <fmt/core.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -88,6 +90,26 @@ TEST_F(TwoServers, OneThatFailsForEveryKeyIsEjected) {
     failures += !stub.Echo({}, &controller_);
   }
   EXPECT_LT(failures, kCalls / 5);
+}
+
+// A listener whose backlog is full drops SYNs, as a host that is switched off does.
+TEST_F(TwoServers, NoCallIsLostToTheProbeOfAHostThatIsDown) {
+  const internal::UniqueFd host(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Endpoint any = EndpointFromIpv4("127.0.0.1", 0);
+  ASSERT_EQ(bind(host.get(), any.Get(), any.Length()), 0);
+  sockaddr_in bound{};
+  socklen_t length = sizeof bound;
+  ASSERT_EQ(getsockname(host.get(), reinterpret_cast<sockaddr*>(&bound), &length), 0);
+  const Endpoint down = EndpointFromIpv4("127.0.0.1", ntohs(bound.sin_port));
+  ASSERT_TRUE(channel_.Open(servers_[0].Start() + "," + down.ToString(), {.override_nslb = "+rr"}));
+  controller_.SetTimeout(4s);  // Less than a connect may take.
+  while (WasNeverEjected(down)) ASSERT_TRUE(Stub(&channel_).Echo({}, &controller_));
+
+  ASSERT_EQ(listen(host.get(), 0), 0);
+  const RawPeer filler = RawPeer::ConnectTo(down);
+  do {
+    ASSERT_TRUE(Stub(&channel_).Echo({}, &controller_)) << controller_.ErrorText();
+  } while (controller_.GetTimestampReceived() - controller_.GetTimestampSent() < 400ms);
 }
 
 class ScriptedServer : public ::testing::Test {

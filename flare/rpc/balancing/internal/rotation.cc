@@ -69,11 +69,12 @@ RefPtr<Rotation::Seat> Rotation::Pick(Route& route, Repeat repeat, SteadyTime no
   seat->stale |= turn_ - seat->last_turn > kStaleRounds * seats_.size();
   seat->last_turn = turn_;
   ++seat->calls_in_flight;
-  if (seat->health.state() == State::kOnTrial) {
+  const bool probes = seat->health.state() == State::kOnTrial;
+  if (probes) {
     seat->health.BeginProbe(now);
     Recount();
   }
-  route.Add(seat->address_hash);
+  route.Add(seat->address_hash, probes);
   return RefPtr<Seat>(seat);
 }
 

@@ -32,7 +32,13 @@ class Route {
   bool fresh() const { return count_ == 0; }
   size_t length() const { return count_; }
 
-  void Add(uint64_t address_hash) { tried_[count_++ % kRemembered] = address_hash; }
+  // Whether its latest pick was the probe of an ejected server.
+  bool probes() const { return probes_; }
+
+  void Add(uint64_t address_hash, bool probes = false) {
+    tried_[count_++ % kRemembered] = address_hash;
+    probes_ = probes;
+  }
   void ForgetLatest() { --count_; }
   void Forget() { count_ = 0; }
   bool Tried(uint64_t address_hash) const {
@@ -45,6 +51,7 @@ class Route {
 
   std::optional<uint64_t> key_;
   size_t count_ = 0;
+  bool probes_ = false;
   std::array<uint64_t, kRemembered> tried_;
 };
 

@@ -95,6 +95,7 @@ struct Attempt : AttemptOutcome {
   SteadyTime sent;        // Later, if it has waited for room.
   uint64_t id = 0;        // Unique on its connection, and never 0.
   std::string_view host;  // The server as the URI names it, for protocols that say so.
+  bool probes = false;    // Its server is ejected, and another could take the call.
   Waiter done;  // Whoever claims it from its connection fills in the outcome, and then wakes this.
 };
 

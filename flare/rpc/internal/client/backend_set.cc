@@ -79,7 +79,7 @@ Ticket BackendSet::Balance(Route& route, Rotation::Repeat repeat, SteadyTime now
   Rotation& rotation =
       *rotations_[static_cast<uint32_t>(CurrentGroup().index()) % rotations_.size()];
   auto seat = rotation.Pick(route, repeat, now);
-  return seat ? Ticket(&rotation, std::move(seat), route.key(), now) : Ticket();
+  return seat ? Ticket(&rotation, std::move(seat), route, now) : Ticket();
 }
 
 // A backend that is dropped here closes its connections when its last call has ended.

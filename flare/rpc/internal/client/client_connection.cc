@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -24,6 +25,9 @@ constexpr Duration kIdleMargin = std::chrono::seconds(1);
 
 // Shorter than the default timeout, and long enough for a new connection to cost next to nothing.
 constexpr Duration kMaxSilence = std::chrono::seconds(1);
+
+// How long a probe waits for its connect. Less would keep a distant server out for good.
+constexpr Duration kMinPatience = std::chrono::milliseconds(500);
 
 Duration IdleTimeoutOr(const ConnectionOptions& options, Duration usual) {
   return options.idle_timeout > Duration::zero() ? options.idle_timeout : usual;
@@ -97,6 +101,7 @@ void ClientConnection::Await(Attempt& attempt) {
   const auto cancel = [this, id = attempt.id] { Cancel(id); };
   const CancelSignal::Watch own(attempt.cancellation, cancel);
   const CancelSignal::Watch inherited(attempt.request.parent, cancel);
+  if (attempt.probes && AwaitConnect(attempt)) return;
   if (attempt.done.WaitUntil(attempt.request.deadline)) return;
   const auto waited =
       std::chrono::round<std::chrono::milliseconds>(attempt.request.deadline - attempt.started);
@@ -106,6 +111,17 @@ void ClientConnection::Await(Attempt& attempt) {
   // A request that has not left yet will arrive with its timeout as good as new.
   Forsake(attempt.id, /*timed_out=*/backlog() == 0);
   NoteSilence(attempt);
+}
+
+// A host that is down does not refuse, and each probe would cost a call. So the connect fails while
+// that has time left for another server. Returns whether the attempt has ended.
+bool ClientConnection::AwaitConnect(Attempt& probe) {
+  const SteadyTime deadline = probe.request.deadline;
+  const Duration patience = std::max((deadline - probe.sent) / 2, kMinPatience);
+  if (probe.sent + patience >= deadline) return false;
+  if (probe.done.WaitUntil(probe.sent + patience)) return true;
+  if (!connected_) Close(Status(ETIMEDOUT, "it is still silent"));
+  return false;
 }
 
 void ClientConnection::NoteSilence(const Attempt& timed_out) {

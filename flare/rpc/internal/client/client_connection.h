@@ -149,6 +149,7 @@ class ClientConnection final : public Connection {
   Replies replies() const { return replies_.load(std::memory_order_relaxed); }
   bool List(Attempt& attempt, AttemptStream* stream, bool may_queue);
   Status SendInOrder(const Attempt& attempt);
+  bool AwaitConnect(Attempt& probe);
   void NoteSilence(const Attempt& timed_out);
   void Cancel(uint64_t id);
   void Forsake(uint64_t id, bool timed_out);

@@ -30,13 +30,13 @@ class Ticket {
  public:
   Ticket() = default;
   Ticket(Target* target, SteadyTime now) : target_(target), time_(now) {}
-  Ticket(Rotation* rotation, RefPtr<Rotation::Seat> seat, std::optional<uint64_t> key,
-         SteadyTime now)
+  Ticket(Rotation* rotation, RefPtr<Rotation::Seat> seat, const Route& route, SteadyTime now)
       : target_(seat->target.get()),
         rotation_(rotation),
         seat_(std::move(seat)),
         time_(now),
-        key_(key) {}
+        key_(route.key()),
+        probes_(route.probes()) {}
 
   explicit operator bool() const { return target_ != nullptr; }
   Backend& backend() const { return target_->backend; }
@@ -54,6 +54,7 @@ class Ticket {
   // Makes the attempt. If that fails, it tells the balancing. If not, Conclude must follow, once
   // the attempt's status says whether its reply was of any use.
   void Call(Attempt& attempt) {
+    attempt.probes = probes_;
     backend().Call(attempt);
     if (!attempt.status.ok()) Report(attempt, /*timed=*/true);
   }
@@ -77,6 +78,7 @@ class Ticket {
   RefPtr<Rotation::Seat> seat_;
   SteadyTime time_;
   std::optional<uint64_t> key_;
+  bool probes_ = false;
   bool answered_ = false;
 };
 
