@@ -1,12 +1,16 @@
 #include "flare/io/internal/listener.h"
 
 #include <fmt/core.h>
+#include <linux/filter.h>
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
+#include <sys/socket.h>
 
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <climits>
+#include <iterator>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -27,6 +31,19 @@ namespace {
 constexpr int kAcceptsPerTurn = 16;    // About 10 us each, and calls wait behind them.
 constexpr int kAcceptsAtClose = 4096;  // The kernel's default for the length of its queue.
 constexpr std::chrono::milliseconds kRetryAfter{50};
+
+// Has the kernel begin no more handshakes. Closing would reset one that it completes after the last
+// accept, and its client could not tell whether its request had run. One whose SYN is dropped sends
+// it again, and is refused.
+void DropSyns(int fd) {
+  constexpr uint32_t kFlagsOffset = 13;  // In TCP's header.
+  sock_filter code[] = {{BPF_LD | BPF_B | BPF_ABS, 0, 0, kFlagsOffset},
+                        {BPF_JMP | BPF_JSET | BPF_K, 0, 1, TH_SYN},
+                        {BPF_RET | BPF_K, 0, 0, 0},
+                        {BPF_RET | BPF_K, 0, 0, UINT32_MAX}};
+  const sock_fprog program{std::size(code), code};
+  setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
+}
 
 // Accepts connections on one socket, in an inline task. When the process is out of descriptors it
 // leaves them in the kernel's queue, and tries again shortly.
@@ -82,7 +99,10 @@ void SocketListener::OnEvents(uint32_t events) {
     if (Accept(kAcceptsPerTurn)) registration_.Raise(EPOLLIN);
     return;
   }
-  if (!(events & kShutdown)) Accept(kAcceptsAtClose);
+  if (!(events & kShutdown)) {
+    if (address().Family() != AF_UNIX) DropSyns(fd_.get());
+    Accept(kAcceptsAtClose);
+  }
   Cancel();
   registration_.Remove(fd_.get());
   fd_ = {};
