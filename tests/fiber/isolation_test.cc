@@ -12,6 +12,8 @@
 #include <utility>
 
 #include "flare/fiber/internal/sched/callable_profile.h"
+#include "flare/fiber/internal/sched/group.h"
+#include "flare/fiber/internal/sched/worker.h"
 #include "flare/fiber/latch.h"
 #include "flare/fiber/mutex.h"
 #include "flare/fiber/shared_mutex.h"
@@ -209,6 +211,25 @@ TEST_F(Isolation, OfTheFrameworksOwnWorkWhenEveryThreadIsHeld) {
   EXPECT_TRUE(done.wait_for(test::kPatience));
   EXPECT_EQ(gate_.arrivals(), 2);
   Finish();
+}
+
+// As the flush of an HTTP/2 session queues its connection's strand.
+TEST_F(Isolation, TheStewardKeepsNoTaskThatAFlushHasPosted) {
+  struct Link final : Task {
+    void Run() override { next ? Post(next) : void(ran = true); }
+    Task* next = nullptr;
+    std::atomic<bool> ran{false};
+  };
+  static Link flush;
+  static Link strand;
+  flush.next = &strand;
+  strand.ran = false;
+  Start(1, 0);
+  Group& group = Scheduler::Get().group(0);
+  Worker steward(group, group.crew().max_size());
+  group.corked().Push(&flush, ReadSteadyClock());
+  steward.RunEssentials();
+  EXPECT_TRUE(Eventually([] { return strand.ran.load(); }));
 }
 
 // A built-in page runs the program's HTTP filters, so even essential work may never return.

@@ -89,8 +89,8 @@ bool Worker::RunEssentials() {
     }
   }
   Flush(corked_);
-  Share(now_);
   Flush(group_.corked());
+  Share(now_);  // Last, as flushing posts tasks too, and nobody steals from this worker.
   LeaveThread();
   return count > 0;
 }
