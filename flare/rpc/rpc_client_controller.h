@@ -109,7 +109,7 @@ class RpcClientController final : public google::protobuf::RpcController {
   int ErrorCode() const { return outcome_.status.code(); }
   std::string ErrorText() const override { return outcome_.status.message(); }
   const NoncontiguousBuffer& GetResponseAttachment() const { return outcome_.attachment; }
-  // What the server sent before its first message and after its last, where the protocol carries it.
+  // What the server sent before its first message and after its last.
   // A stream has both once it has been read to its end.
   const HttpHeaders& GetResponseMetadata() const { return response_metadata().headers; }
   const HttpHeaders& GetResponseTrailers() const { return response_metadata().trailers; }
