@@ -2,8 +2,8 @@
 
 #include <map>
 #include <mutex>
+#include <unordered_map>
 
-#include "flare/rpc/internal/call/method_name.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -37,7 +37,7 @@ void Collect(MetricReport& report) {
 }
 
 struct Registry {
-  using ByName = ByMethodName<CallMetrics*>;
+  using ByName = std::unordered_map<std::string_view, CallMetrics*>;
 
   std::mutex mutex;
   std::map<std::string_view, CallMetrics*> all[2];  // By side.

@@ -67,23 +67,9 @@ Backend::~Backend() {
   }
 }
 
-void Backend::Call(Attempt& attempt) {
-  Place place;
-  Lease lease = Connect(attempt, nullptr, place);
-  if (!lease.connection) return;
-  const bool sent = lease.connection->Send(attempt);
-  place.reset();  // Only now, so that the next in line sees how much room is left.
-  if (sent) lease.connection->Await(attempt);
-  if (lease.lender) Return(std::move(lease), attempt, /*reusable=*/true);
-}
-
-Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream& stream) {
-  Place none;
-  return Connect(attempt, &stream, none);
-}
-
 // For `attempt`, or `stream` if that is not null. It takes a `place` in line if it has to wait.
-Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream* stream, Place& place) {
+[[gnu::always_inline]] inline Backend::Lease Backend::Connect(Attempt& attempt,
+                                                              AttemptStream* stream, Place& place) {
   Shard& shard = shards_[static_cast<uint32_t>(CurrentGroup().index()) % shards_.size()];
   attempt.host = address_.host;
   if (stream ? !protocol_.streams_share_connections : protocol_.replies == Replies::kOneAtATime) {
@@ -105,6 +91,21 @@ Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream* stream, Place& 
     Probe(std::move(*lease), attempt);
   } while (AwaitRoom(shard, place, attempt));
   return {};
+}
+
+void Backend::Call(Attempt& attempt) {
+  Place place;
+  Lease lease = Connect(attempt, nullptr, place);
+  if (!lease.connection) return;
+  const bool sent = lease.connection->Send(attempt);
+  place.reset();  // Only now, so that the next in line sees how much room is left.
+  if (sent) lease.connection->Await(attempt);
+  if (lease.lender) Return(std::move(lease), attempt, /*reusable=*/true);
+}
+
+Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream& stream) {
+  Place none;
+  return Connect(attempt, &stream, none);
 }
 
 // Under the shard's lock, also while it connects, as those who wait for the lock need that same

@@ -3,10 +3,10 @@
 #include <memory>
 #include <set>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "flare/base/status.h"
-#include "flare/rpc/internal/call/method_name.h"
 #include "flare/rpc/internal/server/method.h"
 
 namespace google::protobuf {
@@ -77,8 +77,8 @@ class MethodTable {
 
   std::vector<std::shared_ptr<ServerInterceptor>> interceptors_;
   std::vector<const google::protobuf::ServiceDescriptor*> services_;
-  ByMethodName<std::unique_ptr<Method>> methods_;
-  ByMethodName<const Method*> without_package_;
+  std::unordered_map<std::string_view, std::unique_ptr<Method>> methods_;
+  std::unordered_map<std::string_view, const Method*> without_package_;
 };
 
 }  // namespace flare::internal

@@ -63,7 +63,7 @@ inline constexpr std::string_view kEmptyMessageChunk("\xF8\xFF\xFF\xFF\x0F\x00",
 
 // Nothing unless all of `text` is a decimal number that fits.
 template <class Integer>
-std::optional<Integer> ParseDecimal(std::string_view text) {
+[[gnu::always_inline]] inline std::optional<Integer> ParseDecimal(std::string_view text) {
   Integer number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
