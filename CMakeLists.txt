@@ -34,6 +34,10 @@ if(FLARE_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 
+if(PROJECT_IS_TOP_LEVEL AND (FLARE_BUILD_PROGRAMS OR FLARE_BUILD_TESTS))
+  include(cmake/precompiled_headers.cmake)
+endif()
+
 if(FLARE_INSTALL)
   include(cmake/install.cmake)
 endif()

@@ -12,6 +12,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+# Earlier releases also match inside the system's headers, which takes most of their time.
+CLANG_TIDY = "clang-tidy-22"
 ROOT = Path.cwd()
 DATABASE = ROOT / "build/compile_commands.json"
 STAMPS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flare/clang-tidy"
@@ -28,15 +31,21 @@ STAMPS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fla
 class Compilation:
     source: Path
     folder: Path
-    command: list[str]  # without the output file, and without -Werror: any warning fails anyway
+    command: list[str]
+
+    def flags(self) -> list[str]:
+        return self.command[1 : self.command.index("-c")]
+
+
+def strip_command(command: str) -> list[str]:
+    """Drops the output file, the precompiled headers, and -Werror: any warning fails anyway."""
+    return shlex.split(re.sub(r" (-o \S+|-include \S*cmake_pch\.hxx|-Werror)(?= )", "", command))
 
 
 def read_compilations() -> dict[Path, Compilation]:
     compilations = {}
     for entry in json.loads(DATABASE.read_text()):
-        command = [word for word in shlex.split(entry["command"]) if word != "-Werror"]
-        output = command.index("-o")
-        del command[output : output + 2]
+        command = strip_command(entry["command"])
         source = Path(entry["file"]).resolve()
         compilations[source] = Compilation(source, Path(entry["directory"]), command)
     return compilations
@@ -55,8 +64,8 @@ def find_stamp(compilation: Compilation) -> Path:
     make_rule = run([*compilation.command, "-M"], compilation.folder)
     inputs = shlex.split(make_rule.replace("\\\n", " "))[1:]
     facts = [
-        run(["clang-tidy", "--version"]).partition("Host CPU")[0],
-        run(["clang-tidy", "--dump-config", str(compilation.source), "--"]),
+        run([CLANG_TIDY, "--version"]).partition("Host CPU")[0],
+        run([CLANG_TIDY, "--dump-config", str(compilation.source), "--"]),
         shlex.join(compilation.command).replace(str(ROOT), ""),
         *(hash_file(compilation.folder / name) for name in inputs),
     ]
@@ -67,7 +76,8 @@ def check(compilation: Compilation) -> bool:
     try:
         stamp = find_stamp(compilation)
         if not stamp.exists():
-            run(["clang-tidy", "--quiet", "-p", str(DATABASE.parent), str(compilation.source)])
+            source, flags = str(compilation.source), compilation.flags()
+            run([CLANG_TIDY, "--quiet", source, "--", *flags], compilation.folder)
             STAMPS.mkdir(parents=True, exist_ok=True)
             stamp.touch()
     except subprocess.CalledProcessError as error:

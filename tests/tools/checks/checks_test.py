@@ -128,7 +128,7 @@ class Layers(InTemporaryTree):
         )
 
 
-@unittest.skipUnless(shutil.which("clang-tidy"), "needs clang-tidy: run tools/setup lint")
+@unittest.skipUnless(shutil.which("clang-tidy-22"), "needs clang-tidy: run tools/setup lint")
 class Tidy(InTemporaryTree):
     def make_checkout(self, folder: str) -> None:
         source = self.root / folder / "flare/a.cc"
