@@ -6,6 +6,20 @@ include(CMakePackageConfigHelpers)
 set(flare_package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/flare")
 
 get_property(flare_layers DIRECTORY flare PROPERTY BUILDSYSTEM_TARGETS)
+
+# Each optional library has a file of its own, so that only its users need its dependency.
+set(flare_suggested_packages "")
+foreach(component IN LISTS flare_components)
+  if(TARGET flare_${component})
+    list(REMOVE_ITEM flare_layers flare_${component})
+    list(APPEND flare_suggested_packages ${flare_${component}_package})
+    set_target_properties(flare_${component} PROPERTIES EXPORT_NAME ${component})
+    install(TARGETS flare_${component} EXPORT flare-${component}-targets)
+    install(EXPORT flare-${component}-targets NAMESPACE flare::
+            DESTINATION "${flare_package_folder}")
+  endif()
+endforeach()
+
 set_target_properties(flare_init PROPERTIES EXPORT_NAME flare)
 install(TARGETS ${flare_layers} protoc-gen-flare EXPORT flare-targets
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}"
@@ -43,5 +57,6 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   list(JOIN flare_library_packages ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
+  list(JOIN flare_suggested_packages ", " CPACK_DEBIAN_PACKAGE_SUGGESTS)
   include(CPack)
 endif()

@@ -20,6 +20,16 @@ flare_add_layer(admin PUBLIC flare_rpc PRIVATE gflags)
 flare_add_layer(init PUBLIC flare_admin gflags)
 add_library(flare::flare ALIAS flare_init)
 
+# Makes the optional library flare::<name> in the same way, if what it needs is there.
+function(flare_add_component name)
+  if(NOT flare_${name}_possible)
+    message(STATUS "flare::${name} is left out, as ${flare_${name}_package} is not installed")
+    return()
+  endif()
+  flare_add_layer(${name} PUBLIC flare_init ${ARGN})
+  add_library(flare::${name} ALIAS flare_${name})
+endfunction()
+
 # Beast's parser is a quarter of an HTTP call.
 set_property(SOURCE http/internal/h1/head.cc PROPERTY COMPILE_OPTIONS $<$<CONFIG:Optimized>:-O3>)
 
