@@ -133,7 +133,7 @@ Status Payload::Encode(const Message& message, Encoding encoding) {
     return {};
   }
   std::string text;
-  Status status = (encoding == Encoding::kJson ? PrintJson : PrintText)(message, &text);
+  Status status = (encoding == Encoding::kText ? PrintText : PrintJson)(message, &text);
   if (status.ok()) *this = Payload(CreateBufferSlow(text));
   return status;
 }
@@ -160,7 +160,9 @@ void Payload::AppendTo(NoncontiguousBuffer* out, std::vector<Loan>* loans) const
 
 Status DecodeMessage(const NoncontiguousBuffer& bytes, Encoding encoding, Message* message) {
   if (encoding != Encoding::kBinary) {
-    return (encoding == Encoding::kJson ? ParseJson : ParseText)(FlattenSlow(bytes), message);
+    const std::string text = FlattenSlow(bytes);
+    if (encoding == Encoding::kJson) return ParseJson(text, message);
+    return (encoding == Encoding::kText ? ParseText : ParseJsonIgnoringUnknown)(text, message);
   }
   if (!ParseBinary(bytes, message)) {
     return Status(EINVAL, fmt::format("its {} bytes are not a valid {}", bytes.ByteSize(),

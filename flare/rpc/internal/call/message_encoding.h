@@ -20,7 +20,8 @@ namespace flare::internal {
 class Connection;
 struct Loan;
 
-enum class Encoding : uint8_t { kBinary, kText, kJson };
+// kLenientJson is written as kJson is. Reading it passes over fields that the message lacks.
+enum class Encoding : uint8_t { kBinary, kText, kJson, kLenientJson };
 
 // The body of a frame that is about to be sent. A binary message is only measured here, and is then
 // serialised straight into its frame, so it must stay unchanged until then.

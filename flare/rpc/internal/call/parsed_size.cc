@@ -391,7 +391,7 @@ size_t EstimateParsedSize(const NoncontiguousBuffer& bytes, Encoding encoding, c
   if (encoding == Encoding::kBinary) {
     return BinaryScale(bytes, prices, limit).Weigh(type.GetDescriptor());
   }
-  return TextScale(encoding == Encoding::kJson, prices).Weigh(bytes, type.GetDescriptor(), limit);
+  return TextScale(encoding != Encoding::kText, prices).Weigh(bytes, type.GetDescriptor(), limit);
 }
 
 Status CheckParsedReply(const NoncontiguousBuffer& bytes, Encoding encoding, const Message& type,
