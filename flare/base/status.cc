@@ -3,11 +3,16 @@
 namespace flare {
 
 Status::Status(int code, std::string message)
-    : error_(code == 0 ? nullptr : new Error{code, std::move(message)}) {}
+    : error_(code == 0 ? nullptr : new Error{code, std::move(message), {}}) {}
 
 const std::string& Status::message() const {
   static const auto* const kEmpty = new std::string;
   return ok() ? *kEmpty : error_->message;
+}
+
+Status& Status::AddDetail(const Detail& detail) {
+  if (!ok()) error_->details.push_back(detail);
+  return *this;
 }
 
 std::string Status::ToString() const {
@@ -17,7 +22,7 @@ std::string Status::ToString() const {
   return text;
 }
 
-const Status::Error* Status::Clone(const Error& error) { return new Error(error); }
+Status::Error* Status::Clone(const Error& error) { return new Error(error); }
 
 void Status::Delete(const Error* error) { delete error; }
 

@@ -29,7 +29,8 @@ class Authenticator {
   struct Call {
     const google::protobuf::MethodDescriptor* method;
     const HttpRequest* http_request;  // Do not count on its body.
-    // The call's metadata, or all the header fields of a plain request.
+    // The call's metadata, or all the header fields of a plain request. Binary values are in
+    // base64 here; the controller's GetRequestMetadata has their bytes.
     const HttpHeaders& metadata;
     // Has the peer, its certificate and the deadline. Response metadata, such as WWW-Authenticate,
     // goes with a refusal.

@@ -15,9 +15,8 @@
 #include "flare/base/endpoint.h"
 #include "flare/base/status.h"
 #include "flare/fiber/internal/context/call_scope.h"
-#include "flare/http/headers.h"
 #include "flare/rpc/compression_algorithm.h"
-#include "flare/rpc/internal/call/response_metadata.h"
+#include "flare/rpc/metadata.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {
@@ -28,6 +27,7 @@ namespace internal {
 class Channel;
 class ClientStream;
 class StandIn;
+struct ResponseMetadata;
 }  // namespace internal
 
 // The settings and the outcome of a call. It serves one at a time; the settings stay for the next,
@@ -62,12 +62,13 @@ class RpcClientController final : public google::protobuf::RpcController {
   // it, and it never waits. The server may have run the call, or may still.
   void StartCancel() override { cancellation_.Cancel(); }
 
-  // Text that travels beside a protobuf request, as header fields do. Names match in any case, and
-  // those that protocols use themselves fail the call. It replaces an earlier value.
+  // Travels beside a protobuf request, as header fields do. The value is text, or any bytes if the
+  // name ends in "-bin". Names match in any case, and those that protocols use themselves fail the
+  // call. It replaces an earlier value.
   void SetRequestMetadata(std::string_view name, std::string_view value) {
     settings_.metadata.Set(name, value);
   }
-  const HttpHeaders& GetRequestMetadata() const { return settings_.metadata; }
+  const Metadata& GetRequestMetadata() const { return settings_.metadata; }
 
   // How many more attempts may follow the first, within the timeout and the channel's budget. The
   // default is 2. Only an attempt that provably did not run is retried, unless the method has
@@ -105,14 +106,15 @@ class RpcClientController final : public google::protobuf::RpcController {
     cancellation_.Reset();
   }
 
+  const Status& GetStatus() const { return outcome_.status; }
   bool Failed() const override { return !outcome_.status.ok(); }
   int ErrorCode() const { return outcome_.status.code(); }
   std::string ErrorText() const override { return outcome_.status.message(); }
   const NoncontiguousBuffer& GetResponseAttachment() const { return outcome_.attachment; }
   // What the server sent before its first message and after its last.
   // A stream has both once it has been read to its end.
-  const HttpHeaders& GetResponseMetadata() const { return response_metadata().headers; }
-  const HttpHeaders& GetResponseTrailers() const { return response_metadata().trailers; }
+  const Metadata& GetResponseMetadata() const { return response_metadata().headers; }
+  const Metadata& GetResponseTrailers() const { return response_metadata().trailers; }
   SteadyTime GetTimestampSent() const { return outcome_.sent; }
   SteadyTime GetTimestampReceived() const { return outcome_.received; }
 
@@ -129,10 +131,15 @@ class RpcClientController final : public google::protobuf::RpcController {
     rpc::CompressionAlgorithm compression = rpc::COMPRESSION_ALGORITHM_NONE;
     bool detached = false;
     std::optional<bool> wait_for_ready;
-    HttpHeaders metadata;
+    Metadata metadata;
     std::optional<internal::Duration> hedging_delay;
     std::optional<uint64_t> key;
     NoncontiguousBuffer attachment;
+  };
+
+  struct Received {
+    Metadata headers;
+    Metadata trailers;
   };
 
   struct Outcome {
@@ -140,11 +147,13 @@ class RpcClientController final : public google::protobuf::RpcController {
     SteadyTime sent;
     SteadyTime received;
     NoncontiguousBuffer attachment;
-    std::unique_ptr<internal::ResponseMetadata> metadata;
+    std::unique_ptr<Received> metadata;
   };
 
-  const internal::ResponseMetadata& response_metadata() const {
-    static const internal::ResponseMetadata none;
+  // Makes it the outcome's. Fails if a binary value is malformed, and keeps the others.
+  Status KeepMetadata(const internal::ResponseMetadata& sent);
+  const Received& response_metadata() const {
+    static const Received none;
     return outcome_.metadata ? *outcome_.metadata : none;
   }
 

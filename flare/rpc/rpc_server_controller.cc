@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "flare/base/internal/base64.h"
 #include "flare/io/internal/tls_session.h"
 #include "flare/rpc/internal/call/metadata.h"
 #include "flare/rpc/internal/server/server_call.h"
@@ -11,6 +12,10 @@ namespace flare {
 
 void RpcServerController::SetFailed(int code, std::string text) {
   status_ = Status(code == rpc::STATUS_SUCCESS ? rpc::STATUS_FAILED : code, std::move(text));
+}
+
+void RpcServerController::SetFailed(Status failure) {
+  status_ = failure.ok() ? Status(rpc::STATUS_FAILED) : std::move(failure);
 }
 
 const Endpoint& RpcServerController::GetRemotePeer() const {
@@ -43,22 +48,23 @@ const PeerIdentity* RpcServerController::GetPeerIdentity() const {
 }
 
 void RpcServerController::SetResponseMetadata(std::string_view name, std::string_view value) {
-  if (auto* metadata = ResponseMetadataFor(name)) metadata->headers.Set(name, value);
+  SetResponseField(&internal::ResponseMetadata::headers, name, value);
 }
 
 void RpcServerController::SetResponseTrailer(std::string_view name, std::string_view value) {
-  if (auto* metadata = ResponseMetadataFor(name)) metadata->trailers.Set(name, value);
+  SetResponseField(&internal::ResponseMetadata::trailers, name, value);
 }
 
-internal::ResponseMetadata* RpcServerController::ResponseMetadataFor(std::string_view name) {
-  // That one holds the details of a google.rpc.Status, which are the application's.
-  if (internal::IsReservedMetadataName(name) && name != "grpc-status-details-bin") {
-    SetFailed(rpc::STATUS_SERIALIZE_RESPONSE,
-              "the metadata name \"" + std::string(name) + "\" is reserved for protocols");
-    return nullptr;
+void RpcServerController::SetResponseField(HttpHeaders internal::ResponseMetadata::*part,
+                                           std::string_view name, std::string_view value) {
+  if (internal::IsReservedMetadataName(name)) {
+    return SetFailed(rpc::STATUS_SERIALIZE_RESPONSE,
+                     "the metadata name \"" + std::string(name) + "\" is reserved for protocols");
   }
   if (!response_metadata_) response_metadata_ = std::make_unique<internal::ResponseMetadata>();
-  return response_metadata_.get();
+  HttpHeaders& fields = (*response_metadata_).*part;
+  internal::IsBinaryMetadataName(name) ? fields.Set(name, internal::EncodeBase64(value))
+                                       : fields.Set(name, value);
 }
 
 void RpcServerController::WriteResponseImmediately() {

@@ -17,6 +17,7 @@
 #include "flare/io/tls.h"
 #include "flare/rpc/compression_algorithm.h"
 #include "flare/rpc/internal/call/response_metadata.h"
+#include "flare/rpc/metadata.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare {
@@ -34,6 +35,9 @@ class RpcServerController final : public google::protobuf::RpcController {
   // Fails the call: the client gets the code and the text, and no response.
   void SetFailed(const std::string& text) override { SetFailed(rpc::STATUS_FAILED, text); }
   void SetFailed(int code, std::string text = "");
+  // With its details, too. Even a `failure` that is ok fails the call.
+  void SetFailed(Status failure);
+  const Status& GetStatus() const { return status_; }
   bool Failed() const override { return !status_.ok(); }
   int ErrorCode() const { return status_.code(); }
   std::string ErrorText() const override { return status_.message(); }
@@ -46,10 +50,11 @@ class RpcServerController final : public google::protobuf::RpcController {
 
   // What the client sent beside the request. Over HTTP, that is its header fields, but for those
   // that the protocol itself uses.
-  const HttpHeaders& GetRequestMetadata() const { return metadata_; }
+  const Metadata& GetRequestMetadata() const { return metadata_; }
 
-  // Text for the client, before the first message and after the last, of at most 32 KiB in all.
-  // Each replaces an earlier value, and a name that protocols use themselves fails the call.
+  // For the client, before the first message and after the last, of at most 32 KiB in all. The
+  // value is text, or any bytes if the name ends in "-bin". Each replaces an earlier value, and a
+  // name that protocols use themselves fails the call.
   void SetResponseMetadata(std::string_view name, std::string_view value);
   void SetResponseTrailer(std::string_view name, std::string_view value);
 
@@ -95,7 +100,8 @@ class RpcServerController final : public google::protobuf::RpcController {
   void Reset() override {}
   void StartCancel() override {}
 
-  internal::ResponseMetadata* ResponseMetadataFor(std::string_view name);
+  void SetResponseField(HttpHeaders internal::ResponseMetadata::*part, std::string_view name,
+                        std::string_view value);
 
   internal::ServerCall* call_ = nullptr;
   Status status_;
@@ -104,7 +110,7 @@ class RpcServerController final : public google::protobuf::RpcController {
   NoncontiguousBuffer request_attachment_;
   NoncontiguousBuffer response_attachment_;
   rpc::CompressionAlgorithm compression_ = rpc::COMPRESSION_ALGORITHM_NONE;
-  HttpHeaders metadata_;
+  Metadata metadata_;
   std::unique_ptr<internal::ResponseMetadata> response_metadata_;
   std::unique_ptr<const std::string> principal_;
 };

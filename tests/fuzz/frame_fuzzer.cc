@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <tuple>
+#include <utility>
 
 #include "flare/base/logging.h"
 #include "flare/rpc/protocol/internal/baidu/frame.h"
@@ -83,15 +84,22 @@ std::vector<std::string> Read(const Pieces& pieces) {
   return parts;
 }
 
+// Requests have the same entries. Null if it is malformed.
+std::unique_ptr<internal::ResponseMetadata> ReadMetadata(std::string_view bytes) {
+  auto metadata = std::make_unique<internal::ResponseMetadata>();
+  Status failure(1);
+  const Status read =
+      internal::ReadResponseMetadata(internal::kFlareMetadataEntry, bytes, &metadata, &failure);
+  FLARE_CHECK(failure.code() == 1);
+  return read.ok() ? std::move(metadata) : nullptr;
+}
+
 void CheckMetadata(std::string_view input) {
-  std::unique_ptr<internal::ResponseMetadata> response;
-  (void)internal::ReadResponseMetadata(internal::kFlareMetadataEntry, input, &response);
-  HttpHeaders metadata;
-  if (!internal::ReadFlareMetadata(input, &metadata).ok()) return;
-  const std::string written = internal::WriteFlareMetadata(metadata);
-  HttpHeaders again;
-  if (!internal::ReadFlareMetadata(written, &again).ok()) return;  // It may have grown too large.
-  FLARE_CHECK(internal::WriteFlareMetadata(again) == written);
+  const auto metadata = ReadMetadata(input);
+  if (!metadata) return;
+  const std::string written = internal::WriteFlareMetadata(metadata->headers);
+  const auto again = ReadMetadata(written);
+  FLARE_CHECK(again && internal::WriteFlareMetadata(again->headers) == written);
 }
 
 }  // namespace

@@ -280,7 +280,7 @@ TEST_F(Guards, EveryExceptionHasItsLineInTheLogAndStaysThere) {
   struct Throwing : ServerInterceptor {
     Status OnCallStart(const google::protobuf::MethodDescriptor&,
                        RpcServerController* controller) override {
-      run(controller->GetRequestMetadata(), "interceptor");
+      run(controller->GetRequestMetadata().http_fields(), "interceptor");
       return {};
     }
     std::function<void(const HttpHeaders&, std::string_view)> run;

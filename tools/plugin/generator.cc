@@ -71,14 +71,18 @@ class $SyncStub$ : public ::flare::internal::Stub {
   using ::flare::internal::Stub::Stub;
 )",
                                           .method = R"(
-  ::flare::Expected<$Response$, ::flare::Status> $Method$(
+  virtual ::flare::Expected<$Response$, ::flare::Status> $Method$(
       const $Request$& request, ::flare::RpcClientController* controller = nullptr);
 )",
                                           .streaming = R"(
-  [[nodiscard]] $Opened$ $Method$(
+  [[nodiscard]] virtual $Opened$ $Method$(
       $request_parameter$::flare::RpcClientController* controller = nullptr);
 )",
-                                          .close = "};\n"};
+                                          .close = R"(
+ protected:
+  $SyncStub$() = default;  // For a mock.
+};
+)"};
 
 constexpr Section kAsyncStubDeclaration = {.open = R"(
 // Calls the unary methods of $service$, and returns a future of each reply.
@@ -87,11 +91,15 @@ class $AsyncStub$ : public ::flare::internal::Stub {
   using ::flare::internal::Stub::Stub;
 )",
                                            .method = R"(
-  ::flare::Future<::flare::Expected<$Response$, ::flare::Status>> $Method$(
+  virtual ::flare::Future<::flare::Expected<$Response$, ::flare::Status>> $Method$(
       const $Request$& request, ::flare::RpcClientController* controller = nullptr);
 )",
                                            .streaming = "",
-                                           .close = "};\n"};
+                                           .close = R"(
+ protected:
+  $AsyncStub$() = default;  // For a mock.
+};
+)"};
 
 constexpr Section kBaseDefinition = {.open = R"(
 static const ::google::protobuf::ServiceDescriptor* $Describe$() {
@@ -159,6 +167,14 @@ $Opened$ $SyncStub$::$Method$(
 }
 )",
                                       .close = ""};
+
+// Around a service's code. Any header that was included before may have a macro of a method's name.
+constexpr const char* kHideMacro = "#pragma push_macro(\"$Method$\")\n#undef $Method$\n";
+constexpr const char* kRestoreMacro = "#pragma pop_macro(\"$Method$\")\n";
+constexpr Section kHideMacros = {
+    .open = "\n", .method = kHideMacro, .streaming = kHideMacro, .close = ""};
+constexpr Section kRestoreMacros = {
+    .open = "\n", .method = kRestoreMacro, .streaming = kRestoreMacro, .close = ""};
 
 FileTemplate HeaderTemplate() {
   return {.suffix = ".flare.pb.h",
@@ -237,7 +253,10 @@ void WriteFile(const FileTemplate& layout, const pb::FileDescriptor& file,
   printer.Print(variables, layout.includes);
   if (!file.package().empty()) printer.Print(variables, "\nnamespace $namespace$ {\n");
   for (int i = 0; i < file.service_count(); ++i) {
-    for (const Section& section : layout.sections) PrintSection(section, *file.service(i), printer);
+    const pb::ServiceDescriptor& service = *file.service(i);
+    PrintSection(kHideMacros, service, printer);
+    for (const Section& section : layout.sections) PrintSection(section, service, printer);
+    PrintSection(kRestoreMacros, service, printer);
   }
   if (!file.package().empty()) printer.Print(variables, "\n}  // namespace $namespace$\n");
 }

@@ -20,13 +20,18 @@ constexpr std::string_view kReservedWords =
     " thread_local throw true try typedef typeid typename union unsigned using virtual void"
     " volatile wchar_t while xor xor_eq NULL assert ";
 
-bool IsReservedWord(const std::string& name) {
-  return kReservedWords.find(" " + name + " ") != std::string_view::npos;
+// Macros that every program which includes a generated header has, by default, so that it could
+// neither call nor override such a function. The last word is the preprocessor's own.
+constexpr std::string_view kEverPresentMacros = " EOF errno linux unix defined ";
+
+bool IsAmong(std::string_view words, const std::string& name) {
+  return words.find(" " + name + " ") != std::string_view::npos;
 }
 
 bool IsTaken(const std::string& name, const ClassNames& classes) {
-  return IsReservedWord(name) || name == "GetDescriptor" || name == "CallMethod" ||
-         name == classes.base || name == classes.sync_stub || name == classes.async_stub;
+  return IsAmong(kReservedWords, name) || IsAmong(kEverPresentMacros, name) ||
+         name == "GetDescriptor" || name == "CallMethod" || name == classes.base ||
+         name == classes.sync_stub || name == classes.async_stub;
 }
 
 }  // namespace
@@ -42,7 +47,7 @@ std::string NamespaceOf(const pb::FileDescriptor& file) {
   for (std::string part; std::getline(package, part, '.');) {
     if (!result.empty()) result += "::";
     result += part;
-    if (IsReservedWord(part)) result += '_';
+    if (IsAmong(kReservedWords, part)) result += '_';
   }
   return result;
 }

@@ -27,7 +27,8 @@ std::string StemOf(const google::protobuf::FileDescriptor& file);
 std::string DescriptorTableOf(const google::protobuf::FileDescriptor& file);
 
 // The member function for `method`, in all three classes. A name that C++ or those classes have
-// taken gets an underscore, as protobuf does for fields: `delete` becomes `delete_`.
+// taken gets an underscore, as protobuf does for fields: `delete` becomes `delete_`, and `EOF`
+// becomes `EOF_`.
 std::string FunctionOf(const google::protobuf::MethodDescriptor& method);
 
 }  // namespace flare::plugin

@@ -73,18 +73,28 @@ void FailUnimplemented(RpcServerController* controller, std::string_view method)
 
 // The client's side.
 
-// The base of the stubs. They are cheap to copy, and thread-safe.
+// The base of the stubs. They are cheap to copy, and thread-safe. Their methods are virtual, so
+// that a test can derive a mock.
 class Stub {
  public:
   // Stubs that are made from the same URI share their connections. If it is bad, calls say why.
   explicit Stub(std::string_view uri);
   // `channel` must live whenever a call is begun.
   explicit Stub(RpcChannel* channel) : borrowed_(channel) {}
+  Stub(const Stub&) = default;
+  Stub(Stub&&) noexcept = default;
+  Stub& operator=(const Stub&) = default;
+  Stub& operator=(Stub&&) noexcept = default;
+  virtual ~Stub() = default;
 
   // A friend rather than a member, so that it cannot collide with the name of a method.
   friend const std::shared_ptr<Channel>& ChannelOf(const Stub& stub) {
     return stub.flare_channel();
   }
+
+ protected:
+  // For a mock. The methods that it does not override fail with STATUS_INVALID_CHANNEL.
+  Stub();
 
  private:
   const std::shared_ptr<Channel>& flare_channel() const {

@@ -160,11 +160,11 @@ TEST_F(Interop, EmptyStream) {
 
 TEST_F(Interop, CustomMetadata) {
   controller_.SetRequestMetadata(kEchoInitial, "test_initial_metadata_value");
-  controller_.SetRequestMetadata(kEchoTrailing, "q6ur");  // 0xababab
+  controller_.SetRequestMetadata(kEchoTrailing, "\xab\xab\xab");
   const auto expect_echo = [&] {
     EXPECT_EQ(controller_.GetResponseMetadata().TryGet(kEchoInitial),
               "test_initial_metadata_value");
-    EXPECT_EQ(controller_.GetResponseTrailers().TryGet(kEchoTrailing), "q6ur");
+    EXPECT_EQ(controller_.GetResponseTrailers().TryGet(kEchoTrailing), "\xab\xab\xab");
   };
   ExpectLargeReply(Large());
   expect_echo();

@@ -16,7 +16,7 @@ using grpc::testing::Reply;
 using grpc::testing::SimpleRequest;
 
 void EchoMetadata(RpcServerController* controller) {
-  const HttpHeaders& metadata = controller->GetRequestMetadata();
+  const Metadata& metadata = controller->GetRequestMetadata();
   if (const auto value = metadata.TryGet(kEchoInitial))
     controller->SetResponseMetadata(kEchoInitial, *value);
   if (const auto value = metadata.TryGet(kEchoTrailing))

@@ -10,8 +10,6 @@
 namespace flare::internal {
 namespace {
 
-constexpr size_t kFieldOverheadBytes = 32;  // As HTTP/2 counts.
-
 constexpr std::string_view kReservedPrefixes[] = {"content-", "rpc-", "grpc-"};
 constexpr std::string_view kReservedNames[] = {
     "host",    "connection", "keep-alive", "transfer-encoding", "te",

@@ -4,7 +4,8 @@
 
 namespace flare::internal {
 
-// What a server sends beside its messages. Few calls have any, so they hold it by pointer.
+// What a server sends beside its messages, as it travels: binary values are in base64. Few calls
+// have any, so they hold it by pointer.
 struct ResponseMetadata {
   HttpHeaders headers;
   HttpHeaders trailers;

@@ -84,7 +84,7 @@ class Stream : public StreamEnd {
 
   bool Read(google::protobuf::Message* message) override;
   void CloseReader() override;
-  bool Write(const google::protobuf::Message* message, bool last, bool compressible) final;
+  bool Write(const google::protobuf::Message* message, bool last, bool compressible) override;
   Status status() final;
 
   // The halves of Read. Receive waits for a message, but not beyond `until`.

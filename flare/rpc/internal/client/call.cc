@@ -64,7 +64,7 @@ Ticket Channel::Call::Begin(Duration usual_timeout) {
 
   request_.compression = settings.compression;
   request_.attachment = &settings.attachment;
-  request_.metadata = &settings.metadata;
+  request_.metadata = &settings.metadata.http_fields();
   const Duration timeout = settings.timeout.value_or(rules_.method_timeout.value_or(usual_timeout));
   request_.deadline = settings.deadline ? *settings.deadline : TimeAfter(timeout, now);
   request_.parent = settings.detached ? nullptr : CallScope::Current();
@@ -93,8 +93,8 @@ Status Channel::Call::Check(SteadyTime now) const {
   if (channel_.protocol_->kind != &request_.kind) {
     return WrongKind(*channel_.protocol_, request_.kind);
   }
-  if (const HttpHeaders& metadata = controller_.settings_.metadata; !metadata.empty()) {
-    if (Status fault = CheckMetadata(metadata); !fault.ok()) return fault;
+  if (const Metadata& metadata = controller_.settings_.metadata; !metadata.empty()) {
+    if (Status fault = CheckMetadata(metadata.http_fields()); !fault.ok()) return fault;
   }
   if (controller_.cancellation_.cancelled() || (request_.parent && request_.parent->cancelled())) {
     return Status(rpc::STATUS_CANCELLED, "the call was cancelled before it began");
@@ -134,7 +134,10 @@ void Channel::Call::MakeAttempts(Ticket& ticket, Reader& reader) {
 
     outcome.status = std::move(attempt.status);
     outcome.attachment = std::move(attempt.attachment);
-    outcome.metadata = std::move(attempt.response_metadata);
+    if (attempt.response_metadata) {
+      Status fault = controller_.KeepMetadata(*attempt.response_metadata);
+      if (outcome.status.ok()) outcome.status = std::move(fault);
+    }
     outcome.received = std::max(now, outcome.sent);
     return;
   }

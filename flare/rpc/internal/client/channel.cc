@@ -178,10 +178,12 @@ Status Channel::CallMethod(const google::protobuf::MethodDescriptor* method,
   if (interceptors_.empty()) return Exchange(*method, request, response, *controller);
   ClientInterception interception(interceptors_, method, *controller);
   controller->outcome_ = {};
-  if (Status refusal = interception.Start(); !refusal.ok()) {
-    return controller->outcome_.status = std::move(refusal);
-  }
-  return Exchange(*method, request, response, *controller);
+  Status status = interception.Start();
+  if (status.ok()) status = interception.Request(request);
+  if (status.ok()) status = Exchange(*method, request, response, *controller);
+  if (status.ok()) status = interception.Response(*response);
+  interception.Conclude(&(controller->outcome_.status = std::move(status)));
+  return controller->outcome_.status;
 }
 
 Status Channel::Exchange(const google::protobuf::MethodDescriptor& method,

@@ -229,21 +229,22 @@ void ClientStream::Reject(const Status& why) { leg().Reject(why); }
 
 void ClientStream::CloseReader() {
   if (finished()) return;
-  GiveUp("the reader was closed before the call ended");
+  GiveUp(Status(rpc::STATUS_CANCELLED, "the reader was closed before the call ended"));
   Finish();
   leg().CloseReader();
 }
 
 void ClientStream::DropWriter() {
-  if (!wrote_last_) GiveUp("the writer was destroyed without being closed");
+  if (wrote_last_) return;
+  GiveUp(Status(rpc::STATUS_CANCELLED, "the writer was destroyed without being closed"));
 }
 
-void ClientStream::GiveUp(const char* why) {
+void ClientStream::GiveUp(Status why) {
   if (InForkedChild()) return;
   if (call_) call_->retries().GiveUp();  // The other side may be waiting there, under the mutex.
   const std::lock_guard lock(mutex_);
   written_.reset();
-  if (!leg().ended()) leg().Abort(Status(rpc::STATUS_CANCELLED, why));
+  if (!leg().ended()) leg().Abort(std::move(why));
 }
 
 void ClientStream::Finish() {
@@ -252,7 +253,9 @@ void ClientStream::Finish() {
   if (!InForkedChild()) {
     const std::lock_guard lock(mutex_);
     leg().Close();
-    outcome.metadata = leg().TakeMetadata();
+    if (const std::unique_ptr<ResponseMetadata> metadata = leg().TakeMetadata()) {
+      if (const Status fault = controller_.KeepMetadata(*metadata); !fault.ok()) Reject(fault);
+    }
   } else if (call_) {
     Abandon(legs_.back());  // Its connection is the parent's.
     call_.reset();
@@ -262,7 +265,7 @@ void ClientStream::Finish() {
   outcome.status = leg().status();
   outcome.received = ReadSteadyClock();
   if (call_) call_->End();
-  OnFinished();
+  OnFinished(&outcome.status);
   channel_.reset();
 }
 

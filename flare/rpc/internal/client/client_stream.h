@@ -27,9 +27,9 @@ class ClientStream : public StreamEnd {
  public:
   bool Read(google::protobuf::Message* message) override;
   void CloseReader() final;
-  bool Write(const google::protobuf::Message* message, bool last, bool compressible) final;
+  bool Write(const google::protobuf::Message* message, bool last, bool compressible) override;
   void DropWriter() final;
-  Status status() final;
+  Status status() override;
 
  protected:
   // `controller` may be null.
@@ -41,12 +41,14 @@ class ClientStream : public StreamEnd {
   void Open(ClientRequest& request);
   // Around the call. A failure ends it before it begins.
   virtual Status OnOpening(const Channel& /*channel*/) { return {}; }
-  virtual void OnFinished() {}
+  virtual void OnFinished(Status* /*outcome*/) {}
 
   // As Stream's. These leave it to the caller to Finish.
   Stream::Arrival Receive(NoncontiguousBuffer* bytes, SteadyTime until);
   bool ReadMessage(google::protobuf::Message* message);
   void Reject(const Status& why);
+  // From either side: ends the call, unless it has ended.
+  void GiveUp(Status why);
   void Finish();
   bool finished() const { return !channel_; }
 
@@ -72,7 +74,6 @@ class ClientStream : public StreamEnd {
   void AddEndedLeg(const Status& why);
   bool Replace(Leg& ended);
   void Transmit(const Payload* message, bool last);
-  void GiveUp(const char* why);
 
   std::shared_ptr<Channel> channel_;  // Null once it is finished.
   RpcClientController default_controller_;

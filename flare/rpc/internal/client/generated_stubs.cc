@@ -34,31 +34,67 @@ class MethodStream final : private WithStandIn, public ClientStream {
 
  private:
   Status OnOpening(const Channel& channel) override {
+    if (channel.interceptors().empty()) return {};
     return interception_.emplace(channel.interceptors(), &request_.method, controller()).Start();
   }
-  void OnFinished() override {
-    interception_.reset();
+  void OnFinished(Status* outcome) override {
+    if (interception_) {
+      interception_->Conclude(outcome);
+      concluded_ = *outcome;
+      interception_->End();
+    }
     if (stand_in) stand_in->Deliver();
   }
 
+  Status status() override { return concluded_.ok() ? ClientStream::status() : concluded_; }
+
+  bool Write(const google::protobuf::Message* message, bool last, bool compressible) override {
+    if (interception_ && message) {
+      if (Status refusal = interception_->Request(*message); !refusal.ok()) {
+        GiveUp(std::move(refusal));
+        return false;
+      }
+    }
+    return ClientStream::Write(message, last, compressible);
+  }
+
   bool Read(google::protobuf::Message* message) override {
-    if (request_.method.server_streaming()) return ClientStream::Read(message);
     if (finished()) return false;
-    // The only reply counts once the call has ended well, which may be said after it.
+    if (!request_.method.server_streaming()) return ReadOnlyReply(message);
+    if (ReadMessage(message) && Passes(*message)) return true;
+    Finish();
+    return false;
+  }
+
+  // It counts once the call has ended well, which may be said after it.
+  bool ReadOnlyReply(google::protobuf::Message* message) {
     const std::unique_ptr<google::protobuf::Message> another(message->New());
     const bool just_one = ReadMessage(message) && !ReadMessage(another.get());
     if (!just_one && status().ok()) {
       Reject(Status(rpc::STATUS_MALFORMED_DATA, "the server did not send exactly one reply"));
     }
+    const bool passes = status().ok() && Passes(*message);
     Finish();
-    return status().ok();
+    return passes && status().ok();
+  }
+
+  // Shows it to the interceptors. Their refusal fails the call.
+  bool Passes(const google::protobuf::Message& response) {
+    if (!interception_) return true;
+    const Status refusal = interception_->Response(response);
+    if (refusal.ok()) return true;
+    Reject(refusal);
+    return false;
   }
 
   MethodRequest request_;
   std::optional<ClientInterception> interception_;
+  Status concluded_;  // As the interceptors have left it. The reader's.
 };
 
 }  // namespace
+
+Stub::Stub() : shared_(std::make_shared<Channel>()) {}
 
 Stub::Stub(std::string_view uri) : shared_(Channel::Shared(uri)) {}
 

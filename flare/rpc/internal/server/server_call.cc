@@ -12,7 +12,9 @@
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/rpc/internal/call/call_metrics.h"
+#include "flare/rpc/internal/call/error_details.h"
 #include "flare/rpc/internal/call/interception.h"
+#include "flare/rpc/internal/call/metadata.h"
 #include "flare/rpc/internal/call/parsed_size.h"
 #include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/server/exception_log.h"
@@ -81,6 +83,13 @@ void ServerCall::NoteArrival() {
   const Duration later = connection_.received_at() - controller_.received_;
   controller_.received_ += later;
   if (controller_.deadline_ != kNever) controller_.deadline_ += later;
+}
+
+void ServerCall::AddMetadata(std::string_view name, std::string_view value) {
+  if (IsReservedMetadataName(name)) return;
+  const Status added = controller_.metadata_.AppendHttpField(name, value);
+  if (!added.ok() && status().ok()) [[unlikely]]
+    Fail(Unreadable(added));
 }
 
 size_t ServerCall::HeadBytes() { return metadata().empty() ? 0 : BytesOf(metadata()); }
@@ -171,10 +180,15 @@ void ServerCall::Run() {
 
 // The interceptors are unwound after the reply, so they see the status that was sent.
 inline void ServerCall::Serve() {
-  ServerInterception interception(method_->interceptors(), method_->descriptor(), controller_);
+  std::unique_ptr<ServerInterception> interception;
   try {
     if (!method_->guarded() || PassGuards()) [[likely]] {
-      if (Status refusal = interception.Start(); !refusal.ok()) Fail(std::move(refusal));
+      if (const auto& chain = method_->interceptors(); !chain.empty()) {
+        interception =
+            std::make_unique<ServerInterception>(chain, method_->descriptor(), controller_);
+        interception_ = interception.get();
+        if (Status refusal = interception->Start(); !refusal.ok()) Fail(std::move(refusal));
+      }
       if (status().ok()) method_->Invoke(*this);
     }
   } catch (...) {
@@ -191,6 +205,28 @@ bool ServerCall::PassGuards() {
   if (!PassFilters()) return false;
   if (method_->descriptor()) Fail(Authenticate(*method_, nullptr));
   return status().ok();
+}
+
+// A stream's message may be on a fiber that the handler has started, where nothing else catches.
+Status ServerCall::InterceptRequest(const google::protobuf::Message& request) try {
+  return interception_->Request(request);
+} catch (...) {
+  return ReportException(method_->name());
+}
+
+Status ServerCall::InterceptResponse(const google::protobuf::Message& response) try {
+  return interception_->Response(response);
+} catch (...) {
+  return ReportException(method_->name());
+}
+
+void ServerCall::InterceptReply() {
+  if (replied() || interception_->concluding()) return;
+  if (const StreamingCall* streaming = AsStreaming(); streaming && status().ok()) {
+    Fail(streaming->stream()->status());
+  }
+  if (status().ok() && response_) Fail(InterceptResponse(*response_));
+  interception_->Conclude(&controller_.status_);
 }
 
 Status ServerCall::Authenticate(const Method& target, const HttpRequest* http_request) {
@@ -287,13 +323,19 @@ bool ServerCall::ParseRequest(google::protobuf::Message* request) {
   }
   const Status parsed = DecodeMessage(request_, encoding_, request);
   request_.Clear();
-  if (!parsed.ok()) Fail(Unreadable(parsed));
-  return parsed.ok();
+  if (!parsed.ok()) {
+    Fail(Unreadable(parsed));
+    return false;
+  }
+  if (!intercepted()) return true;
+  Fail(InterceptRequest(*request));
+  return status().ok();
 }
 
 // To kAnswered and kOver.
 
 void ServerCall::Reply(State next) {
+  if (intercepted()) InterceptReply();
   const State state = state_.load(std::memory_order_relaxed);
   if (state >= next) return;
   // Both before the client has its reply: it may then leave, or keep exactly to a limit.
@@ -307,6 +349,10 @@ void ServerCall::Reply(State next) {
   CallScope* scope = scope_.load(std::memory_order_acquire);
   if (scope && !controller_.IsCanceled()) scope->Release();
   const bool handler_failed = !status().ok();
+  if (!status().details().empty()) [[unlikely]] {
+    Fail(BoundDetails(status()));
+    MakeResponseMetadata();  // Where binary protocols carry them, so their codecs look only once.
+  }
   if (cancelled() && !never_started_) Fail(StatusOf(cancellation_));
   Payload payload;
   if (status().ok() && response_) {

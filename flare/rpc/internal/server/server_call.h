@@ -23,6 +23,8 @@ namespace flare::internal {
 struct FiberContext;
 class ServerConnection;
 class StreamingCall;
+template <class Interceptor, class Controller>
+class Interception;
 
 // One call on the server, from its last byte in to its reply. A codec derives from it, fills it in
 // and hands it to ServerConnection::Dispatch. From there on it is the same for every protocol:
@@ -63,7 +65,11 @@ class ServerCall : public Task, public CallScopeSource {
   void NoteArrival();
   NoncontiguousBuffer& request() { return request_; }
   NoncontiguousBuffer& request_attachment() { return controller_.request_attachment_; }
-  HttpHeaders& metadata() { return controller_.metadata_; }
+  // Takes a field of the request as it travels, unless its name is reserved. A malformed one fails
+  // the call.
+  void AddMetadata(std::string_view name, std::string_view value);
+  void ClearMetadata() { controller_.metadata_ = {}; }
+  const HttpHeaders& metadata() const { return controller_.metadata_.http_fields(); }
   void set_encoding(Encoding encoding) { encoding_ = encoding; }
   CallCompression& compression() { return compression_; }
 
@@ -83,6 +89,11 @@ class ServerCall : public Task, public CallScopeSource {
   // Asks the server's authenticator, if it has one, whether the call may reach `target`.
   // `http_request` is null unless that is an HTTP route.
   Status Authenticate(const Method& target, const HttpRequest* http_request);
+  // If it is intercepted, these show a message to the interceptors, and return their refusal.
+  // ParseRequest and Reply do that for their own messages.
+  bool intercepted() const { return interception_ != nullptr; }
+  Status InterceptRequest(const google::protobuf::Message& request);
+  Status InterceptResponse(const google::protobuf::Message& response);
   // `response` may be null, and must last until the reply.
   void set_response(const google::protobuf::Message* response) { response_ = response; }
   // Sends status() and the response, unless the call has been answered, and moves on to `next`.
@@ -159,6 +170,7 @@ class ServerCall : public Task, public CallScopeSource {
   void Run() override;
   void Serve();
   bool PassGuards();
+  void InterceptReply();
   void Count(bool handler_failed);
   void Release();
 
@@ -174,6 +186,7 @@ class ServerCall : public Task, public CallScopeSource {
   ServerConnection& connection_;
   const Method* method_ = nullptr;
   const google::protobuf::Message* response_ = nullptr;
+  Interception<ServerInterceptor, RpcServerController>* interception_ = nullptr;  // In Serve.
   SteadyTime started_ = kNever;
   size_t request_bytes_ = 0;     // As charged to the server and the connection.
   size_t parsed_bytes_ = 0;      // Charged to the server beside those.

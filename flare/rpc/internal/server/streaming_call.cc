@@ -25,13 +25,26 @@ class StreamingCall::ServerStream final : public Stream {
   explicit ServerStream(StreamingCall& call) : Stream(Side::kServer), call_(call) {}
 
   using Stream::Connect;
+  void NoteInterceptors() { intercepted_ = true; }
 
  private:
   // A message is charged for until the handler asks for the next.
   bool Read(google::protobuf::Message* message) override {
     call_.DropParsed();
-    return Stream::Read(message);
+    return Stream::Read(message) && (!intercepted_ || Accept(call_.InterceptRequest(*message)));
   }
+  // The last message is the call's response, which Reply shows to the interceptors.
+  bool Write(const google::protobuf::Message* message, bool last, bool compressible) override {
+    if (intercepted_ && !last && !ended() && !Accept(call_.InterceptResponse(*message))) {
+      return false;
+    }
+    return Stream::Write(message, last, compressible);
+  }
+  bool Accept(const Status& verdict) {
+    if (!verdict.ok()) Reject(verdict);
+    return verdict.ok();
+  }
+
   Status MakeRoom(const NoncontiguousBuffer& bytes,
                   const google::protobuf::Message& message) override {
     if (bytes.ByteSize() < kMinChargedBytes) return {};
@@ -79,6 +92,7 @@ class StreamingCall::ServerStream final : public Stream {
   }
 
   StreamingCall& call_;
+  bool intercepted_ = false;
 };
 
 StreamingCall::StreamingCall(ServerConnection& connection)
@@ -88,6 +102,7 @@ void StreamingCall::Open(uint64_t id) {
   static_cast<ServerStream&>(*stream_).Connect(this, encoding(),
                                                controller().GetTimeout().value_or(kNever));
   if (!status().ok()) return;
+  if (!method()->interceptors().empty()) static_cast<ServerStream&>(*stream_).NoteInterceptors();
   StreamSet& streams = connection().streams();
   if (!method()->streams()) {
     Fail(Status(rpc::STATUS_MALFORMED_DATA,

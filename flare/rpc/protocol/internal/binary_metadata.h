@@ -14,16 +14,21 @@
 
 namespace flare::internal {
 
+class ServerCall;
+
 // `field` is the number of the repeated field. Readers skip other fields, and reserved names.
 
 std::string WriteRequestMetadata(uint32_t field, const HttpHeaders& metadata);
-Status ReadRequestMetadata(uint32_t field, std::string_view bytes, HttpHeaders* metadata);
+// Fails the call if it is malformed.
+void ReadRequestMetadata(uint32_t field, std::string_view bytes, ServerCall& call);
 
-// Either part may be null. Fails if they are too large for a meta.
+// Either part may be null. The details of `status` are one more entry. Fails if the metadata is too
+// large for a meta.
 Expected<std::string, Status> WriteResponseMetadata(uint32_t field, const HttpHeaders* headers,
-                                                    const HttpHeaders* trailers);
-// Leaves `metadata` alone if `bytes` is empty.
+                                                    const HttpHeaders* trailers,
+                                                    const Status& status);
+// Leaves `metadata` alone if `bytes` is empty. Adds any details to `status`.
 Status ReadResponseMetadata(uint32_t field, std::string_view bytes,
-                            std::unique_ptr<ResponseMetadata>* metadata);
+                            std::unique_ptr<ResponseMetadata>* metadata, Status* status);
 
 }  // namespace flare::internal

@@ -92,9 +92,7 @@ class BaiduCall final : public ServerCall {
                         fmt::format("content_type {} is unknown", meta.content_type)));
     }
     if (!meta.among_user_fields.empty()) {
-      Status read =
-          ReadRequestMetadata(BaiduMeta::kUserFields, meta.among_user_fields, &metadata());
-      if (!read.ok()) Fail(std::move(read));
+      ReadRequestMetadata(BaiduMeta::kUserFields, meta.among_user_fields, *this);
     }
   }
 
@@ -114,8 +112,9 @@ class BaiduCall final : public ServerCall {
   void WriteReply(const Payload& response) override {
     if (!response_metadata()) [[likely]]
       return Write(response, {});
-    const auto written = WriteResponseMetadata(
-        BaiduMeta::kUserFields, &response_metadata()->headers, &response_metadata()->trailers);
+    const auto written =
+        WriteResponseMetadata(BaiduMeta::kUserFields, &response_metadata()->headers,
+                              &response_metadata()->trailers, status());
     if (!written) Fail(written.error());
     Write(response, written ? *written : std::string_view());
   }
@@ -239,7 +238,7 @@ class BaiduClientCodec final : public ClientCodec {
     }
     if (meta.among_user_fields.empty()) return;
     Status read = ReadResponseMetadata(BaiduMeta::kUserFields, meta.among_user_fields,
-                                       &attempt->response_metadata);
+                                       &attempt->response_metadata, &attempt->status);
     if (attempt->status.ok()) attempt->status = std::move(read);
   }
 

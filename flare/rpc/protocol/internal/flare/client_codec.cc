@@ -68,8 +68,8 @@ class FlareClientCodec final : public ClientCodec {
                                                   std::to_string(meta.compression));
       }
       if (!meta.metadata.empty()) {
-        Status read =
-            ReadResponseMetadata(kFlareMetadataEntry, meta.metadata, &attempt->response_metadata);
+        Status read = ReadResponseMetadata(kFlareMetadataEntry, meta.metadata,
+                                           &attempt->response_metadata, &attempt->status);
         if (attempt->status.ok()) attempt->status = std::move(read);
       }
       frames.Take(&attempt->response, &attempt->attachment);

@@ -101,8 +101,5 @@ inline constexpr uint32_t kFlareMetadataEntry = 1;
 inline std::string WriteFlareMetadata(const HttpHeaders& metadata) {
   return WriteRequestMetadata(kFlareMetadataEntry, metadata);
 }
-inline Status ReadFlareMetadata(std::string_view bytes, HttpHeaders* metadata) {
-  return ReadRequestMetadata(kFlareMetadataEntry, bytes, metadata);
-}
 
 }  // namespace flare::internal

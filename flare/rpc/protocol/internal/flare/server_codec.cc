@@ -13,9 +13,7 @@ class FlareCall final : public ServerCall {
       : ServerCall(connection), id_(meta.id), announces_(meta.extensions != 0) {
     SetMethod(meta.method);
     SetTimeout(meta.timeout_ms);
-    if (!meta.metadata.empty()) {
-      if (Status read = ReadFlareMetadata(meta.metadata, &metadata()); !read.ok()) Fail(read);
-    }
+    if (!meta.metadata.empty()) ReadRequestMetadata(kFlareMetadataEntry, meta.metadata, *this);
     if (const auto packing = meta.packing()) {
       compression().request = *packing;
       compression().acceptable = meta.acceptable_compressions;
@@ -32,7 +30,7 @@ class FlareCall final : public ServerCall {
     if (!response_metadata()) [[likely]]
       return Write(response, {});
     const auto written = WriteResponseMetadata(kFlareMetadataEntry, &response_metadata()->headers,
-                                               &response_metadata()->trailers);
+                                               &response_metadata()->trailers, status());
     if (!written) Fail(written.error());
     Write(response, written ? *written : std::string_view());
   }

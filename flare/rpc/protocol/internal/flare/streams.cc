@@ -63,9 +63,7 @@ class FlareStreamingCall final : public StreamingCall {
     SetMethod(method);
     // Tencent's client, which announces nothing, writes the default of its unary calls here.
     if (meta.extensions != 0) SetTimeout(meta.timeout_ms);
-    if (Status read = ReadFlareMetadata(meta.metadata, &metadata()); !read.ok()) {
-      Fail(std::move(read));
-    }
+    ReadRequestMetadata(kFlareMetadataEntry, meta.metadata, *this);
     Open(id);
   }
 
@@ -94,7 +92,7 @@ class FlareStreamingCall final : public StreamingCall {
     if (!metadata) return std::string();
     return WriteResponseMetadata(kFlareMetadataEntry,
                                  sender_.has_sent() ? nullptr : &metadata->headers,
-                                 last ? &metadata->trailers : nullptr);
+                                 last ? &metadata->trailers : nullptr, last ? status() : Status());
   }
 
   FrameSender sender_;
@@ -183,16 +181,16 @@ void ReceiveStreamReply(FlareFrameReader& frames, ClientConnection& connection) 
   const std::shared_ptr<Stream> stream = connection.streams().Find(meta.id);
   if (!stream) return frames.Take(nullptr, nullptr);
   std::unique_ptr<ResponseMetadata> metadata;
+  Status status(meta.status, std::string(meta.description));
   Status fault = frames.oversized()
                      ? OversizedReply(*frames.oversized(), connection.options().max_reply_bytes)
-                     : ReadResponseMetadata(kFlareMetadataEntry, meta.metadata, &metadata);
+                     : ReadResponseMetadata(kFlareMetadataEntry, meta.metadata, &metadata, &status);
   if (!fault.ok()) {
     frames.Take(nullptr, nullptr);
     connection.Retire();  // The stream has it to itself, and closing it tells the server.
     stream->End(fault);
     return connection.Abort(std::move(fault));
   }
-  Status status(meta.status, std::string(meta.description));
   const bool last = (meta.flags & FlareMeta::kLast) || !status.ok();
   const bool never_started = meta.never_started;
   TakeMessage(frames, connection.streams(), status.ok() ? stream : nullptr);

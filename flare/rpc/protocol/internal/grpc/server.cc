@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "flare/http/internal/syntax.h"
-#include "flare/rpc/internal/call/metadata.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
 #include "flare/rpc/protocol/internal/grpc/wire.h"
@@ -134,8 +133,8 @@ void ReadField(std::string_view name, std::string_view value, ServerCall& call) 
     if (encoding) return void(call.compression().request.algorithm = *encoding);
     call.Fail(Status(rpc::STATUS_NOT_SUPPORTED,
                      fmt::format("grpc-encoding must be one of {}", kGrpcReadableEncodings)));
-  } else if (!IsReservedMetadataName(name)) {
-    call.metadata().Append(name, value);
+  } else {
+    call.AddMetadata(name, value);
   }
 }
 

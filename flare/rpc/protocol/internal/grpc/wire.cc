@@ -6,8 +6,10 @@
 #include <array>
 #include <chrono>
 
+#include "flare/base/internal/base64.h"
 #include "flare/base/internal/text.h"
 #include "flare/http/internal/syntax.h"
+#include "flare/rpc/protocol/internal/google_status.h"
 #include "flare/rpc/protocol/internal/http/codec.h"
 #include "flare/rpc/status_code.h"
 
@@ -16,9 +18,12 @@ namespace {
 
 constexpr std::string_view kGrpcStatus = "grpc-status";
 constexpr std::string_view kGrpcMessage = "grpc-message";
+constexpr std::string_view kGrpcDetails = "grpc-status-details-bin";
 
 // Clients commonly refuse trailers of over 8 KiB, and escaping may triple the text.
 constexpr size_t kMaxStatusTextBytes = 2048;
+// Details take up to half of that room, and repeat the text.
+constexpr size_t kMaxTextBytesBesideDetails = 512;
 
 constexpr size_t kMaxTimeoutDigits = 8;
 constexpr int64_t kMaxTimeoutValue = 99'999'999;
@@ -32,49 +37,6 @@ constexpr TimeoutUnit kTimeoutUnits[] = {{'n', 1},
                                          {'S', 1'000'000'000},
                                          {'M', 60'000'000'000},
                                          {'H', 3'600'000'000'000}};
-
-// Our code for each of gRPC's.
-constexpr std::array<int, 17> kCodes = {rpc::STATUS_SUCCESS,
-                                        rpc::STATUS_CANCELLED,
-                                        rpc::STATUS_FAILED,
-                                        rpc::STATUS_INVALID_ARGUMENT,
-                                        rpc::STATUS_TIMEOUT,
-                                        rpc::STATUS_NOT_FOUND,
-                                        rpc::STATUS_ALREADY_EXISTS,
-                                        rpc::STATUS_PERMISSION_DENIED,
-                                        rpc::STATUS_RESOURCE_EXHAUSTED,
-                                        rpc::STATUS_FAILED_PRECONDITION,
-                                        rpc::STATUS_ABORTED,
-                                        rpc::STATUS_OUT_OF_RANGE,
-                                        rpc::STATUS_METHOD_NOT_FOUND,
-                                        rpc::STATUS_INTERNAL,
-                                        rpc::STATUS_OUT_OF_SERVICE,
-                                        rpc::STATUS_DATA_LOSS,
-                                        rpc::STATUS_UNAUTHENTICATED};
-
-// The one of kCodes that says most nearly the same.
-int NearestCode(int code) {
-  switch (code) {
-    case rpc::STATUS_SERVICE_NOT_FOUND:
-    case rpc::STATUS_NOT_SUPPORTED:
-      return rpc::STATUS_METHOD_NOT_FOUND;
-    case rpc::STATUS_OVERLOADED:
-      return rpc::STATUS_RESOURCE_EXHAUSTED;
-    case rpc::STATUS_FAIL_TO_CONNECT:
-    case rpc::STATUS_NO_PEER:
-    case rpc::STATUS_IO_ERROR:
-      return rpc::STATUS_OUT_OF_SERVICE;
-    case rpc::STATUS_SERIALIZE_REQUEST:
-    case rpc::STATUS_PARSE_REQUEST:
-    case rpc::STATUS_SERIALIZE_RESPONSE:
-    case rpc::STATUS_PARSE_RESPONSE:
-    case rpc::STATUS_MALFORMED_DATA:
-    case rpc::STATUS_INVALID_CHANNEL:
-      return rpc::STATUS_INTERNAL;
-    default:
-      return std::ranges::find(kCodes, code) != kCodes.end() ? code : rpc::STATUS_FAILED;
-  }
-}
 
 // For a response that came from something other than a gRPC server.
 int CodeOfHttpStatus(int status) {
@@ -95,6 +57,17 @@ int CodeOfHttpStatus(int status) {
     default:
       return rpc::STATUS_FAILED;
   }
+}
+
+// With a text that fits. Clients expect the details to repeat it exactly.
+Status AsSent(const Status& failure) {
+  if (failure.details().empty()) {
+    return Status(failure.code(), std::string(Truncate(failure.message(), kMaxStatusTextBytes)));
+  }
+  Status sent(failure.code(),
+              std::string(Truncate(Utf8MessageOf(failure), kMaxTextBytesBesideDetails)));
+  for (const Status::Detail& detail : failure.details()) sent.AddDetail(detail);
+  return sent;
 }
 
 }  // namespace
@@ -199,11 +172,16 @@ Status UnwrapGrpcRecord(CompressionAlgorithm encoding, size_t max_bytes,
 }
 
 void AddGrpcFailure(const Status& failure, bool never_started, HttpHeaders* fields) {
-  const int nearest = NearestCode(failure.code());
-  fields->Append(kGrpcStatus, std::to_string(std::ranges::find(kCodes, nearest) - kCodes.begin()));
-  if (!failure.message().empty())
-    fields->Append(kGrpcMessage, PercentEncode(Truncate(failure.message(), kMaxStatusTextBytes)));
-  if (nearest != failure.code()) fields->Append(kRpcErrorCode, std::to_string(failure.code()));
+  const Status sent = AsSent(failure);
+  const int grpc_code = GoogleCodeOf(sent.code());
+  fields->Append(kGrpcStatus, std::to_string(grpc_code));
+  if (!sent.message().empty()) fields->Append(kGrpcMessage, PercentEncode(sent.message()));
+  if (!sent.details().empty()) {
+    fields->Append(kGrpcDetails, EncodeBase64(SerializeGoogleStatus(sent)));
+  }
+  if (CodeOfGoogle(grpc_code) != sent.code()) {
+    fields->Append(kRpcErrorCode, std::to_string(sent.code()));
+  }
   if (never_started) fields->Append(kRpcNeverStarted, "1");
 }
 
@@ -229,6 +207,8 @@ bool GrpcVerdict::Note(std::string_view name, std::string_view value) {
     grpc_code_ = ParseDecimal<int>(value).value_or(-1);
   } else if (name == kGrpcMessage) {
     text_ = PercentDecode(value);
+  } else if (name == kGrpcDetails) {
+    details_ = value;
   } else if (EqualsIgnoringCase(name, kRpcErrorCode)) {
     exact_code_ = ParseDecimal<int>(value).value_or(0);
   } else if (EqualsIgnoringCase(name, kRpcNeverStarted)) {
@@ -241,9 +221,9 @@ bool GrpcVerdict::Note(std::string_view name, std::string_view value) {
 
 Status GrpcVerdict::ToStatus() const {
   if (grpc_code_ && *grpc_code_ != 0) {
-    const auto index = static_cast<size_t>(*grpc_code_);
-    const int code = index < kCodes.size() ? kCodes[index] : rpc::STATUS_FAILED;
-    return Status(exact_code_ != 0 ? exact_code_ : code, text_);
+    Status failure(exact_code_ != 0 ? exact_code_ : CodeOfGoogle(*grpc_code_), text_);
+    DecodeDetails(details_, &failure);
+    return failure;
   }
   if (!is_grpc()) {
     return Status(CodeOfHttpStatus(http_status_),

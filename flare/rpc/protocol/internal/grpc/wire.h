@@ -60,7 +60,8 @@ Status UnwrapGrpcRecord(CompressionAlgorithm encoding, size_t max_bytes,
 
 // Statuses.
 
-// Adds the fields that report `failure`: gRPC's, and two that give our own clients the exact code.
+// Adds the fields that report `failure` and its details: gRPC's, and two that give our own clients
+// the exact code.
 void AddGrpcFailure(const Status& failure, bool never_started, HttpHeaders* fields);
 
 // The end of a response whose deadline has passed while its handler goes on.
@@ -86,6 +87,7 @@ class GrpcVerdict {
   std::optional<int> grpc_code_;
   int exact_code_ = 0;
   std::string text_;
+  std::string details_;
 };
 
 // For a stream that closed before its response was complete.

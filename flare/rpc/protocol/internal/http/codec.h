@@ -52,10 +52,11 @@ inline constexpr std::string_view kMultiplexOption = "rpc-multiplex";
 // A client asks with "Rpc-Framing: length" for a stream whose messages do not depend on chunks, and
 // a server that understands repeats it. The body is then frames: a kind, a big-endian uint32, and
 // so many bytes. The last is the end, whose bytes are the decimal status, a space and the reason.
+// A failure's details, as in Rpc-Error-Details, are a frame just before that.
 inline constexpr std::string_view kRpcFraming = "Rpc-Framing";
 inline constexpr std::string_view kLengthFraming = "length";
 inline constexpr size_t kStreamFrameHeadBytes = 5;
-enum class StreamFrameKind : uint8_t { kMessage = 0, kEnd = 1 };
+enum class StreamFrameKind : uint8_t { kMessage = 0, kEnd = 1, kDetails = 2 };
 
 // A chunk of no bytes would end the response. This stands for an empty binary message: field number
 // 2^29 - 1 with the value 0, which a parser that does not know it passes over.

@@ -53,8 +53,8 @@ bool FilterPass::Run(ServerCall& call) {
     response_.set_status(HttpStatus::InternalServerError);
   }
   call.Fail(answered_ ? FailureOf(response_) : std::move(failure_));
-  call.metadata().clear();
-  TakeMetadata(&request_.headers(), &call.metadata());
+  call.ClearMetadata();
+  for (const auto& [name, value] : request_.headers()) call.AddMetadata(name, value);
   call.request() = request_.noncontiguous_body();
   request_ = {};
   return call.status().ok();

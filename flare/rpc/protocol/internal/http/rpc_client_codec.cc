@@ -14,6 +14,7 @@
 #include "flare/http/internal/syntax.h"
 #include "flare/rpc/internal/call/http_compression.h"
 #include "flare/rpc/internal/call/metadata.h"
+#include "flare/rpc/protocol/internal/google_status.h"
 #include "flare/rpc/protocol/internal/http/client_codec.h"
 #include "flare/rpc/protocol/internal/http/codec.h"
 #include "flare/rpc/status_code.h"
@@ -44,11 +45,17 @@ int CodeOfHttpStatus(int status) {
 
 Status Malformed(std::string why) { return Status(rpc::STATUS_MALFORMED_DATA, std::move(why)); }
 
+Status Failure(int code, std::string reason, std::string_view details) {
+  Status failure(code, std::move(reason));
+  DecodeDetails(details, &failure);
+  return failure;
+}
+
 // From the bytes of an end frame.
-Status ReadStreamStatus(std::string_view text) {
+Status ReadStreamStatus(std::string_view text, std::string_view details) {
   const std::optional<int> code = ParseDecimal<int>(TakeUntil(&text, ' '));
   if (!code) return Malformed("the stream's end has no status");
-  return *code == 0 ? Status() : Status(*code, std::string(text));
+  return Failure(*code, std::string(text), details);
 }
 
 bool IsMetadata(std::string_view name) {
@@ -92,6 +99,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     std::optional<uint64_t> seqno;
     int error_code = 0;
     std::string_view error_reason;
+    std::string_view error_details;
     std::string_view content_type;
     std::optional<CompressionAlgorithm> compression = kUncompressed;
     bool never_started = false;
@@ -168,6 +176,8 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     } else if (EqualsIgnoringCase(name.substr(0, kRpcTrailerPrefix.size()), kRpcTrailerPrefix)) {
       name.remove_prefix(kRpcTrailerPrefix.size());
       if (!name.empty()) metadata().trailers.Append(name, value);
+    } else if (EqualsIgnoringCase(name, kRpcErrorDetails)) {
+      fields_.error_details = value;
     } else {
       HttpClientCodec::OnHeader(name, value);
     }
@@ -234,7 +244,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
       // Where there is a body, it has the reason uncut and with its line breaks.
       std::string reason = body().Empty() ? std::string(fields_.error_reason) : FlattenSlow(body());
       if (reason.ends_with('\n')) reason.pop_back();
-      return Status(fields_.error_code, std::move(reason));
+      return Failure(fields_.error_code, std::move(reason), fields_.error_details);
     }
     if (head().status != 200) return Status(CodeOfHttpStatus(head().status), DescribeResponse());
     if (!streaming() && !trailers().empty() && trailers().contains(kRpcErrorCode)) {
@@ -284,7 +294,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     const auto kind = static_cast<StreamFrameKind>(front[0]);
     size_t size = 0;
     for (size_t i = 1; i != front.size(); ++i) size = size << 8 | front[i];
-    if (kind != StreamFrameKind::kMessage && kind != StreamFrameKind::kEnd) {
+    if (kind > StreamFrameKind::kDetails) {
       Refuse(Malformed(fmt::format("a frame of the stream has the unknown kind {}", front[0])));
       return false;
     }
@@ -293,8 +303,10 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     NoncontiguousBuffer bytes = body().Cut(size);
     if (kind == StreamFrameKind::kMessage) {
       connection().streams().Deliver(stream, std::move(bytes));
+    } else if (kind == StreamFrameKind::kDetails) {
+      stream_details_ = FlattenSlow(bytes);
     } else {
-      fields_.stream_status = ReadStreamStatus(FlattenSlow(bytes));
+      fields_.stream_status = ReadStreamStatus(FlattenSlow(bytes), stream_details_);
     }
     return true;
   }
@@ -304,6 +316,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     const std::shared_ptr<Stream> stream = FindStream();
     Status status = StreamOutcome();
     set_streaming(false);
+    stream_details_ = {};
     if (stream) stream->End(std::move(status), never_started(), TakeMetadata());
   }
 
@@ -316,12 +329,14 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     if (!word) return Malformed("the reply is not a stream");
     if (*word == kStreamSuccess) return {};
     const int code = ParseDecimal<int>(*word).value_or(0);
-    return Status(code != 0 ? code : rpc::STATUS_FAILED,
-                  std::string(trailers().TryGet(kRpcErrorReason).value_or(*word)));
+    return Failure(code != 0 ? code : rpc::STATUS_FAILED,
+                   std::string(trailers().TryGet(kRpcErrorReason).value_or(*word)),
+                   trailers().TryGet(kRpcErrorDetails).value_or(""));
   }
 
   const std::string_view media_type_;
   Fields fields_;
+  std::string stream_details_;  // From the frame before the end.
 };
 
 }  // namespace

@@ -17,6 +17,7 @@
 #include "flare/rpc/internal/call/metadata.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
+#include "flare/rpc/protocol/internal/google_status.h"
 #include "flare/rpc/protocol/internal/http/dialects/table.h"
 
 namespace flare::internal {
@@ -24,12 +25,15 @@ namespace {
 
 // Proxies refuse a head, or trailers, of over 4 KiB.
 constexpr size_t kMaxReasonFieldBytes = 2048;
+constexpr size_t kMaxReasonBytesBesideDetails = 512;
 constexpr size_t kMaxEndFrameReasonBytes = size_t{60} * 1024;
 
 void AddFailureFields(const Status& failure, HttpHeaders* fields) {
   fields->Append(kRpcErrorCode, std::to_string(failure.code()));
-  fields->Append(kRpcErrorReason,
-                 std::string_view(failure.message()).substr(0, kMaxReasonFieldBytes));
+  const bool detailed = !failure.details().empty();
+  const size_t most = detailed ? kMaxReasonBytesBesideDetails : kMaxReasonFieldBytes;
+  fields->Append(kRpcErrorReason, std::string_view(failure.message()).substr(0, most));
+  if (detailed) fields->Append(kRpcErrorDetails, EncodeDetails(failure));
 }
 
 // A response of known size has no trailers, so the handler's go into its head too.
@@ -67,8 +71,8 @@ std::string WhyNoMediaType(MediaTypes spoken, std::string_view content_type) {
 void ReadField(std::string_view name, std::string_view value, ServerCall& call) {
   if (EqualsIgnoringCase(name, kAcceptEncoding)) {
     if (value == "gzip" || AcceptsGzip(value)) call.compression().acceptable = kGzipMask;
-  } else if (!IsReservedMetadataName(name)) {
-    call.metadata().Append(name, value);
+  } else {
+    call.AddMetadata(name, value);
   }
 }
 
@@ -229,6 +233,11 @@ class DownloadCall final : public RpcCall<StreamingExchangeCall> {
     HttpOutput output = OutputOf(message);
     HttpHeaders trailers;
     if (framed()) {
+      if (!status().details().empty()) {
+        const std::string details = EncodeDetails(status());
+        AppendFrameHead(StreamFrameKind::kDetails, details.size(), &output.bytes);
+        output.bytes.Append(details);
+      }
       const std::string end = fmt::format("{} {}", status().code(),
                                           Truncate(status().message(), kMaxEndFrameReasonBytes));
       AppendFrameHead(StreamFrameKind::kEnd, end.size(), &output.bytes);
