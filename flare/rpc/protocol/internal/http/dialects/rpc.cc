@@ -37,7 +37,7 @@ void AddFailureFields(const Status& failure, HttpHeaders* fields) {
 }
 
 // A response of known size has no trailers, so the handler's go into its head too.
-void AddMetadata(const ResponseMetadata* metadata, HttpHeaders* fields) {
+void AddMetadataFields(const ResponseMetadata* metadata, HttpHeaders* fields) {
   if (!metadata) return;
   for (const auto& [name, value] : metadata->headers) fields->Append(name, value);
   for (const auto& [name, value] : metadata->trailers) {
@@ -144,7 +144,7 @@ class RpcCall : public Base {
     // Tencent's servers repeat the type even on a failure, so its clients may count on that.
     if (seqno_ && type_) page.headers().Set("Content-Type", type_->name);
     AddFailureFields(this->status(), &page.headers());
-    AddMetadata(this->response_metadata(), &page.headers());
+    AddMetadataFields(this->response_metadata(), &page.headers());
     if (this->never_started()) page.headers().Append(kRpcNeverStarted, "1");
     this->exchange().Respond(page);
   }
@@ -181,14 +181,14 @@ class UnaryCall final : public RpcCall<ExchangeCall<ServerCall>> {
     }
     HttpHeaders others;
     if (gzipped) others.Append(kContentEncoding, "gzip");
-    AddMetadata(response_metadata(), &others);
+    AddMetadataFields(response_metadata(), &others);
     SendFirst(&others, response.size(), {.message = &response, .last = true});
   }
 
   // A head that its client cannot read would end the connection, with the other calls on it.
   void BoundMetadata() {
     HttpHeaders fields;
-    AddMetadata(response_metadata(), &fields);
+    AddMetadataFields(response_metadata(), &fields);
     const size_t bytes = BytesOf(fields);
     if (bytes <= kMaxMetadataBytes) return;
     MakeResponseMetadata() = {};
