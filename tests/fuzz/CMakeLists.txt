@@ -26,7 +26,7 @@ flare_guide_fuzzers_by(rpc protocol/internal/*.cc protocol/internal/*/*.cc
                        internal/call/*compression.cc internal/call/metadata.cc
                        internal/call/parsed_size.cc
                        internal/call/protocol.cc internal/call/text_encodings.cc
-                       internal/call/tracing.cc internal/server/http_routes.cc
+                       internal/call/trace_context.cc internal/server/http_routes.cc
                        internal/server/method_limits.cc)
 
 # Makes <name>_fuzzer, and a test that tries RUNS inputs, starting from the folders seeds/<SEEDS>.

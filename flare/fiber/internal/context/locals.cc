@@ -47,7 +47,7 @@ FiberLocals& FiberLocals::Current() {
 }
 
 // A pthread key and not a thread_local, so that the destructors of thread_locals can use it too.
-FiberLocals& FiberLocals::OfThisThread() {
+pthread_key_t FiberLocals::ThreadKey() {
   static const pthread_key_t key = [] {
     const auto destroy = [](void* value) {
       const std::unique_ptr<FiberLocals> locals(static_cast<FiberLocals*>(value));
@@ -59,10 +59,18 @@ FiberLocals& FiberLocals::OfThisThread() {
     FLARE_CHECK_EQ(pthread_key_create(&created, destroy), 0, "out of pthread keys");
     return created;
   }();
-  auto* locals = static_cast<FiberLocals*>(pthread_getspecific(key));
+  return key;
+}
+
+FiberLocals* FiberLocals::OfThisThreadIfAny() {
+  return static_cast<FiberLocals*>(pthread_getspecific(ThreadKey()));
+}
+
+FiberLocals& FiberLocals::OfThisThread() {
+  FiberLocals* locals = OfThisThreadIfAny();
   if (!locals) {
     locals = new FiberLocals;
-    FLARE_CHECK_EQ(pthread_setspecific(key, locals), 0, "out of memory");
+    FLARE_CHECK_EQ(pthread_setspecific(ThreadKey(), locals), 0, "out of memory");
   }
   return *locals;
 }

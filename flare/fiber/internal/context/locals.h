@@ -1,6 +1,8 @@
 // The storage behind FiberLocal and ExecutionLocal. None of it exists until it is first used.
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -101,6 +103,11 @@ class FiberLocals final : public Locals {
 
   // The caller's, made on first use.
   static FiberLocals& Current();
+  // Null until then.
+  static FiberLocals* IfAny() {
+    const FiberContext* fiber = CurrentFiber();
+    return fiber ? static_cast<FiberLocals*>(fiber->locals) : OfThisThreadIfAny();
+  }
 
   LocalValues& values() { return values_; }
   // What all fibers of the execution share, whatever their branch.
@@ -117,12 +124,20 @@ class FiberLocals final : public Locals {
   LocalValues& BeginBranch();
   // Where those are found again. Null if the caller has no execution.
   LocalValues* branch_values() { return execution_ ? &execution_->values : nullptr; }
+  // The caller's branch, or its execution, to return to after a while in another branch.
+  RefPtr<Execution> branch() {
+    execution();
+    return execution_;
+  }
+  void ReturnTo(RefPtr<Execution> branch) { execution_ = std::move(branch); }
 
   // Destroys the values and leaves the execution. That may wait, and use locals again, so this
   // object must still be the caller's current one.
   void Clear();
 
  private:
+  static pthread_key_t ThreadKey();
+  static FiberLocals* OfThisThreadIfAny();
   static FiberLocals& OfThisThread();
 
   void Release() override;

@@ -21,6 +21,8 @@ namespace flare::internal {
 
 struct Attempt;
 class ClientConnection;
+struct ClientRequest;
+class OpenSpan;
 class ServerConnection;
 class StreamCodec;
 
@@ -123,6 +125,8 @@ enum class Replies : uint8_t {
 struct RequestKind {
   std::string_view name;
   std::string_view example;  // A protocol that carries it.
+  // Names the span of a call that has ended, and gives it attributes. Null: as for a method.
+  void (*describe)(const ClientRequest& request, OpenSpan& span) = nullptr;
 };
 
 inline constexpr RequestKind kMethodRequests = {.name = "protobuf calls", .example = "http+pb"};
