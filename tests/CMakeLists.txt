@@ -71,6 +71,7 @@ endif()
 
 add_subdirectory(admin)
 add_subdirectory(fuzz)
+add_subdirectory(plain_http)
 add_subdirectory(tools/plugin)
 if(FLARE_BUILD_PROGRAMS)
   add_subdirectory(tools/press)

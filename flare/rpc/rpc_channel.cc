@@ -33,12 +33,13 @@ class Inflater final : public internal::Channel::Call::Reader {
 
 }  // namespace
 
-RpcChannel::RpcChannel() : channel_(std::make_shared<internal::Channel>()) {}
+RpcChannel::RpcChannel()
+    : channel_(std::make_shared<internal::Channel>()), http_channel_(channel_) {}
 
 RpcChannel::~RpcChannel() = default;
 
 bool RpcChannel::Open(std::string_view uri, const Options& options) {
-  channel_ = std::make_shared<internal::Channel>(uri, options);
+  http_channel_ = channel_ = std::make_shared<internal::Channel>(uri, options);
   if (!GetOpenStatus().ok()) FLARE_LOG_WARNING("{}", GetOpenStatus().message());
   return GetOpenStatus().ok();
 }
@@ -69,22 +70,25 @@ void RpcChannel::CallMethod(const google::protobuf::MethodDescriptor* method,
 
 Expected<HttpResponse, Status> RpcChannel::CallHttp(const HttpRequest& request,
                                                     RpcClientController* controller) {
-  if (!controller) {
-    RpcClientController defaults;
-    return CallHttp(request, &defaults);
-  }
-  const internal::RuntimeHold hold;
-  if (hold.refusal()) return internal::Channel::Refuse(hold.refusal(), *controller);
+  if (controller) return http_channel_->CallHttp(request, *controller);
+  RpcClientController defaults;
+  return http_channel_->CallHttp(request, defaults);
+}
+
+Expected<HttpResponse> internal::Channel::CallHttp(const HttpRequest& request,
+                                                   RpcClientController& controller) {
+  const RuntimeHold hold;
+  if (hold.refusal()) return Refuse(hold.refusal(), controller);
   std::optional<HttpRequest> gzipped;
-  if (controller->settings_.compression == rpc::COMPRESSION_ALGORITHM_GZIP) {
-    internal::GzipBody(&gzipped.emplace(request));
-    gzipped->headers().Set(internal::kAcceptEncoding, "gzip");
+  if (controller.settings_.compression == rpc::COMPRESSION_ALGORITHM_GZIP) {
+    GzipBody(&gzipped.emplace(request));
+    gzipped->headers().Set(kAcceptEncoding, "gzip");
   }
   HttpResponse response;
-  internal::PlainHttpRequest outgoing("HTTP", gzipped ? *gzipped : request, response);
-  Inflater inflater(*channel_, gzipped ? &response : nullptr);
-  if (internal::Channel::Call(*channel_, outgoing, *controller).Run(inflater)) return response;
-  return controller->outcome_.status;
+  PlainHttpRequest outgoing("HTTP", gzipped ? *gzipped : request, response);
+  Inflater inflater(*this, gzipped ? &response : nullptr);
+  if (Call(*this, outgoing, controller).Run(inflater)) return response;
+  return controller.outcome_.status;
 }
 
 void RpcClientController::SetBalancingKey(std::string_view key) {

@@ -24,6 +24,7 @@ namespace flare {
 
 namespace internal {
 class Channel;
+class InProcess;
 class Stub;
 }  // namespace internal
 
@@ -126,9 +127,11 @@ class RpcChannel final : public google::protobuf::RpcChannel {
                                           RpcClientController* controller = nullptr);
 
  private:
+  friend class internal::InProcess;
   friend class internal::Stub;
 
   std::shared_ptr<internal::Channel> channel_;
+  std::shared_ptr<internal::Channel> http_channel_;  // The same, except in process.
 };
 
 }  // namespace flare

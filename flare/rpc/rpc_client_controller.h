@@ -21,12 +21,11 @@
 
 namespace flare {
 
-class RpcChannel;
-
 namespace internal {
 class Channel;
 class ClientStream;
 class StandIn;
+class UrlCall;
 struct ResponseMetadata;
 }  // namespace internal
 
@@ -120,9 +119,9 @@ class RpcClientController final : public google::protobuf::RpcController {
 
  private:
   friend class internal::Channel;
-  friend class RpcChannel;
   friend class internal::ClientStream;
   friend class internal::StandIn;
+  friend class internal::UrlCall;
 
   struct Settings {
     std::optional<internal::Duration> timeout;

@@ -39,6 +39,7 @@ ROOMS = {
     "rpc/naming/internal/etcd": Room(never=(SERVER, CODECS)),
     "rpc/internal/call": Room(never=(SERVER, CLIENT, CODECS)),
     CLIENT: Room(never=(SERVER, CODECS)),
+    "rpc/internal/url_client": Room(never=(SERVER, CODECS)),
     SERVER: Room(never=(CLIENT, CODECS)),
     "rpc/internal/server/admission": Room(never=(CLIENT, CODECS)),
 }

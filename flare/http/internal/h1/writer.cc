@@ -30,6 +30,17 @@ bool WriteFields(const HttpFields& fields, HttpHeadWriter& writer) {
   return has_date;
 }
 
+[[gnu::always_inline]] inline void WriteAllButFraming(const HttpRequest& request,
+                                                      std::string_view host,
+                                                      HttpHeadWriter& writer) {
+  const bool rooted = request.uri().starts_with('/') || request.uri() == "*";
+  writer.RequestLine(request.method(), rooted ? "" : "/", request.uri());
+  if (!request.headers().contains("Host")) writer.Field("Host", host);
+  for (const auto& [name, value] : request.headers()) {
+    if (!IsFramingField(name)) writer.Field(name, value);
+  }
+}
+
 }  // namespace
 
 FLARE_INTERNAL_OPAQUE HttpDate CurrentHttpDate() {
@@ -76,16 +87,18 @@ bool AsksToClose(const HttpHeaders& headers) {
 std::string_view WriteRequestHead(const HttpRequest& request, std::string_view host,
                                   HttpHeadWriter& writer) {
   const HttpMethod method = request.method();
-  const bool rooted = request.uri().starts_with('/') || request.uri() == "*";
-  writer.RequestLine(method, rooted ? "" : "/", request.uri());
-  if (!request.headers().contains("Host")) writer.Field("Host", host);
-  for (const auto& [name, value] : request.headers()) {
-    if (!IsFramingField(name)) writer.Field(name, value);
-  }
+  WriteAllButFraming(request, host, writer);
   if (request.body_size() != 0 || method == HttpMethod::Post || method == HttpMethod::Put ||
       method == HttpMethod::Patch) {
     writer.Field("Content-Length", request.body_size());
   }
+  return writer.End();
+}
+
+std::string_view WriteUploadHead(const HttpRequest& request, std::string_view host,
+                                 std::optional<uint64_t> length, HttpHeadWriter& writer) {
+  WriteAllButFraming(request, host, writer);
+  length ? writer.Field("Content-Length", *length) : writer.Field("Transfer-Encoding", "chunked");
   return writer.End();
 }
 

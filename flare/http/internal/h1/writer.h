@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <ctime>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -74,6 +75,9 @@ bool AsksToClose(const HttpHeaders& headers);
 // this connection alone.
 std::string_view WriteRequestHead(const HttpRequest& request, std::string_view host,
                                   HttpHeadWriter& writer);
+// For a body that follows in pieces, which are chunks unless its `length` is known.
+std::string_view WriteUploadHead(const HttpRequest& request, std::string_view host,
+                                 std::optional<uint64_t> length, HttpHeadWriter& writer);
 std::string_view WriteResponseHead(const HttpResponseHead& head, HttpPersistence persistence,
                                    HttpHeadWriter& writer, const HttpHeaders* hop = nullptr);
 

@@ -190,6 +190,14 @@ bool Stream::Write(const google::protobuf::Message* message, bool last, bool com
   return last ? SendLast(message) : Send(message, /*last=*/false, compressible);
 }
 
+bool Stream::WriteBytes(NoncontiguousBuffer bytes, Duration patience) {
+  if (output_ended_ || InForkedChild() || !AwaitRoom(patience)) return false;
+  const Payload payload(std::move(bytes));
+  Transmit(&payload, /*last=*/false);
+  bytes_since_yield_ += payload.size() + kMessageOverheadBytes;
+  return true;
+}
+
 bool Stream::Send(const google::protobuf::Message* message, bool last, bool compressible) {
   Payload payload;
   if (const Status encoded = message ? payload.Encode(*message, encoding_) : Status();
@@ -205,12 +213,13 @@ bool Stream::Send(const google::protobuf::Message* message, bool last, bool comp
   return true;
 }
 
-bool Stream::AwaitRoom() {
+bool Stream::AwaitRoom(Duration patience) {
   if (bytes_since_yield_ >= kBytesBetweenYields) {
     bytes_since_yield_ = 0;
     Yield();
   }
   if (IsLate()) TimeOut();
+  SteadyTime until = kNever;
   while (true) {
     uint64_t seen = 0;
     {
@@ -225,7 +234,10 @@ bool Stream::AwaitRoom() {
       if (ended_ || room_events_ != seen) continue;
       guard.PushBack(entry);
     }
-    if (!waiters_.Wait(entry, deadline_)) TimeOut();
+    if (until == kNever && patience != Duration::max()) until = TimeAfter(patience);
+    if (waiters_.Wait(entry, std::min(until, deadline_))) continue;
+    until < deadline_ ? Abort(Status(rpc::STATUS_TIMEOUT, "the peer has stopped reading"))
+                      : TimeOut();
   }
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -50,10 +51,19 @@ class StreamCodec {
   virtual Status Unwrap(NoncontiguousBuffer* /*message*/) { return {}; }
 };
 
+// For an option whose 0 means for ever.
+inline Duration PatienceOf(std::chrono::milliseconds timeout) {
+  return timeout.count() > 0 ? TimeAfter(timeout, SteadyTime()).time_since_epoch()
+                             : Duration::max();
+}
+
 class Stream : public StreamEnd {
  public:
   // What an inbox holds before it is full(), beside the one message that fills it.
   static constexpr size_t kInboxBytes = size_t{1} << 20;
+
+  // What the writer of a body cuts that into, so that it is never far ahead of its reader.
+  static constexpr size_t kPieceBytes = size_t{64} * 1024;
 
   enum class Arrival : uint8_t { kMessage, kEnd, kNotYet };
 
@@ -86,6 +96,10 @@ class Stream : public StreamEnd {
   void CloseReader() override;
   bool Write(const google::protobuf::Message* message, bool last, bool compressible) override;
   Status status() final;
+
+  // As Write, for a message that is not the last and needs no encoding. If there is no room for
+  // it within `patience`, the call fails.
+  bool WriteBytes(NoncontiguousBuffer bytes, Duration patience);
 
   // The halves of Read. Receive waits for a message, but not beyond `until`.
   Arrival Receive(NoncontiguousBuffer* bytes, SteadyTime until);
@@ -130,7 +144,7 @@ class Stream : public StreamEnd {
 
  private:
   Arrival Take(NoncontiguousBuffer* message, SteadyTime until);
-  bool AwaitRoom();
+  bool AwaitRoom(Duration patience = Duration::max());
   bool IsLate() const { return deadline_ != kNever && ReadSteadyClock() >= deadline_; }
   void TimeOut();
 

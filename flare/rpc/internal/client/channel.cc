@@ -72,9 +72,10 @@ SharedChannels& TheSharedChannels() {
 
 Channel::Channel() : open_status_(rpc::STATUS_INVALID_CHANNEL, "the channel is not open") {}
 
-Channel::Channel(std::string_view uri, const RpcChannel::Options& options)
+Channel::Channel(std::string_view uri, const RpcChannel::Options& options,
+                 std::shared_ptr<TlsContext> tls)
     : interceptors_(options.interceptors) {
-  if (const Status status = Open(uri, options); !status.ok()) {
+  if (const Status status = Open(uri, options, std::move(tls)); !status.ok()) {
     open_status_ = Status(
         rpc::STATUS_INVALID_CHANNEL,
         fmt::format("cannot open a channel to \"{}\": {}", WithoutPassword(uri), status.message()));
@@ -137,7 +138,8 @@ Status Channel::RefuseExcess(const google::protobuf::MethodDescriptor& method,
 
 size_t Channel::max_reply_bytes() const { return backends_->connection_options().max_reply_bytes; }
 
-Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
+Status Channel::Open(std::string_view uri, const RpcChannel::Options& options,
+                     std::shared_ptr<TlsContext> given_tls) {
   const RuntimeHold hold;
   if (hold.refusal()) return Status(rpc::STATUS_INVALID_CHANNEL, hold.refusal());
   if (Status fault = CheckTimes(options); !fault.ok()) return fault;
@@ -147,8 +149,8 @@ Status Channel::Open(std::string_view uri, const RpcChannel::Options& options) {
   if (!parsed) return parsed.error();
   const auto protocol = FindProtocol(parsed->scheme);
   if (!protocol) return protocol.error();
-  Expected<std::shared_ptr<TlsContext>, Status> tls;
-  if (options.tls || parsed->tls)
+  Expected<std::shared_ptr<TlsContext>, Status> tls = std::move(given_tls);
+  if (!*tls && (options.tls || parsed->tls))
     tls =
         TlsContext::ForClient(options.tls.value_or(Defaults().tls), std::string((*protocol)->alpn));
   if (!tls) return tls.error();

@@ -19,6 +19,7 @@ namespace flare::internal {
 
 class BackendSet;
 class RetryBudget;
+class TlsContext;
 struct Protocol;
 
 // What the process's flags say about channels and calls that do not say otherwise.
@@ -44,7 +45,9 @@ class Channel {
 
   // One that is not open.
   Channel();
-  Channel(std::string_view uri, const RpcChannel::Options& options);
+  // `tls`, unless it is null, is a context that was made from those same options.
+  Channel(std::string_view uri, const RpcChannel::Options& options,
+          std::shared_ptr<TlsContext> tls = nullptr);
   ~Channel();
 
   // The channel that stubs which are made from `uri` share, so that a stub is cheap to make.
@@ -69,6 +72,8 @@ class Channel {
   Status CallMethod(const google::protobuf::MethodDescriptor* method,
                     const google::protobuf::Message& request, google::protobuf::Message* response,
                     RpcClientController* controller);
+  // As RpcChannel::CallHttp, beside which it is defined.
+  Expected<HttpResponse> CallHttp(const HttpRequest& request, RpcClientController& controller);
 
  private:
   // One for each group. It owns the channel exactly while `holds` is not zero.
@@ -79,7 +84,8 @@ class Channel {
     std::shared_ptr<Channel> channel;
   };
 
-  Status Open(std::string_view uri, const RpcChannel::Options& options);
+  Status Open(std::string_view uri, const RpcChannel::Options& options,
+              std::shared_ptr<TlsContext> given_tls);
   Status Exchange(const google::protobuf::MethodDescriptor& method,
                   const google::protobuf::Message& request, google::protobuf::Message* response,
                   RpcClientController& controller);

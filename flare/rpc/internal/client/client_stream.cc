@@ -178,6 +178,14 @@ bool ClientStream::Write(const google::protobuf::Message* message, bool last, bo
   return true;
 }
 
+bool ClientStream::WriteBytes(const NoncontiguousBuffer& bytes, Duration patience) {
+  while (true) {
+    Leg& tried = Use(writers_leg_);
+    if (tried.WriteBytes(bytes, patience)) return true;
+    if (!Replace(tried)) return false;
+  }
+}
+
 void ClientStream::Transmit(const Payload* message, bool last) {
   const std::lock_guard lock(mutex_);
   if (message && written_bytes_ > kMaxKeptBytes) written_.reset();

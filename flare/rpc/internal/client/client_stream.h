@@ -45,6 +45,7 @@ class ClientStream : public StreamEnd {
 
   // As Stream's. These leave it to the caller to Finish.
   Stream::Arrival Receive(NoncontiguousBuffer* bytes, SteadyTime until);
+  bool WriteBytes(const NoncontiguousBuffer& bytes, Duration patience);
   bool ReadMessage(google::protobuf::Message* message);
   void Reject(const Status& why);
   // From either side: ends the call, unless it has ended.

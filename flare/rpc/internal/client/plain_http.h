@@ -1,6 +1,7 @@
 // Plain HTTP requests as a channel's calls. RpcChannel::CallHttp waits for a whole response.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -27,6 +28,7 @@ struct PlainHttpRequest : ClientRequest {
 
 // What a stream is opened with. Its first message is empty, and says that `head` is filled in. The
 // others are the pieces of the body. The codec shares `head`, as the reader may go at any time.
+// The first write sends the request's head, with its body unless more writes are to follow.
 struct StreamedHttpRequest : PlainHttpRequest {
   StreamedHttpRequest(std::string_view label, const HttpRequest& asked,
                       std::shared_ptr<HttpResponse> answer)
@@ -39,33 +41,50 @@ struct StreamedHttpRequest : PlainHttpRequest {
 // call, unless that has ended.
 class HttpResponseReader final : private ClientStream {
  public:
+  // The request's. One in pieces is given to WriteBytes, and then EndRequest follows.
+  enum class Body : uint8_t { kWhole, kInPieces };
+
   // Sends `request`, and never waits. `name` must last as long as this object.
   HttpResponseReader(std::shared_ptr<Channel> channel, std::string_view name, HttpRequest request,
-                     RpcClientController* controller)
+                     RpcClientController* controller, Body body = Body::kWhole)
       : ClientStream(std::move(channel), controller),
         message_(std::move(request)),
         request_(name, message_, std::make_shared<HttpResponse>()) {
     Open(request_);
-    Write(nullptr, /*last=*/true, /*compressible=*/false);
+    Write(nullptr, /*last=*/body == Body::kWhole, /*compressible=*/false);
   }
   ~HttpResponseReader() { CloseReader(); }
 
+  using ClientStream::WriteBytes;
+  bool EndRequest() { return Write(nullptr, /*last=*/true, /*compressible=*/false); }
+
+  // Waits until there is a head(), but not beyond `until`.
+  Stream::Arrival ReadHead(SteadyTime until) {
+    NoncontiguousBuffer empty;
+    const Stream::Arrival arrival = has_head_ ? Stream::Arrival::kMessage : Next(&empty, until);
+    has_head_ = arrival == Stream::Arrival::kMessage;
+    return arrival;
+  }
   // Waits for the next piece of the body, but not beyond `until`. At the end, status() says whether
   // the body was complete.
   Stream::Arrival ReadBody(NoncontiguousBuffer* piece, SteadyTime until = kNever) {
-    Stream::Arrival arrival = Receive(piece, until);
-    if (arrival == Stream::Arrival::kMessage && !std::exchange(has_head_, true)) {
-      arrival = Receive(piece, until);
-    }
-    if (arrival == Stream::Arrival::kEnd) Finish();
-    return arrival;
+    const Stream::Arrival arrival = ReadHead(until);
+    return has_head_ ? Next(piece, until) : arrival;
   }
+  using ClientStream::CloseReader;
+  using ClientStream::GiveUp;
   using ClientStream::status;
 
-  // The status and header fields. Null until ReadBody has come past them.
+  // The status and header fields. Null until they have been read.
   const HttpResponse* head() const { return has_head_ ? request_.head.get() : nullptr; }
 
  private:
+  Stream::Arrival Next(NoncontiguousBuffer* message, SteadyTime until) {
+    const Stream::Arrival arrival = Receive(message, until);
+    if (arrival == Stream::Arrival::kEnd) Finish();
+    return arrival;
+  }
+
   const HttpRequest message_;
   StreamedHttpRequest request_;
   bool has_head_ = false;

@@ -31,27 +31,9 @@ std::optional<Duration> ReadKeepAliveTimeout(std::string_view parameters) {
 
 }  // namespace
 
-class HttpClientCodec::RequestSender final : public SoleStreamCodec {
- public:
-  RequestSender(HttpClientCodec& codec, const Attempt& attempt)
-      : SoleStreamCodec(codec.connection()), codec_(codec), attempt_(attempt) {}
-
-  void Send(const Payload* message, bool /*last*/) override {
-    codec_.SendStreamRequest(attempt_, message);
-  }
-
- private:
-  HttpClientCodec& codec_;
-  const Attempt& attempt_;
-};
-
 HttpClientCodec::HttpClientCodec(ClientConnection& connection)
     : HttpParser(HttpMessageKind::kResponse, connection.options().max_reply_bytes),
       connection_(connection) {}
-
-std::unique_ptr<StreamCodec> HttpClientCodec::NewStreamCodec(const Attempt& attempt) {
-  return std::make_unique<RequestSender>(*this, attempt);
-}
 
 Status HttpClientCodec::Decode(NoncontiguousBuffer& input) {
   Result result = Result::kNeedMore;

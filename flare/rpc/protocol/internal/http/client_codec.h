@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 
@@ -25,11 +24,8 @@ class HttpClientCodec : public ClientCodec, protected HttpParser {
   // Ends that, with the complete response. A failure closes the connection.
   virtual Status Deliver() = 0;
 
-  // On the writer's fiber: sends the one request of a stream, which has the connection to itself.
-  virtual void SendStreamRequest(const Attempt& attempt, const Payload* message) = 0;
   // Gives the stream what it can of body(). What is left there counts towards the limit.
   virtual void PassOn() = 0;
-  std::unique_ptr<StreamCodec> NewStreamCodec(const Attempt& attempt);
 
   // From before a stream's request is written, until the subclass is about to end that stream.
   void set_streaming(bool streaming) { streaming_.store(streaming, std::memory_order_release); }
@@ -49,8 +45,6 @@ class HttpClientCodec : public ClientCodec, protected HttpParser {
   ClientConnection& connection() const { return connection_; }
 
  private:
-  class RequestSender;
-
   bool OnHead() final;
   bool IsInterim() const { return head().status / 100 == 1 && head().status != 101; }
   void TakePieces();

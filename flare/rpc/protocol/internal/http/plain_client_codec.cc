@@ -1,8 +1,10 @@
 // The client of plain HTTP requests: http://.
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <utility>
 
+#include "flare/http/internal/body_meter.h"
 #include "flare/http/internal/h1/writer.h"
 #include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/client/plain_http.h"
@@ -25,7 +27,7 @@ class PlainHttpClientCodec final : public HttpClientCodec {
 
   Expected<std::unique_ptr<StreamCodec>, Status> OpenStream(const Attempt& attempt) override {
     if (Status fault = Check(attempt.request_as<PlainHttpRequest>()); !fault.ok()) return fault;
-    return NewStreamCodec(attempt);
+    return std::make_unique<Sender>(*this, attempt);
   }
 
   Status Decode(NoncontiguousBuffer& input) override {
@@ -40,6 +42,43 @@ class PlainHttpClientCodec final : public HttpClientCodec {
     bool asks_to_close = false;
   };
 
+  // Sends the request of a stream, as StreamedHttpRequest says.
+  class Sender final : public SoleStreamCodec {
+   public:
+    Sender(PlainHttpClientCodec& codec, const Attempt& attempt)
+        : SoleStreamCodec(codec.connection()),
+          codec_(codec),
+          attempt_(attempt),
+          length_(StatedLength(attempt.request_as<PlainHttpRequest>().message.headers())) {}
+
+    void Send(const Payload* piece, bool last) override {
+      if (!std::exchange(begun_, true)) return Begin(/*whole=*/last);
+      const Payload none;
+      const HttpFields no_trailers;
+      HttpHeadWriter front;
+      NoncontiguousBuffer back;
+      if (!length_)
+        WriteChunk(piece ? piece->size() : 0, last ? &no_trailers : nullptr, front, &back);
+      if (piece || !length_) SendFrame(connection(), front.text(), piece ? *piece : none, back);
+    }
+
+   private:
+    void Begin(bool whole) {
+      const auto& request = attempt_.request_as<StreamedHttpRequest>();
+      codec_.streamed_ = {attempt_.id, request.head, AsksToClose(request.message.headers())};
+      codec_.set_streaming(true);
+      if (whole) return codec_.Write(attempt_);
+      codec_.sent_head_ = request.message.method() == HttpMethod::Head;
+      HttpHeadWriter writer;
+      connection().Write(WriteUploadHead(Traced(request), attempt_.host, length_, writer));
+    }
+
+    PlainHttpClientCodec& codec_;
+    const Attempt& attempt_;
+    const std::optional<uint64_t> length_;
+    bool begun_ = false;
+  };
+
   static Status Check(const PlainHttpRequest& request) {
     if (request.message.method() == HttpMethod::Connect || !request.attachment->Empty() ||
         !(request.metadata->empty() || IsOnlyTraceContext(*request.metadata))) {
@@ -49,21 +88,18 @@ class PlainHttpClientCodec final : public HttpClientCodec {
     return CheckCompression(request.compression);
   }
 
-  void SendStreamRequest(const Attempt& attempt, const Payload* /*message*/) override {
-    const auto& request = attempt.request_as<StreamedHttpRequest>();
-    streamed_ = {attempt.id, request.head, AsksToClose(request.message.headers())};
-    set_streaming(true);
-    Write(attempt);
+  static HttpRequest Traced(const PlainHttpRequest& request) {
+    HttpRequest traced = request.message;
+    if (const auto trace = ReadTraceContext(*request.metadata)) {
+      WriteTraceContext(*trace, &traced.headers());
+    }
+    return traced;
   }
 
   void Write(const Attempt& attempt) {
     const auto& request = attempt.request_as<PlainHttpRequest>();
     if (request.metadata->empty()) return Write(request.message, attempt.host);
-    HttpRequest traced = request.message;
-    if (const auto trace = ReadTraceContext(*request.metadata)) {
-      WriteTraceContext(*trace, &traced.headers());
-    }
-    Write(traced, attempt.host);
+    Write(Traced(request), attempt.host);
   }
 
   void Write(const HttpRequest& message, std::string_view host) {

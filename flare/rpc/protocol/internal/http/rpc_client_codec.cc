@@ -86,7 +86,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     if (attempt.request_as<MethodRequest>().method.client_streaming()) {
       return Status(rpc::STATUS_NOT_SUPPORTED, "HTTP/1 carries no stream from the client");
     }
-    return NewStreamCodec(attempt);
+    return std::make_unique<Sender>(*this, attempt);
   }
 
   void OnClosed() override {
@@ -94,6 +94,21 @@ class HttpRpcClientCodec final : public HttpClientCodec {
   }
 
  private:
+  // Sends the one request of a stream, which has the connection to itself.
+  class Sender final : public SoleStreamCodec {
+   public:
+    Sender(HttpRpcClientCodec& codec, const Attempt& attempt)
+        : SoleStreamCodec(codec.connection()), codec_(codec), attempt_(attempt) {}
+
+    void Send(const Payload* message, bool /*last*/) override {
+      codec_.SendStreamRequest(attempt_, message);
+    }
+
+   private:
+    HttpRpcClientCodec& codec_;
+    const Attempt& attempt_;
+  };
+
   // What is known of the current response.
   struct Fields {
     std::optional<uint64_t> seqno;
@@ -119,7 +134,7 @@ class HttpRpcClientCodec final : public HttpClientCodec {
     return {};
   }
 
-  void SendStreamRequest(const Attempt& attempt, const Payload* message) override {
+  void SendStreamRequest(const Attempt& attempt, const Payload* message) {
     set_streaming(true);
     Write(attempt, MillisecondsLeft(attempt.request.deadline, ReadSteadyClock()), *message,
           /*gzipped=*/false);
