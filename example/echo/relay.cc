@@ -19,7 +19,7 @@ class Relay : public protobuf_echo::SyncEchoService {
     flare::RpcClientController onward;
     onward.SetRequestAttachment(controller->GetRequestAttachment());
     auto reply = next_.Echo(request, &onward);
-    if (!reply) return controller->SetFailed(reply.error().code(), reply.error().message());
+    if (!reply) return controller->SetFailed(reply.error());
     *response = std::move(*reply);
     controller->SetResponseAttachment(onward.GetResponseAttachment());
   }

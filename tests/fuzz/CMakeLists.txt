@@ -17,9 +17,9 @@ function(flare_guide_fuzzers_by layer)
                APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 endfunction()
 
-flare_guide_fuzzers_by(base endpoint.cc)
+flare_guide_fuzzers_by(base endpoint.cc internal/base64.cc)
 flare_guide_fuzzers_by(http request.cc internal/*/*.cc)
-flare_guide_fuzzers_by(rpc protocol/internal/*.cc protocol/internal/*/*.cc
+flare_guide_fuzzers_by(rpc metadata.cc protocol/internal/*.cc protocol/internal/*/*.cc
                        protocol/internal/http/dialects/*.cc
                        naming/internal/host_list.cc naming/internal/resolv_conf.cc
                        naming/internal/uri.cc
@@ -49,6 +49,7 @@ endfunction()
 flare_add_fuzzer(address RUNS 20000 SEEDS address)
 flare_add_fuzzer(client RUNS 500 SEEDS replies)
 target_link_libraries(client_fuzzer PRIVATE rpc_test_proto)
+flare_add_fuzzer(error_details RUNS 10000 SEEDS error_details)
 flare_add_fuzzer(frame RUNS 10000 SEEDS baidu flare)
 flare_add_fuzzer(http_parser RUNS 5000 SEEDS http)
 flare_add_fuzzer(method_limits RUNS 20000 SEEDS method_limits)

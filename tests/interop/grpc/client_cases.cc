@@ -189,6 +189,24 @@ TEST_F(Interop, StatusCodeAndMessage) {
   }
 }
 
+TEST_F(Interop, ErrorDetails) {
+  const std::string bytes("\0\xff\r\n", 4);
+  controller_.SetRequestMetadata(kEchoDetail, bytes);
+  const auto expect_detail = [&] {
+    const auto detail = controller_.GetStatus().GetDetail<grpc::testing::Payload>();
+    EXPECT_EQ(detail ? detail->body() : controller_.ErrorText(), bytes);
+  };
+  SimpleRequest unary;
+  unary.mutable_response_status()->set_code(2);
+  EXPECT_FALSE(stub_.UnaryCall(unary, &controller_));
+  expect_detail();
+
+  OutputRequest streamed;
+  *streamed.mutable_response_status() = unary.response_status();
+  EXPECT_TRUE(Duplex(streamed).empty());
+  expect_detail();
+}
+
 TEST_F(Interop, UnimplementedMethod) {
   EXPECT_FALSE(stub_.UnimplementedCall({}, &controller_));
   // Our own server says more exactly what it lacks.

@@ -16,6 +16,7 @@ from typing import Any
 import grpcio_peers as peers
 from grpcio_peers import (
     DATA,
+    ECHO_DETAIL,
     ECHO_INITIAL,
     ECHO_TRAILING,
     PATIENCE_S,
@@ -159,6 +160,23 @@ class GrpcioClient(WithServer):
             self.assertEqual(self.fails("UNKNOWN", self.unary, large(response_status=status)), text)
             call = self.duplex(iter([asking([], response_status=status)]))
             self.assertEqual(self.fails("UNKNOWN", list, call), text)
+
+    def test_error_details(self) -> None:
+        """They repeat the code and the text, and fit grpcio's limit beside the longest text."""
+        body = bytes(range(256)) * 7
+        metadata = [(ECHO_DETAIL, body)]
+        for text in "gone", "\u263a" * 3000:
+            status = {"code": 305, "message": text}
+            unary = self.unary.future(large(response_status=status), metadata=metadata)
+            duplex = self.duplex(iter([asking([1], response_status=status)]), metadata=metadata)
+            self.fails("NOT_FOUND", list, duplex)
+            for call in unary, duplex:
+                sent = dict(call.trailing_metadata())[peers.STATUS_DETAILS]
+                rich, payload = peers.TYPES["RichStatus"].FromString(sent), new("Payload")
+                self.assertEqual((rich.code, rich.message), (5, call.details()))
+                self.assertTrue(rich.message and text.startswith(rich.message))
+                self.assertTrue(rich.details[0].Unpack(payload))
+                self.assertEqual(payload.body, body)
 
     def test_unimplemented_method_and_service(self) -> None:
         for service in "TestService", "UnimplementedService":

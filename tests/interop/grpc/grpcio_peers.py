@@ -9,6 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 # These are installed for the distribution's Python alone, and have no annotations.
@@ -20,15 +21,18 @@ PROGRAM = os.environ["GRPC_INTEROP"]
 PATIENCE_S = 60
 ECHO_INITIAL = "x-grpc-test-echo-initial"
 ECHO_TRAILING = "x-grpc-test-echo-trailing-bin"
+ECHO_DETAIL = "x-echo-detail-bin"
+STATUS_DETAILS = "grpc-status-details-bin"
 CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0)]
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 DATA = 0  # The type of frame.
 
 
 def _compile_types() -> dict[str, Any]:
-    """From Debian's grpc-proto."""
+    """From Debian's grpc-proto, and rich_status.proto."""
     names = ["testing/test", "health/v1/health", "reflection/v1alpha/reflection"]
     flags = ["-I/usr/share/grpc-proto", "--include_imports", "-o/dev/stdout"]
+    flags += [f"-I{Path(__file__).parent}", "rich_status.proto"]
     output = subprocess.check_output(["protoc", *flags, *(f"grpc/{n}.proto" for n in names)])
     files = descriptor_pb2.FileDescriptorSet.FromString(output).file
     return {name.split(".")[-1]: t for name, t in message_factory.GetMessages(files).items()}
@@ -76,6 +80,10 @@ class FlareServer:
 def _echo(request: Any, context: Any) -> None:
     if request.response_status.code:
         code = next(c for c in grpc.StatusCode if c.value[0] == request.response_status.code)
+        if (body := dict(context.invocation_metadata()).get(ECHO_DETAIL)) is not None:
+            status = new("RichStatus", code=code.value[0], message=request.response_status.message)
+            status.details.add().Pack(new("Payload", body=body))
+            context.set_trailing_metadata([(STATUS_DETAILS, status.SerializeToString())])
         context.abort(code, request.response_status.message)
 
 

@@ -11,6 +11,8 @@ namespace flare::interop {
 
 inline constexpr std::string_view kEchoInitial = "x-grpc-test-echo-initial";
 inline constexpr std::string_view kEchoTrailing = "x-grpc-test-echo-trailing-bin";
+// With this metadata, a failure has a detail: a Payload with the same bytes.
+inline constexpr std::string_view kEchoDetail = "x-echo-detail-bin";
 // A unary call with this metadata prints "waiting", and then "cancelled" once it is.
 inline constexpr std::string_view kAwaitCancellation = "x-await-cancellation";
 

@@ -26,7 +26,13 @@ void EchoMetadata(RpcServerController* controller) {
 // gRPC's UNKNOWN is our STATUS_FAILED. Any other number is taken as one of our own codes.
 void EchoStatus(const grpc::testing::EchoStatus& status, RpcServerController* controller) {
   if (status.code() == 0) return;
-  controller->SetFailed(status.code() == 2 ? rpc::STATUS_FAILED : status.code(), status.message());
+  Status failure(status.code() == 2 ? rpc::STATUS_FAILED : status.code(), status.message());
+  if (const auto bytes = controller->GetRequestMetadata().TryGet(kEchoDetail)) {
+    grpc::testing::Payload detail;
+    detail.set_body(std::string(*bytes));
+    failure.AddDetail(detail);
+  }
+  controller->SetFailed(failure);
 }
 
 void CompressIf(const google::protobuf::BoolValue& wanted, RpcServerController* controller) {

@@ -8,6 +8,17 @@ flare_add_proto(plugin_test_services shop/shop.proto awkward-names.proto generic
 flare_add_test(plugin_test plugin_test.cc)
 target_link_libraries(plugin_test PRIVATE plugin_test_services)
 
+# That dialect is CMake's default, and makes `unix` and `linux` macros.
+if(NOT FLARE_SANITIZE)
+  add_test(NAME Plugin.OutputCompilesWithGnuExtensions
+           COMMAND "${CMAKE_CXX_COMPILER}" -std=gnu++20 -fsyntax-only
+                   "-D$<JOIN:NDEBUG;$<TARGET_PROPERTY:plugin_test,COMPILE_DEFINITIONS>,;-D>"
+                   "-I$<JOIN:$<TARGET_PROPERTY:plugin_test,INCLUDE_DIRECTORIES>,;-I>"
+                   -include awkward-names.flare.pb.cc "${CMAKE_CURRENT_SOURCE_DIR}/plugin_test.cc"
+           COMMAND_EXPAND_LISTS)
+  set_tests_properties(Plugin.OutputCompilesWithGnuExtensions PROPERTIES TIMEOUT ${test_timeout_s})
+endif()
+
 # Passes if the plugin turns refused/<proto> down with `message`.
 function(expect_refusal name proto message)
   add_test(NAME Plugin.${name}

@@ -1,7 +1,9 @@
 // Calls through generated stubs to generated base classes, over a real connection.
 
 #include <gtest/gtest.h>
+#include <sys/sysmacros.h>  // For `major`, before the generated header.
 
+#include <cerrno>
 #include <memory>
 #include <string>
 
@@ -34,6 +36,9 @@ class Awkward : public SyncAwkward {
   void delete_(const class_&, class_* out, Controller*) override { out->set_text("delete_"); }
   void CallMethod_(const class_&, class_* out, Controller*) override { out->set_text("Call"); }
   void Stub(const class_&, class_* out, Controller*) override { out->set_text("Stub"); }
+  void EOF_(const class_&, class_* out, Controller*) override { out->set_text("EOF"); }
+  void linux_(const class_&, class_* out, Controller*) override { out->set_text("linux"); }
+  void(major)(const class_&, class_* out, Controller*) override { out->set_text("major"); }
 };
 
 class Doubler : public generic::SyncDoubler {
@@ -97,7 +102,16 @@ TEST_F(GeneratedCode, RenamedMethodsReachTheirOwnHandlers) {
   EXPECT_EQ(text_of(stub.delete_({})), "delete_");
   EXPECT_EQ(text_of(stub.CallMethod_({})), "Call");
   EXPECT_EQ(text_of(stub.Stub({})), "Stub");
+  EXPECT_EQ(text_of(stub.EOF_({})), "EOF");
+  EXPECT_EQ(text_of(stub.linux_({})), "linux");
+  EXPECT_EQ(text_of((stub.major)({})), "major");
 }
+
+// The generated header has put the macros back.
+static_assert(EINVAL > 0);
+#ifndef major
+#error "major is no longer a macro"
+#endif
 
 TEST_F(GeneratedCode, StandsBesideGenericServices) {
   generic::Number number;
