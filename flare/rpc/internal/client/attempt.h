@@ -44,6 +44,9 @@ struct ClientRequest {
   // Its protocol says as much, as HTTP does of GET, or it is a stream of a marked method. That is
   // enough to send it again when it meets an idle close, and for nothing else.
   bool idempotent_by_protocol = false;
+  // It could hold up or break a connection that others share, so it borrows one. That is closed if
+  // the attempt fails.
+  bool alone = false;
 
   // The channel fills these in, from the controller and from the call that the caller serves.
   CompressionAlgorithm compression = kUncompressed;

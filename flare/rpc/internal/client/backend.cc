@@ -15,8 +15,8 @@ namespace {
 
 // Where every call needs a connection of its own.
 constexpr size_t kMaxIdleForCalls = 1024;
-// Where only streams do: enough for steady traffic, without keeping every descriptor of a burst.
-constexpr size_t kMaxIdleForStreams = 64;
+// Where only some do: enough for steady traffic, without keeping every descriptor of a burst.
+constexpr size_t kMaxIdleForSome = 64;
 
 // In one shard. At the 100 streams that many HTTP/2 servers allow, that is for 3,300 calls.
 constexpr size_t kMaxSpares = 32;
@@ -51,7 +51,7 @@ Backend::Backend(const Protocol& protocol, ServerAddress address, int max_connec
       address_(std::move(address)),
       options_(options),
       shards_(CountShards(max_connections)),
-      max_idle_(LendsToCalls(protocol) ? kMaxIdleForCalls : kMaxIdleForStreams) {
+      max_idle_(LendsToCalls(protocol) ? kMaxIdleForCalls : kMaxIdleForSome) {
   options_.server_limits = std::make_shared<ServerLimits>();
   const size_t total = std::max<size_t>(max_connections, shards_.size());
   for (size_t i = 0; i < total; ++i) shards_[i % shards_.size()].shared.emplace_back();
@@ -72,7 +72,8 @@ Backend::~Backend() {
                                                               AttemptStream* stream, Place& place) {
   Shard& shard = shards_[static_cast<uint32_t>(CurrentGroup().index()) % shards_.size()];
   attempt.host = address_.host;
-  if (stream ? !protocol_.streams_share_connections : protocol_.replies == Replies::kOneAtATime) {
+  if (stream ? !protocol_.streams_share_connections
+             : protocol_.replies == Replies::kOneAtATime || attempt.request.alone) {
     return Borrow({nullptr, &shard}, attempt, stream);
   }
   do {
@@ -100,7 +101,8 @@ void Backend::Call(Attempt& attempt) {
   const bool sent = lease.connection->Send(attempt);
   place.reset();  // Only now, so that the next in line sees how much room is left.
   if (sent) lease.connection->Await(attempt);
-  if (lease.lender) Return(std::move(lease), attempt, /*reusable=*/true);
+  if (!lease.lender) return;
+  Return(std::move(lease), attempt, /*reusable=*/!attempt.request.alone || attempt.status.ok());
 }
 
 Backend::Lease Backend::Connect(Attempt& attempt, AttemptStream& stream) {

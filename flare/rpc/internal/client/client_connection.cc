@@ -313,15 +313,16 @@ void ClientConnection::OnEndOfInput(NoncontiguousBuffer& /*input*/) {
 }
 
 void ClientConnection::OnClosed(const Status& reason) {
+  const bool reached = established() && !greeting_;
   const std::string server = peer().ToString();
   const Status status =
-      established() ? Status(rpc::STATUS_IO_ERROR,
-                             fmt::format("lost the connection to {}: {}", server, reason.message()))
-                    : Status(rpc::STATUS_FAIL_TO_CONNECT,
-                             fmt::format("cannot connect to {}: {}", server, reason.message()));
+      reached ? Status(rpc::STATUS_IO_ERROR,
+                       fmt::format("lost the connection to {}: {}", server, reason.message()))
+              : Status(rpc::STATUS_FAIL_TO_CONNECT,
+                       fmt::format("cannot connect to {}: {}", server, reason.message()));
   usable_ = false;
-  hung_up_ = established() && heard_at_.load(std::memory_order_relaxed) == SteadyTime();
-  if (established()) codec_->OnClosed();
+  hung_up_ = reached && heard_at_.load(std::memory_order_relaxed) == SteadyTime();
+  if (reached) codec_->OnClosed();
   lock_.lock();
   const std::vector<Attempt*> calls = calls_.RemoveAll();
   // It was used again, and nothing came back: the server may have closed it for being idle.
@@ -329,13 +330,13 @@ void ClientConnection::OnClosed(const Status& reason) {
   lock_.unlock();
   for (const auto& listed : streams_.All()) {
     auto& stream = static_cast<AttemptStream&>(*listed);
-    idle_close&& stream.repeatable() ? stream.TurnAway(status) : stream.End(status, !established());
+    idle_close&& stream.repeatable() ? stream.TurnAway(status) : stream.End(status, !reached);
   }
   for (Attempt* attempt : calls) {
     attempt->status = status;
     attempt->hung_up = hung_up_;
     attempt->turned_away = idle_close && attempt->request.repeatable();
-    attempt->never_ran = !established() || attempt->turned_away;
+    attempt->never_ran = !reached || attempt->turned_away;
     attempt->done.Wake();
   }
 }

@@ -114,6 +114,10 @@ class ClientConnection final : public Connection {
   // that it is given beyond this: the number may have fallen, or all connections may be full.
   void SetCapacity(size_t calls);
 
+  // For the codec, in its constructor or on the strand: whether it still keeps all requests back,
+  // as while it signs in. Until then, closing counts as a failure to connect, and nothing has run.
+  void SetGreeting(bool greeting) { greeting_ = greeting; }
+
   // For the codec, on the strand: has its OnAlarm called once, at `time`, instead of when that was
   // last set for. kNever cancels it.
   void SetCodecAlarm(SteadyTime time);
@@ -179,6 +183,7 @@ class ClientConnection final : public Connection {
   SteadyTime idle_check_at_ = kNever;
   SteadyTime codec_alarm_at_ = kNever;
   uint64_t last_heard_id_ = 0;  // Unless it is shared: what last_id() was at the latest input.
+  bool greeting_ = false;
 
   const std::unique_ptr<ClientCodec> codec_;  // Last, as its constructor may use the rest.
 };

@@ -8,6 +8,7 @@ namespace {
 
 uint16_t DefaultPort(const Uri& uri) {
   if (uri.scheme == "grpc") return 443;  // Also without TLS, as in gRPC's own clients.
+  if (uri.scheme == "redis") return 6379;
   if (uri.scheme == "http" || uri.scheme.starts_with("http+")) return uri.tls ? 443 : 80;
   return 0;
 }
