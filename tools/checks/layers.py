@@ -20,6 +20,7 @@ class Room(NamedTuple):
 
 
 LAYERS = ["base", "fiber", "io", "http", "rpc", "admin", "init"]  # from the bottom up
+OPTIONAL = ["postgres", "redis"]  # Above all of those. Nothing else includes one.
 LAYERS_WITH_FLAGS = ["admin", "init"]
 
 # Folders are named from flare/, and stand for everything below them.
@@ -55,7 +56,7 @@ def layer_of(path: PurePosixPath) -> str | None:
     if len(path.parts) < 2 or path.parts[0] != "flare":
         return None
     name = path.parts[1].partition(".")[0]
-    return name if name in LAYERS else None
+    return name if name in LAYERS + OPTIONAL else None
 
 
 def is_in(path: PurePosixPath, *folders: str) -> bool:
@@ -88,7 +89,9 @@ def find_fault(layer: str, room: str | None, included: PurePosixPath, quoted: bo
     other = layer_of(included)
     if other is None or ".." in included.parts:
         return "the library includes only its own layers, by their path from the root"
-    if LAYERS.index(other) > LAYERS.index(layer):
+    if other in OPTIONAL and other != layer:
+        return f"{other} is optional"
+    if layer in LAYERS and LAYERS.index(other) > LAYERS.index(layer):
         return f"{other} is above {layer}"
     return find_room_fault(room, included) if room else None
 
@@ -107,7 +110,7 @@ def check(path: PurePosixPath) -> Iterator[str]:
         return
     layer = layer_of(path)
     if layer is None:
-        yield f"{path}: is in none of the layers ({', '.join(LAYERS)})"
+        yield f"{path}: is in none of the layers ({', '.join(LAYERS + OPTIONAL)})"
         return
     room = room_of(path)
     if room is None and is_in(path, *DIVIDED):

@@ -77,6 +77,12 @@ class Layers(InTemporaryTree):
             self.assertIn("only its own layers", self.judge("flare/base/a.h", included))
         self.assertIn("none of the layers", self.judge("flare/misc/a.h", "<string>"))
 
+    def test_nothing_else_includes_an_optional_library(self) -> None:
+        for included in ('"flare/init.h"', '"flare/redis/internal/b.h"'):
+            self.assertEqual(self.judge("flare/redis/a.h", included), "")
+        for name in ("flare/init.h", "flare/postgres/a.h"):
+            self.assertIn("redis is optional", self.judge(name, '"flare/redis/b.h"'))
+
     def test_refuses_flags_in_lower_layers(self) -> None:
         self.assertIn("reads no flags", self.judge("flare/rpc/a.cc", "<gflags/gflags.h>"))
 
