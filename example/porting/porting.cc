@@ -1,24 +1,28 @@
 // The habits of threaded code that need care on fibers. It checks itself, with every wait that
 // is not pinned moving its fiber to another thread.
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <memory>
-#include <mutex>
+#include <span>
 #include <thread>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "flare/fiber/blocking_region.h"
-#include "flare/fiber/condition_variable.h"
+#include "flare/fiber/descriptor.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/fiber_local.h"
-#include "flare/fiber/mutex.h"
 #include "flare/fiber/pinned_region.h"
+#include "flare/fiber/pool.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/init.h"
+#include "flare/rpc/status_code.h"
 
 namespace example {
 
@@ -34,49 +38,50 @@ struct Database {
   std::chrono::microseconds latency{200};
 };
 
-class DatabasePool {
- public:
-  explicit DatabasePool(int size) {
-    for (int i = 0; i != size; ++i) idle_.push_back(std::make_unique<Database>());
-  }
+using DatabasePool = flare::fiber::Pool<Database>;
 
-  int Query(int key) {
-    std::unique_ptr<Database> database = Take();  // Waits as a fiber, and holds no thread.
-    int result = 0;
-    {
-      const flare::fiber::BlockingRegion blocking;
-      result = database->Query(key);
-    }
-    Give(std::move(database));
-    return result;
-  }
+DatabasePool::Options PoolOptions() {
+  return {.name = "database", .size = 4, .make = [] { return std::make_unique<Database>(); }};
+}
 
- private:
-  std::unique_ptr<Database> Take() {
-    std::unique_lock lock(mutex_);
-    returned_.wait(lock, [this] { return !idle_.empty(); });
-    std::unique_ptr<Database> database = std::move(idle_.back());
-    idle_.pop_back();
-    return database;
-  }
+flare::Expected<int> Query(DatabasePool& pool, int key) {
+  const auto database = pool.Acquire();  // Waits as a fiber, until the call's deadline.
+  if (!database) return database.error();
+  const flare::fiber::BlockingRegion blocking;
+  return (*database)->Query(key);
+}
 
-  void Give(std::unique_ptr<Database> database) {
-    const std::lock_guard lock(mutex_);
-    idle_.push_back(std::move(database));
-    returned_.notify_one();
+// What a non-blocking library does with its descriptor. Returns 0 at the end.
+flare::Expected<size_t> Read(int fd, std::span<char> buffer) {
+  while (true) {
+    if (const ssize_t size = read(fd, buffer.data(), buffer.size()); size >= 0) return size;
+    if (errno != EAGAIN) return flare::Status(flare::rpc::STATUS_IO_ERROR, "cannot read");
+    if (flare::Status ready = flare::fiber::WaitReadable(fd, 30s); !ready.ok()) return ready;
   }
+}
 
-  flare::fiber::Mutex mutex_;
-  flare::fiber::ConditionVariable returned_;
-  std::vector<std::unique_ptr<Database>> idle_;
-};
+// Whether a fiber gets the byte that another sends it later.
+bool Relay() {
+  int ends[2];
+  if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) != 0) return false;
+  flare::Fiber sender([&] {
+    flare::this_fiber::SleepFor(100us);
+    std::ignore = write(ends[1], "x", 1);
+    close(ends[1]);
+  });
+  char byte = 0;
+  const bool got = Read(ends[0], {&byte, 1}).value_or(0) == 1;
+  sender.join();
+  close(ends[0]);
+  return got && byte == 'x';
+}
 
 flare::FiberLocal<int> request_id;  // Was: thread_local int request_id;
 
 bool Handle(int id, DatabasePool& pool) {
   *request_id = id;
   flare::this_fiber::SleepFor(100us);  // It may go on in another thread.
-  return pool.Query(*request_id) == 2 * id;
+  return Query(pool, *request_id).value_or(0) == 2 * id;
 }
 
 // Stands for a library that keeps its state in the calling thread.
@@ -117,12 +122,13 @@ int Main() {
   options.debug_migrate_fibers = true;
   const flare::Runtime runtime(options);
 
-  DatabasePool pool(4);
+  DatabasePool pool(PoolOptions());
   std::atomic<int> correct = 0;
   std::vector<flare::Fiber> requests(50);
   int id = 0;
   for (flare::Fiber& request : requests) {
-    request = flare::Fiber([&, own = ++id] { correct += Handle(own, pool) && Settle(own); });
+    request =
+        flare::Fiber([&, own = ++id] { correct += Handle(own, pool) && Settle(own) && Relay(); });
   }
   for (flare::Fiber& request : requests) request.join();
   fmt::print("{} of 50 answers are right\n", correct.load());

@@ -7,6 +7,8 @@
 // follow, and is thrown at whoever waits. If nobody does, it is logged, unless it is BrokenPromise.
 #pragma once
 
+#include <atomic>
+#include <cstddef>
 #include <exception>
 #include <tuple>
 #include <type_traits>
@@ -129,6 +131,15 @@ auto WhenAll(Future<Ts>... futures);
 template <class T>
 auto WhenAll(std::vector<Future<T>> futures);
 
+// Ready when the first of `futures` is, with a std::pair of its index and its value, or with its
+// exception. For Future<>s it gives the index alone. The others go on, and their outcomes are
+// dropped. If there are no futures, the outcome is BrokenPromise.
+template <class T>
+auto WhenAny(std::vector<Future<T>> futures);
+
+template <class T, class... More>
+auto WhenAny(Future<T> first, Future<More>... more);
+
 // The rest of this file is implementation.
 
 namespace internal {
@@ -239,6 +250,30 @@ struct Gatherer : RefCounted<Gatherer<Futures>> {
   Promise<std::invoke_result_t<GatherValues, Futures&>> promise;
 };
 
+// Each pending future holds a reference. The first to be ready sets the outcome.
+template <class T>
+struct Race : RefCounted<Race<T>> {
+  static auto Take(size_t index, FutureState<T>& state) {
+    if constexpr (std::is_void_v<T>) {
+      state.Take();
+      return index;
+    } else {
+      return std::pair<size_t, T>(index, state.Take());
+    }
+  }
+
+  void Enter(size_t index, Future<T> future) {
+    FutureState<T>& state = StateOf(future);
+    state.Subscribe([race = RefPtr(this), index, future = std::move(future)] {
+      if (race->won.exchange(true, std::memory_order_relaxed)) return;
+      Fulfil(race->promise, [&] { return Take(index, StateOf(future)); });
+    });
+  }
+
+  std::atomic<bool> won{false};
+  Promise<std::conditional_t<std::is_void_v<T>, size_t, std::pair<size_t, T>>> promise;
+};
+
 }  // namespace internal
 
 template <class T>
@@ -269,6 +304,23 @@ auto WhenAll(std::vector<Future<T>> futures) {
   auto all = internal::MakeRef<internal::Gatherer<decltype(futures)>>(std::move(futures));
   for (Future<T>& each : all->futures) all->Await(internal::StateOf(each));
   return all->promise.GetFuture();
+}
+
+template <class T>
+auto WhenAny(std::vector<Future<T>> futures) {
+  auto race = internal::MakeRef<internal::Race<T>>();
+  auto winner = race->promise.GetFuture();
+  for (size_t i = 0; i != futures.size(); ++i) race->Enter(i, std::move(futures[i]));
+  return winner;
+}
+
+template <class T, class... More>
+auto WhenAny(Future<T> first, Future<More>... more) {
+  static_assert((std::is_same_v<T, More> && ...), "WhenAny takes futures of one type");
+  std::vector<Future<T>> futures;
+  futures.push_back(std::move(first));
+  (futures.push_back(std::move(more)), ...);
+  return WhenAny(std::move(futures));
 }
 
 }  // namespace flare

@@ -9,6 +9,7 @@
 #include "flare/fiber/internal/monitor/sleep_meter.h"
 #include "flare/fiber/internal/monitor/watchdog.h"
 #include "flare/fiber/internal/placement/placement.h"
+#include "flare/fiber/internal/sched/descriptor_set.h"
 #include "flare/fiber/internal/sched/idle_set.h"
 #include "flare/fiber/internal/sched/poller.h"
 #include "flare/fiber/internal/sched/scheduler_options.h"
@@ -57,6 +58,7 @@ class Group {
   int index() const { return index_; }
   const GroupPlan& plan() const { return plan_; }
   Poller& poller() { return poller_; }
+  DescriptorSet& descriptors() { return descriptors_; }
   IdleSet& idle() { return idle_; }
   TimerQueue& timers() { return timers_; }
   FiberPool& fibers() { return fibers_; }
@@ -91,6 +93,7 @@ class Group {
   alignas(kCacheLineBytes) FiberPool fibers_;
   alignas(kCacheLineBytes) Watchdog watchdog_;
   SleepMeter sleep_meter_;
+  alignas(kCacheLineBytes) DescriptorSet descriptors_{poller_};
   alignas(kCacheLineBytes) Crew crew_;
 };
 

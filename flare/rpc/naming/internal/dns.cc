@@ -38,10 +38,15 @@ class Dns::Inquiry {
   Inquiry(Dns& dns, DnsClient& client, const std::string& name)
       : dns_(dns), client_(client), name_(name) {
     for (Query& query : queries_) query.server = dns.first_server_;
-    while (!dns_.cancelled_ && ReadSteadyClock() < deadline_) {
+    while (!dns_.cancellation_.cancelled() && ReadSteadyClock() < deadline_) {
       const SteadyTime next = std::min(Advance(v4()), Advance(v6()));
       if (next == kNever) break;
-      for (Reply& reply : client_.Wait(std::min(next, deadline_))) Take(std::move(reply));
+      auto replies = client_.Wait(WaitLimit(std::min(next, deadline_), &dns_.cancellation_));
+      if (!replies) {
+        v4().failure = v6().failure = "cannot wait for the name servers";
+        break;
+      }
+      for (Reply& reply : *replies) Take(std::move(reply));
     }
   }
 
@@ -153,7 +158,7 @@ Status Dns::LookUp(const std::string& host, uint16_t port, DnsRecords* records) 
     const std::vector<std::string_view> given = Split(servers_, ',');
     conf.servers.assign(given.begin(), given.end());
   }
-  DnsClient client(conf.servers, port, events_);
+  DnsClient client(conf.servers, port);
   const char* problem = nullptr;
   bool failed = false;
   bool searching = true;
@@ -177,11 +182,6 @@ Status Dns::LookUp(const std::string& host, uint16_t port, DnsRecords* records) 
   if (!failed) *records = {};
   records->lifetime = std::chrono::ceil<milliseconds>(Jitter(kFailureLifetime));
   return Status(rpc::STATUS_NO_PEER, fmt::format("cannot resolve {}: {}", host, problem));
-}
-
-void Dns::Cancel() {
-  cancelled_ = true;
-  events_->release();
 }
 
 }  // namespace flare::internal

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "flare/base/endpoint.h"
 #include "flare/base/status.h"
-#include "flare/fiber/semaphore.h"
+#include "flare/fiber/internal/context/call_scope.h"
 
 namespace flare::internal {
 
@@ -35,17 +33,14 @@ class Dns {
   Status LookUp(const std::string& host, uint16_t port, DnsRecords* records);
 
   // Fails the lookup under way, and all later ones. Any thread may call it.
-  void Cancel();
+  void Cancel() { cancellation_.Cancel(); }
 
  private:
   class Inquiry;
 
   const std::string servers_;
   size_t first_server_ = 0;  // The one that answered last.
-  std::atomic<bool> cancelled_{false};
-  // Released when a socket may be ready, and by Cancel.
-  const std::shared_ptr<fiber::CountingSemaphore> events_ =
-      std::make_shared<fiber::CountingSemaphore>(0);
+  CancelSignal cancellation_;
 };
 
 }  // namespace flare::internal

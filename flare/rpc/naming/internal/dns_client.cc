@@ -5,14 +5,12 @@
 #include <ares.h>
 #include <arpa/nameser.h>
 #include <poll.h>
-#include <sys/epoll.h>
 
 #include <algorithm>
 #include <cstring>
 #include <utility>
 
-#include "flare/fiber/internal/sched/current.h"
-#include "flare/fiber/internal/sched/group.h"
+#include "flare/fiber/descriptor.h"
 
 namespace flare::internal {
 namespace {
@@ -74,30 +72,6 @@ Reply::Kind KindOf(int status) {
 
 }  // namespace
 
-// Has the group's poller release a semaphore whenever one of some sockets changes state. A socket
-// leaves the poller by being closed.
-class DnsClient::Bell final : public RefCounted<Bell>, private Pollable {
- public:
-  explicit Bell(std::shared_ptr<fiber::CountingSemaphore> events)
-      : events_(std::move(events)), registration_(CurrentGroup().poller().Add(this)) {
-    Ref();
-  }
-
-  // Does nothing for a socket that it has.
-  void Watch(int fd) { registration_.WatchBorrowed(fd, EPOLLIN | EPOLLOUT); }
-  void Close() { registration_.Raise(kShutdown); }
-
- private:
-  void OnEvents(uint32_t events) override {
-    if (!(events & kShutdown)) return events_->release();
-    registration_.Remove(-1);
-    Unref();
-  }
-
-  const std::shared_ptr<fiber::CountingSemaphore> events_;
-  const Registration registration_;
-};
-
 // A channel of c-ares that asks one server once, or only reads /etc/hosts.
 class DnsClient::Channel {
  public:
@@ -146,17 +120,11 @@ std::vector<Endpoint> DnsClient::ReadHostsFile(const std::string& name, uint16_t
   return addresses;
 }
 
-DnsClient::DnsClient(std::vector<std::string> servers, uint16_t port,
-                     std::shared_ptr<fiber::CountingSemaphore> events)
-    : servers_(std::move(servers)),
-      port_(port),
-      events_(std::move(events)),
-      bell_(MakeRef<Bell>(events_)),
-      channels_(servers_.size()) {}
+DnsClient::DnsClient(std::vector<std::string> servers, uint16_t port)
+    : servers_(std::move(servers)), port_(port), channels_(servers_.size()) {}
 
 DnsClient::~DnsClient() {
   channels_.clear();  // Calls OnReply for what is open.
-  bell_->Close();
 }
 
 void DnsClient::Send(Question question) {
@@ -183,28 +151,33 @@ void DnsClient::OnReply(void* asked, int status, int /*timeouts*/, unsigned char
   client->replies_.push_back(std::move(reply));
 }
 
-std::vector<Reply> DnsClient::Wait(SteadyTime deadline) {
-  if (replies_.empty() && !ServeSockets()) (void)events_->try_acquire_until(deadline);
+Expected<std::vector<Reply>> DnsClient::Wait(const WaitLimit& limit) {
+  if (replies_.empty()) {
+    if (Status status = ServeSocket(limit); !status.ok() && !limit.reached()) return status;
+  }
   return std::exchange(replies_, {});
 }
 
-// Serves one socket that is ready. If there is none, the bell rings when there may be.
-bool DnsClient::ServeSockets() {
+// Waits for a socket to be ready, and serves only that one, as doing so may close others.
+Status DnsClient::ServeSocket(const WaitLimit& limit) {
+  std::vector<pollfd> states;
+  std::vector<ares_channel> owners;
   for (const auto& channel : channels_) {
     if (!channel || channel->error()) continue;
     ares_socket_t sockets[ARES_GETSOCK_MAXNUM];
     const unsigned wanted = ares_getsock(channel->get(), sockets, ARES_GETSOCK_MAXNUM);
     for (int i = 0; i < ARES_GETSOCK_MAXNUM && (wanted >> i & 1); ++i) {
-      bell_->Watch(sockets[i]);
-      pollfd state{.fd = sockets[i], .events = POLLIN, .revents = 0};
-      if (wanted >> (ARES_GETSOCK_MAXNUM + i) & 1) state.events |= POLLOUT;
-      if (poll(&state, 1, 0) <= 0) continue;
-      ares_process_fd(channel->get(), state.revents & ~POLLOUT ? state.fd : ARES_SOCKET_BAD,
-                      state.revents & POLLOUT ? state.fd : ARES_SOCKET_BAD);
-      return true;
+      states.push_back({.fd = sockets[i], .events = POLLIN, .revents = 0});
+      if (wanted >> (ARES_GETSOCK_MAXNUM + i) & 1) states.back().events |= POLLOUT;
+      owners.push_back(channel->get());
     }
   }
-  return false;
+  if (Status status = PollWithin(states, limit); !status.ok()) return status;
+  const auto ready = std::ranges::find_if(states, &pollfd::revents);
+  ares_process_fd(owners[ready - states.begin()],
+                  ready->revents & ~POLLOUT ? ready->fd : ARES_SOCKET_BAD,
+                  ready->revents & POLLOUT ? ready->fd : ARES_SOCKET_BAD);
+  return {};
 }
 
 }  // namespace flare::internal

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "flare/base/endpoint.h"
-#include "flare/fiber/semaphore.h"
+#include "flare/base/expected.h"
+#include "flare/fiber/internal/context/wait_limit.h"
 
 namespace flare::internal {
 
@@ -40,9 +41,8 @@ class DnsClient {
   // What /etc/hosts has for `name`, in both families.
   static std::vector<Endpoint> ReadHostsFile(const std::string& name, uint16_t port);
 
-  // Addresses get `port`. Releasing `events` ends a Wait.
-  DnsClient(std::vector<std::string> servers, uint16_t port,
-            std::shared_ptr<fiber::CountingSemaphore> events);
+  // Addresses get `port`.
+  DnsClient(std::vector<std::string> servers, uint16_t port);
   ~DnsClient();
 
   size_t server_count() const { return servers_.size(); }
@@ -51,10 +51,10 @@ class DnsClient {
   void Send(Question question);
 
   // Returns the replies that have come. If there is none it waits, but may return early.
-  std::vector<Reply> Wait(SteadyTime deadline);
+  // Fails only if it cannot wait at all, as when the runtime ends.
+  Expected<std::vector<Reply>> Wait(const WaitLimit& limit);
 
  private:
-  class Bell;
   class Channel;
   struct Asked {
     DnsClient* client;
@@ -62,12 +62,10 @@ class DnsClient {
   };
 
   static void OnReply(void* asked, int status, int timeouts, unsigned char* bytes, int size);
-  bool ServeSockets();
+  Status ServeSocket(const WaitLimit& limit);
 
   const std::vector<std::string> servers_;
   const uint16_t port_;
-  const std::shared_ptr<fiber::CountingSemaphore> events_;
-  const RefPtr<Bell> bell_;
   std::list<Asked> asked_;
   std::vector<Reply> replies_;
   std::vector<std::unique_ptr<Channel>> channels_;  // By server; null until it is asked.
