@@ -30,6 +30,8 @@ function(flare_add_component name)
   add_library(flare::${name} ALIAS flare_${name})
 endfunction()
 
+flare_add_component(postgres PRIVATE OpenSSL::SSL pq::pq)
+
 flare_add_component(redis PRIVATE hiredis::hiredis)
 
 # Beast's parser is a quarter of an HTTP call.

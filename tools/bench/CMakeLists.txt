@@ -22,3 +22,8 @@ target_link_libraries(bench_many_methods PRIVATE echo_proto echo_serve)
 target_link_libraries(bench_soak_client PRIVATE soak_proto)
 target_link_libraries(bench_soak_server PRIVATE echo_proto echo_workload soak_proto)
 target_link_libraries(bench_take_over PRIVATE echo_proto)
+
+if(TARGET flare::postgres)
+  flare_add_program(bench_database programs/database.cc)
+  target_link_libraries(bench_database PRIVATE echo_proto echo_serve flare::postgres)
+endif()

@@ -32,6 +32,7 @@ ROOMS = {
     "fiber/internal/diagnosis": Room(),
     "fiber/internal/monitor": Room(),
     "fiber/internal/placement": Room(only=("base",)),
+    "fiber/internal/pool": Room(),
     "fiber/internal/sched": Room(),
     "http/internal/h1": Room(never=("http/internal/h2",)),
     "http/internal/h2": Room(never=("http/internal/h1",)),
