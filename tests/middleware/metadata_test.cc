@@ -4,12 +4,14 @@
 #include <gtest/gtest.h>
 
 #include <cerrno>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "flare/base/internal/base64.h"
 #include "flare/http/request.h"
+#include "flare/rpc/http_filter.h"
 #include "tests/middleware/fixture.h"
 
 namespace flare::test {
@@ -102,6 +104,25 @@ TEST_P(BinaryMetadataOverHttp, IsBase64AndOtherTextIsRefusedByName) {
   const auto refusal = channel_.CallHttp(request, &controller_);
   EXPECT_EQ(refusal->status(), HttpStatus::BadRequest);
   EXPECT_NE(refusal->body().find("\"Key-Bin\" is binary"), std::string::npos) << refusal->body();
+}
+
+using MalformedBinaryMetadata = OverAProtocol;
+INSTANTIATE_TEST_SUITE_P(, MalformedBinaryMetadata, ::testing::Values("http+pb", "grpc"));
+
+TEST_P(MalformedBinaryMetadata, InAReplyFailsTheCallByName) {
+  struct Spoiler : HttpFilter {
+    Action OnFilter(HttpRequest*, HttpResponse* response, HttpServerContext*) override {
+      response->headers().Set("key-bin", "not base64");
+      return Action::KeepProcessing;
+    }
+  };
+  host_.server.AddHttpFilter(std::make_unique<Spoiler>());
+  Start();
+  for (const Kind kind : Kinds()) {
+    const Status failure = Call(kind, "a");
+    EXPECT_EQ(failure.code(), rpc::STATUS_PARSE_RESPONSE);
+    EXPECT_NE(failure.message().find("\"key-bin\" is binary"), std::string::npos);
+  }
 }
 
 }  // namespace
