@@ -27,3 +27,8 @@ if(TARGET flare::postgres)
   flare_add_program(bench_database programs/database.cc)
   target_link_libraries(bench_database PRIVATE echo_proto echo_serve flare::postgres)
 endif()
+
+if(TARGET flare::redis)
+  flare_add_program(bench_redis programs/redis.cc)
+  target_link_libraries(bench_redis PRIVATE bench_loopback flare::redis hiredis::hiredis)
+endif()
