@@ -69,6 +69,11 @@ if(NOT FLARE_SANITIZE)
   add_subdirectory(tools/gdb)
 endif()
 
+# It checks files against the examples, and a sanitizer would add nothing to that.
+if(NOT FLARE_SANITIZE)
+  add_subdirectory(deploy)
+endif()
+
 add_subdirectory(admin)
 add_subdirectory(fuzz)
 add_subdirectory(plain_http)
