@@ -20,6 +20,8 @@ using internal::Channel;
 using internal::resp::Request;
 using internal::resp::Shape;
 
+constexpr std::string_view kUnknownOutcome = "; whether it has run is unknown";
+
 class ReplyReader final : public Channel::Call::Reader {
  public:
   ReplyReader(const Request& request, std::span<Reply> replies)
@@ -38,10 +40,12 @@ Status Explain(const Request& request, const RpcClientController& failed) {
       code == rpc::STATUS_IO_ERROR || code == rpc::STATUS_TIMEOUT || code == rpc::STATUS_CANCELLED;
   const bool unknown = unanswered && request.handed_over && !request.idempotent;
   return Status(code, fmt::format("{}: {}{}", request.name, failed.ErrorText(),
-                                  unknown ? "; whether it has run is unknown" : ""));
+                                  unknown ? kUnknownOutcome : ""));
 }
 
 }  // namespace
+
+bool IsOutcomeUnknown(const Status& status) { return status.message().ends_with(kUnknownOutcome); }
 
 class Client::Core {
  public:

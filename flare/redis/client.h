@@ -19,8 +19,7 @@ namespace flare::redis {
 // must outlive its calls. Each call waits for its reply, and has the timeout and the cancellation
 // of an RPC: those of its controller, and of the call that its fiber serves.
 //
-// A command that may write is never sent twice. If it fails with STATUS_IO_ERROR, STATUS_TIMEOUT or
-// STATUS_CANCELLED, it may have run, or may still. No Status quotes a key, a value or a password.
+// A command that may write is never sent twice. No Status quotes a key, a value or a password.
 class Client {
  public:
   // `uri` is like "redis://user:password@host:6379/0", or "rediss://..." for TLS, and wins over
@@ -59,5 +58,9 @@ class Client {
 
   std::unique_ptr<Core> core_;
 };
+
+// Whether a call that may write has failed for want of a reply, so that it may have run, or may
+// still. Its code is then STATUS_IO_ERROR, STATUS_TIMEOUT or STATUS_CANCELLED.
+bool IsOutcomeUnknown(const Status& status);
 
 }  // namespace flare::redis

@@ -239,7 +239,7 @@ TEST_F(Redis, ALateReplyIsNotTakenForTheNext) {
   EXPECT_TRUE(Fails(read, rpc::STATUS_TIMEOUT));
   server_.process().Thaw();
 
-  EXPECT_FALSE(Has(read.error().message(), kUnknown));
+  EXPECT_FALSE(redis::IsOutcomeUnknown(read.error()));
   EXPECT_EQ(*redis_.Run<std::string>({"ECHO", "mine"}), "mine");
   EXPECT_TRUE(Eventually([&] { return redis_.Run<int64_t>({"GET", "n"}).value_or(0) == 2; }));
 }
@@ -461,7 +461,7 @@ class Ledger {
     if (replies) {
       EXPECT_EQ(replies->back().text, name);
       done_.insert(name);
-    } else if (Has(replies.error().message(), kUnknown)) {
+    } else if (redis::IsOutcomeUnknown(replies.error())) {
       unknown_.insert(name);
     } else {
       EXPECT_TRUE(Fails(replies, rpc::STATUS_FAIL_TO_CONNECT));
