@@ -62,6 +62,11 @@ void Server::AddHttpPrefixHandler(std::string_view prefix, std::unique_ptr<HttpH
   core_->Own(std::move(handler));
 }
 
+void Server::SetDefaultHttpHandler(std::unique_ptr<HttpHandler> handler) {
+  core_->NoteSetUp(core_->http_routes().SetDefaultHandler(handler.get()));
+  core_->Own(std::move(handler));
+}
+
 void Server::AddHttpFilter(std::unique_ptr<HttpFilter> filter) {
   core_->NoteSetUp(core_->http_routes().AddFilter(filter.get()));
   core_->Own(std::move(filter));

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <span>
+#include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -13,8 +15,22 @@
 
 namespace flare {
 
+// The part of a request's path that stands where the handler's has "{name}", percent-decoded.
+struct HttpPathParameter {
+  std::string_view name;
+  std::string value;
+};
+
 // What the server knows about a request, beyond its contents.
 struct HttpServerContext {
+  // The value of "{name}" in the handler's path; empty if that has no such parameter.
+  std::string_view GetPathParameter(std::string_view name) const {
+    for (const HttpPathParameter& parameter : path_parameters) {
+      if (parameter.name == name) return parameter.value;
+    }
+    return {};
+  }
+
   Endpoint remote_peer;
   SteadyTime received_timestamp;
   // Null unless the port asks for a certificate (TlsServerOptions::client_ca_file).
@@ -26,6 +42,8 @@ struct HttpServerContext {
 
   // Who the server's Authenticator found the caller to be. Filters run before that.
   std::string_view principal = {};
+  // They last until the handler returns. Filters see none.
+  std::span<const HttpPathParameter> path_parameters = {};
 };
 
 // Answers plain HTTP requests; see Server::AddHttpHandler. Each request has a fiber of its own, so

@@ -18,7 +18,7 @@ function(flare_guide_fuzzers_by layer)
 endfunction()
 
 flare_guide_fuzzers_by(base endpoint.cc internal/base64.cc)
-flare_guide_fuzzers_by(http request.cc internal/*/*.cc)
+flare_guide_fuzzers_by(http request.cc internal/*.cc internal/*/*.cc)
 flare_guide_fuzzers_by(rpc metadata.cc protocol/internal/*.cc protocol/internal/*/*.cc
                        protocol/internal/http/dialects/*.cc
                        naming/internal/host_list.cc naming/internal/resolv_conf.cc
@@ -67,6 +67,7 @@ if(TARGET flare::postgres)
   flare_add_fuzzer(postgres RUNS 20000 SEEDS postgres)
   target_link_libraries(postgres_fuzzer PRIVATE flare::postgres)
 endif()
+flare_add_fuzzer(path_template RUNS 20000 SEEDS path_template)
 flare_add_fuzzer(server RUNS 2000 SEEDS baidu flare http)
 target_link_libraries(server_fuzzer PRIVATE echo_proto)
 flare_add_fuzzer(http2 RUNS 2000 SEEDS http2)

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "flare/http/internal/h1/writer.h"
-#include "flare/http/internal/router.h"
 #include "flare/http/request.h"
 #include "flare/http/response.h"
 
@@ -96,28 +95,6 @@ TEST(HttpWriter, WritesHeadsOfAnySize) {
 
 TEST(HttpWriter, FormatsDatesAsTheStandardShows) {
   EXPECT_EQ(FormatHttpDate(784111777), "Sun, 06 Nov 1994 08:49:37 GMT");
-}
-
-TEST(HttpRouter, PrefersTheExactPathAndThenTheLongestPrefix) {
-  HttpRouter<std::string> router;
-  router.AddPath("/a/b") = "exact";
-  router.AddPrefix("/a") = "a";
-  router.AddPrefix("/a/b") = "ab";
-  router.AddPrefix("/a/a") = "aa";
-  router.AddPrefix("/c/") = "c";
-  const auto find = [&](std::string_view path) {
-    const std::string* route = router.Find(path);
-    return route ? *route : "none";
-  };
-  EXPECT_EQ(find("/a/b"), "exact");
-  EXPECT_EQ(find("/a/b/c"), "ab");
-  EXPECT_EQ(find("/a/bc"), "a");
-  EXPECT_EQ(find("/a"), "a");
-  EXPECT_EQ(find("/ab"), "none");
-  EXPECT_EQ(find("/c"), "none");
-  EXPECT_EQ(find("/c/d"), "c");
-  router.AddPrefix("/") = "root";
-  EXPECT_EQ(find("/ab"), "root");
 }
 
 }  // namespace

@@ -20,20 +20,29 @@ constexpr std::array kMethods = {HttpMethod::Get,   HttpMethod::Head,   HttpMeth
                                  HttpMethod::Put,   HttpMethod::Delete, HttpMethod::Options,
                                  HttpMethod::Patch, HttpMethod::Trace};
 
+bool IsTemplate(std::string_view path) { return path.find('{') != std::string_view::npos; }
+
+Status CheckPath(std::string_view path) {
+  if (path.starts_with('/') && path.find('?') == std::string_view::npos) return {};
+  return Status(
+      rpc::STATUS_FAILED,
+      fmt::format("an HTTP handler's path starts with '/' and has no '?', unlike \"{}\"", path));
+}
+
 }  // namespace
 
 class HttpRoutes::Route final : public Method {
  public:
   Route(std::string_view name, const HttpRoutes& routes) : Method(name), routes_(routes) {}
 
-  Status Add(HttpHandler* handler) {
+  Status Add(HttpHandler* handler, PathTemplate path) {
     for (const HttpMethod method : kMethods) {
       if (handler->Accepts(method) && FindAccepting(method)) {
         return Status(rpc::STATUS_FAILED,
                       fmt::format("{} has two handlers for {}", name(), ToStringView(method)));
       }
     }
-    handlers_.push_back(handler);
+    handlers_.push_back({handler, std::move(path)});
     return {};
   }
 
@@ -52,6 +61,12 @@ class HttpRoutes::Route final : public Method {
   }
 
  private:
+  // The handlers of one route may name its variables differently.
+  struct Entry {
+    HttpHandler* handler;
+    PathTemplate path;
+  };
+
   // Returns the route that is to answer, as a filter may change the path; null if the call has its
   // answer.
   const Route* PassGuards(HttpCall& call, HttpServerContext* context) const {
@@ -74,9 +89,10 @@ class HttpRoutes::Route final : public Method {
 
   void Handle(const HttpRequest& request, HttpResponse* response,
               HttpServerContext* context) const {
-    if (HttpHandler* handler = FindHandler(request.method())) {
-      handler->HandleRequest(request, response, context);
-    } else if (handlers_.empty()) {
+    if (const Entry* entry = FindHandler(request.method())) {
+      if (!entry->path.variables.empty()) return HandleTemplate(*entry, request, response, context);
+      entry->handler->HandleRequest(request, response, context);
+    } else if (this == routes_.NotFound()) {
       if (request.uri() == "*") return;  // "OPTIONS *" asks only whether the server is there.
       SetHttpError(HttpStatus::NotFound, fmt::format("nothing is served at {}", request.path()),
                    response);
@@ -88,16 +104,28 @@ class HttpRoutes::Route final : public Method {
     }
   }
 
-  HttpHandler* FindAccepting(HttpMethod method) const {
-    for (HttpHandler* handler : handlers_) {
-      if (handler->Accepts(method)) return handler;
+  [[gnu::noinline]] static void HandleTemplate(const Entry& entry, const HttpRequest& request,
+                                               HttpResponse* response, HttpServerContext* context) {
+    std::vector<HttpPathParameter> parameters;
+    parameters.reserve(entry.path.variables.size());
+    for (const PathTemplate::Variable& variable : entry.path.variables) {
+      parameters.push_back({variable.name, entry.path.ValueOf(variable, request.path())});
+    }
+    context->path_parameters = parameters;
+    entry.handler->HandleRequest(request, response, context);
+    context->path_parameters = {};
+  }
+
+  const Entry* FindAccepting(HttpMethod method) const {
+    for (const Entry& entry : handlers_) {
+      if (entry.handler->Accepts(method)) return &entry;
     }
     return nullptr;
   }
 
-  HttpHandler* FindHandler(HttpMethod method) const {
-    HttpHandler* handler = FindAccepting(method);
-    return handler || method != HttpMethod::Head ? handler : FindAccepting(HttpMethod::Get);
+  const Entry* FindHandler(HttpMethod method) const {
+    const Entry* entry = FindAccepting(method);
+    return entry || method != HttpMethod::Head ? entry : FindAccepting(HttpMethod::Get);
   }
 
   std::string AllowedMethods() const {
@@ -109,7 +137,7 @@ class HttpRoutes::Route final : public Method {
   }
 
   const HttpRoutes& routes_;
-  std::vector<HttpHandler*> handlers_;
+  std::vector<Entry> handlers_;
 };
 
 HttpRoutes::HttpRoutes()
@@ -118,16 +146,30 @@ HttpRoutes::HttpRoutes()
 HttpRoutes::~HttpRoutes() = default;
 
 Status HttpRoutes::AddHandler(std::string_view path, HttpHandler* handler) {
-  return Add(path, handler, router_.AddPath(path));
+  if (Status status = CheckPath(path); !status.ok()) return status;
+  if (!IsTemplate(path)) return Add(path, handler, PathTemplate::Exactly(path));
+  auto pattern = PathTemplate::Parse(path);
+  return pattern ? Add(path, handler, std::move(*pattern)) : pattern.error();
 }
 
 Status HttpRoutes::AddPrefixHandler(std::string_view prefix, HttpHandler* handler) {
-  return Add(prefix, handler, router_.AddPrefix(prefix));
+  if (Status status = CheckPath(prefix); !status.ok()) return status;
+  if (!IsTemplate(prefix)) return Add(prefix, handler, PathTemplate::Prefix(prefix));
+  return Status(rpc::STATUS_FAILED,
+                fmt::format("a prefix has no parameters, unlike \"{}\"; give AddHttpHandler a path "
+                            "that ends in {{rest=**}}",
+                            prefix));
+}
+
+Status HttpRoutes::SetDefaultHandler(HttpHandler* handler) {
+  if (!handler) return Status(rpc::STATUS_FAILED, "the default HTTP handler is null");
+  has_handlers_ = true;
+  return not_found_->Add(handler, {});
 }
 
 bool HttpRoutes::AddBuiltinHandler(std::string_view path, HttpHandler* handler, Builtin kind) {
-  std::unique_ptr<Route>& route = router_.AddPath(path);
-  if (route || !Add(path, handler, route).ok()) return false;
+  const std::unique_ptr<Route>& route = router_.Add(PathTemplate::Exactly(path)).plain;
+  if (route || !AddHandler(path, handler).ok()) return false;
   route->set_limits({.exempt = true});
   if (kind == Builtin::kProbe) route->MakeProbe();
   return true;
@@ -140,18 +182,15 @@ bool HttpRoutes::RunFilters(HttpRequest* request, HttpResponse* response,
   });
 }
 
-Status HttpRoutes::Add(std::string_view path, HttpHandler* handler, std::unique_ptr<Route>& route) {
+Status HttpRoutes::Add(std::string_view path, HttpHandler* handler, PathTemplate pattern) {
+  if (!handler) return Status(rpc::STATUS_FAILED, fmt::format("the handler of {} is null", path));
+  std::unique_ptr<Route>& route = router_.Add(pattern).plain;
   if (!route) {
     route = std::make_unique<Route>(fmt::format("HTTP {}", path), *this);
     all_.push_back(route.get());
   }
-  if (!handler) return Status(rpc::STATUS_FAILED, fmt::format("the handler of {} is null", path));
-  if (!path.starts_with('/') || path.find('?') != std::string_view::npos) {
-    return Status(
-        rpc::STATUS_FAILED,
-        fmt::format("an HTTP handler's path starts with '/' and has no '?', unlike \"{}\"", path));
-  }
-  return route->Add(handler);
+  has_handlers_ = true;
+  return route->Add(handler, std::move(pattern));
 }
 
 Status HttpRoutes::AddFilter(HttpFilter* filter) {
@@ -165,8 +204,8 @@ const Method* HttpRoutes::Find(std::string_view path) const { return &FindRoute(
 const Method* HttpRoutes::NotFound() const { return not_found_.get(); }
 
 const HttpRoutes::Route& HttpRoutes::FindRoute(std::string_view path) const {
-  const std::unique_ptr<Route>* route = router_.Find(path);
-  return route ? **route : *not_found_;
+  const Resource* found = router_.Find(path, [](const Resource& at) { return at.plain != nullptr; });
+  return found ? *found->plain : *not_found_;
 }
 
 }  // namespace flare::internal

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "flare/base/status.h"
+#include "flare/http/internal/path_template.h"
 #include "flare/http/internal/router.h"
 #include "flare/rpc/http_filter.h"
 #include "flare/rpc/http_handler.h"
@@ -21,9 +22,11 @@ class HttpRoutes {
   HttpRoutes& operator=(const HttpRoutes&) = delete;
   ~HttpRoutes();
 
-  // Fail unless the path starts with '/', and its other handlers accept other methods.
+  // Fail unless the path starts with '/', and its other handlers accept other methods. A path that
+  // has a '{' is a PathTemplate.
   Status AddHandler(std::string_view path, HttpHandler* handler);
   Status AddPrefixHandler(std::string_view prefix, HttpHandler* handler);
+  Status SetDefaultHandler(HttpHandler* handler);
   Status AddFilter(HttpFilter* filter);
   // For a page that is served even under overload. Returns false if the path has a handler.
   bool AddBuiltinHandler(std::string_view path, HttpHandler* handler, Builtin kind);
@@ -32,7 +35,7 @@ class HttpRoutes {
   bool RunFilters(HttpRequest* request, HttpResponse* response, HttpServerContext* context) const;
 
   bool has_filters() const { return !filters_.empty(); }
-  bool empty() const { return router_.empty() && filters_.empty(); }
+  bool empty() const { return !has_handlers_ && filters_.empty(); }
 
   // The method for an HttpCall to `path`: it runs the filters, the authenticator and the handler,
   // or answers 404 or 405. Each route is a method of its own, so that a slow one does not give the
@@ -46,13 +49,19 @@ class HttpRoutes {
  private:
   class Route;
 
-  Status Add(std::string_view path, HttpHandler* handler, std::unique_ptr<Route>& route);
+  // What is served at one template.
+  struct Resource {
+    std::unique_ptr<Route> plain;
+  };
+
+  Status Add(std::string_view path, HttpHandler* handler, PathTemplate pattern);
   const Route& FindRoute(std::string_view path) const;
 
-  HttpRouter<std::unique_ptr<Route>> router_;
+  HttpRouter<Resource> router_;
   const std::unique_ptr<Route> not_found_;
   std::vector<Method*> all_;
   std::vector<HttpFilter*> filters_;
+  bool has_handlers_ = false;
 };
 
 }  // namespace flare::internal
