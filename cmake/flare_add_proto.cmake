@@ -6,7 +6,8 @@
 # A file is named by its path below IMPORT_ROOT, which is the current source folder by default:
 # <root>/shop/cart.proto is imported as "shop/cart.proto" and included as "shop/cart.flare.pb.h".
 # A file may import the other files of <target>, those of the flare_add_proto targets in DEPENDS
-# and of their dependencies, protobuf's well-known types, and "flare/rpc/rpc_options.proto".
+# and of their dependencies, protobuf's well-known types, "flare/rpc/rpc_options.proto", and
+# annotations.proto, http.proto and httpbody.proto of "google/api". Your own copies of those win.
 function(flare_add_proto target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" IMPORT_ROOT DEPENDS)
   if(NOT arg_UNPARSED_ARGUMENTS)
@@ -37,7 +38,7 @@ function(flare_add_proto target)
   add_library(${target} STATIC ${sources})
   set_target_properties(${target} PROPERTIES FLARE_IMPORT_PATH "${import_path}")
   target_include_directories(${target} SYSTEM PUBLIC "$<BUILD_INTERFACE:${output}>")
-  target_link_libraries(${target} PUBLIC flare::flare ${arg_DEPENDS})
+  target_link_libraries(${target} PUBLIC ${arg_DEPENDS} flare::flare)
 endfunction()
 
 # Adds the rules that compile PROTOS into the folder OUTPUT, and lists the generated files in

@@ -23,7 +23,8 @@ endforeach()
 set_target_properties(flare_init PROPERTIES EXPORT_NAME flare)
 install(TARGETS ${flare_layers} protoc-gen-flare EXPORT flare-targets
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}"
-                             "${CMAKE_INSTALL_INCLUDEDIR}/flare/base/internal/libc")
+                             "${CMAKE_INSTALL_INCLUDEDIR}/flare/base/internal/libc"
+                             "${CMAKE_INSTALL_INCLUDEDIR}/flare/imports")
 # The programs must find dependencies that lie outside the system's folders.
 set_target_properties(protoc-gen-flare PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 if(FLARE_BUILD_PROGRAMS)

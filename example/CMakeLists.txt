@@ -1,5 +1,6 @@
 add_subdirectory(hello)
 add_subdirectory(echo)
+add_subdirectory(rest)
 add_subdirectory(fleet)
 add_subdirectory(streaming)
 add_subdirectory(auth)

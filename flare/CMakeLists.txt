@@ -67,6 +67,18 @@ foreach(layer rpc admin)
 endforeach()
 target_include_directories(flare_rpc SYSTEM PUBLIC "$<BUILD_INTERFACE:${generated}>")
 
+# The code for the files of google/api that a service may import. Nothing of flare's refers to it, so
+# a program takes it from this archive only if it has no other copy.
+file(GLOB protos CONFIGURE_DEPENDS imports/google/api/*.proto)
+_flare_run_protoc(messages OUTPUT "${generated}/flare/imports"
+                  IMPORT_PATH "${CMAKE_CURRENT_SOURCE_DIR}/imports" PROTOS ${protos})
+add_library(flare_imports STATIC ${messages})
+set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -w)
+target_include_directories(flare_imports SYSTEM PUBLIC
+                           "$<BUILD_INTERFACE:${generated}/flare/imports>")
+target_link_libraries(flare_imports PUBLIC flare_base)
+target_link_libraries(flare_init PUBLIC flare_imports)
+
 # The status page is compiled in, each of its files as a string literal.
 foreach(asset admin/internal/status_page.html admin/internal/status_page.js)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${asset})

@@ -1,9 +1,9 @@
 #include "flare/http/request.h"
 
-#include <algorithm>
 #include <array>
 
 #include "flare/base/internal/text.h"
+#include "flare/http/internal/query.h"
 
 namespace flare {
 namespace {
@@ -11,13 +11,6 @@ namespace {
 // In the order of HttpMethod.
 constexpr std::array<std::string_view, 9> kMethodNames = {
     "GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH", "TRACE", "CONNECT"};
-
-// As browsers do, it takes '+' for a space.
-std::string DecodeFormText(std::string_view text) {
-  std::string spaced(text);
-  std::replace(spaced.begin(), spaced.end(), '+', ' ');
-  return internal::PercentDecode(spaced);
-}
 
 }  // namespace
 
@@ -47,8 +40,8 @@ std::string_view HttpRequest::query() const {
 std::optional<std::string> HttpRequest::TryGetQueryParameter(std::string_view name) const {
   for (std::string_view rest = query(); !rest.empty();) {
     std::string_view parameter = internal::TakeUntil(&rest, '&');
-    if (DecodeFormText(internal::TakeUntil(&parameter, '=')) == name) {
-      return DecodeFormText(parameter);
+    if (internal::DecodeFormText(internal::TakeUntil(&parameter, '=')) == name) {
+      return internal::DecodeFormText(parameter);
     }
   }
   return std::nullopt;

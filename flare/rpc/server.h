@@ -139,9 +139,9 @@ class Server {
   void AddInterceptor(std::unique_ptr<ServerInterceptor> interceptor);
 
   // Plain HTTP; any of these adds the protocol "http". A path may have parameters, as in
-  // "/items/{id}" and "/files/{path=**}", and a handler for each method. The prefix "/a" covers "/a"
-  // and "/a/b", but not "/ab". A request goes to the most specific that matches. Paths below /rpc/
-  // belong to the services.
+  // "/items/{id}" and "/files/{path=**}", and a handler for each method. The prefix "/a" covers
+  // "/a" and "/a/b", but not "/ab". A request goes to the most specific that matches. Paths below
+  // /rpc/ belong to the services.
   void AddHttpHandler(std::string_view path, std::unique_ptr<HttpHandler> handler);
   void AddHttpPrefixHandler(std::string_view prefix, std::unique_ptr<HttpHandler> handler);
   // For the requests that match no path or prefix. Those that it does not accept get a 404.

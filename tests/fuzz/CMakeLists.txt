@@ -4,7 +4,7 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang" OR NOT FLARE_SANITIZE MATCHES "addr
   # Nothing builds this, but it tells clang-tidy and editors how the files are compiled.
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${sources})
-  target_link_libraries(fuzzers PRIVATE echo_proto rpc_test_proto)
+  target_link_libraries(fuzzers PRIVATE echo_proto library_proto rpc_test_proto)
   return()
 endif()
 
@@ -27,7 +27,7 @@ flare_guide_fuzzers_by(rpc metadata.cc protocol/internal/*.cc protocol/internal/
                        internal/call/parsed_size.cc
                        internal/call/protocol.cc internal/call/text_encodings.cc
                        internal/call/trace_context.cc internal/server/http_routes.cc
-                       internal/server/method_limits.cc)
+                       internal/server/method_limits.cc internal/server/rest/*.cc)
 
 # Makes <name>_fuzzer, and a test that tries RUNS inputs, starting from the folders seeds/<SEEDS>.
 function(flare_add_fuzzer name)
@@ -56,7 +56,6 @@ flare_add_fuzzer(method_limits RUNS 20000 SEEDS method_limits)
 flare_add_fuzzer(naming RUNS 20000 SEEDS naming)
 flare_add_fuzzer(parsed_size RUNS 20000 SEEDS parsed_size)
 flare_add_fuzzer(url RUNS 20000 SEEDS url)
-flare_guide_fuzzers_by(http internal/redirect.cc internal/url.cc)
 if(TARGET flare::redis)
   flare_guide_fuzzers_by(redis reply.cc internal/errors.cc internal/re*.cc)
   flare_add_fuzzer(redis RUNS 10000 SEEDS redis)
@@ -68,6 +67,8 @@ if(TARGET flare::postgres)
   target_link_libraries(postgres_fuzzer PRIVATE flare::postgres)
 endif()
 flare_add_fuzzer(path_template RUNS 20000 SEEDS path_template)
+flare_add_fuzzer(rest RUNS 10000 SEEDS rest)
+target_link_libraries(rest_fuzzer PRIVATE library_proto)
 flare_add_fuzzer(server RUNS 2000 SEEDS baidu flare http)
 target_link_libraries(server_fuzzer PRIVATE echo_proto)
 flare_add_fuzzer(http2 RUNS 2000 SEEDS http2)

@@ -62,7 +62,8 @@ TEST(HttpRouter, PrefersTheExactPathAndThenTheLongestPrefix) {
 }
 
 TEST(HttpRouter, GivesNoCharacterOfAnExactPathAMeaning) {
-  for (const std::string path : {"/", "/a/", "/a//b", "/*", "/a/**", "/a:b", "/a:", "/:", "/:b/c"}) {
+  for (const std::string path :
+       {"/", "/a/", "/a//b", "/*", "/a/**", "/a:b", "/a:", "/:", "/:b/c"}) {
     Routes routes;
     routes.router.Add(PathTemplate::Exactly(path)) = path;
     EXPECT_EQ(routes.Find(path), path);

@@ -30,7 +30,9 @@ class PlainRoutes : public testing::Test {
   }
 
   RawHttpMessage Ask(const std::string& line) {
-    return HttpPeer(RawPeer::ConnectTo(address_)).Send(line + " HTTP/1.1\r\nHost: h\r\n\r\n").Read();
+    return HttpPeer(RawPeer::ConnectTo(address_))
+        .Send(line + " HTTP/1.1\r\nHost: h\r\n\r\n")
+        .Read();
   }
 
   Runtime runtime_;

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <nghttp2/nghttp2.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -48,9 +49,15 @@ inline std::string GoAway(uint32_t last_stream, Error error, const std::string& 
   return Frame(kGoAway, 0, 0, BigEndian(last_stream, 4) + BigEndian(error, 4) + text);
 }
 
-// An HPACK literal, for names and values of under 127 bytes.
+// An HPACK literal, for a name of under 127 bytes.
 inline std::string Field(const std::string& name, const std::string& value) {
-  return BigEndian(name.size(), 2) + name + BigEndian(value.size(), 1) + value;
+  std::string size = BigEndian(std::min<size_t>(value.size(), 127), 1);
+  if (value.size() >= 127) {
+    size_t rest = value.size() - 127;
+    for (; rest >= 128; rest /= 128) size += BigEndian(rest % 128 + 128, 1);
+    size += BigEndian(rest, 1);
+  }
+  return BigEndian(name.size(), 2) + name + size + value;
 }
 
 inline std::string Post(const std::string& path) {

@@ -4,10 +4,11 @@ add_library(bench_loopback STATIC programs/loopback.cc)
 target_link_libraries(bench_loopback PUBLIC flare::flare)
 flare_enable_warnings(bench_loopback)
 
+flare_add_proto(dialects_proto programs/dialects.proto)
 flare_add_proto(soak_proto programs/soak.proto)
 
-foreach(program baseline bottleneck call drive fan_out floor many_methods soak_client soak_server
-                take_over)
+foreach(program baseline bottleneck call dialects drive fan_out floor many_methods soak_client
+                soak_server take_over)
   flare_add_program(bench_${program} programs/${program}.cc)
   target_link_libraries(bench_${program} PRIVATE bench_loopback)
 endforeach()
@@ -16,6 +17,7 @@ target_sources(bench_baseline PRIVATE programs/baseline_codec.cc)
 target_link_libraries(bench_baseline PRIVATE echo_proto echo_workload)
 target_link_libraries(bench_bottleneck PRIVATE echo_proto echo_serve)
 target_link_libraries(bench_call PRIVATE echo_proto)
+target_link_libraries(bench_dialects PRIVATE dialects_proto echo_serve)
 target_link_libraries(bench_fan_out PRIVATE echo_proto echo_serve)
 target_link_libraries(bench_floor PRIVATE echo_proto echo_workload)
 target_link_libraries(bench_many_methods PRIVATE echo_proto echo_serve)

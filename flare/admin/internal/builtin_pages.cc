@@ -3,6 +3,7 @@
 #include <string>
 
 #include "flare/admin/internal/access.h"
+#include "flare/rpc/internal/server/rest/openapi.h"
 #include "flare/rpc/internal/server/server_core.h"
 
 namespace flare::internal {
@@ -29,6 +30,16 @@ std::unique_ptr<HttpHandler> NewReadinessProbe(const ServerCore& server) {
   });
 }
 
+std::unique_ptr<HttpHandler> NewOpenApiPage(ServerCore& server) {
+  const std::string& name = server.options().service_name;
+  const NoncontiguousBuffer document = CreateBufferSlow(
+      DescribeInOpenApi(name.empty() ? "API" : name, server.http_routes().RestBindings()));
+  return NewHttpGetHandler([document](const HttpRequest&, HttpResponse* response, auto*) {
+    response->headers().Set("Content-Type", "application/json");
+    response->set_body(document);
+  });
+}
+
 }  // namespace
 
 void AddBuiltinPages(ServerCore& served, ServerCore& host) {
@@ -36,6 +47,7 @@ void AddBuiltinPages(ServerCore& served, ServerCore& host) {
   host.AddBuiltinPage("/readyz", NewReadinessProbe(served), Builtin::kProbe);
   host.AddBuiltinPage("/metrics", KeepFromForeignPages(served, host, NewMetricsPage(served)));
   AddStatusPage(served, host);
+  if (served.http_routes().has_rest()) host.AddBuiltinPage("/openapi.json", NewOpenApiPage(served));
   if (&served != &host || !host.Speaks("grpc")) return;
   AddGrpcHealth(host);
   AddGrpcReflection(host);

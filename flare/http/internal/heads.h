@@ -76,6 +76,12 @@ inline HttpResponseHead HeadOf(const HttpResponse& response) {
   return {response.status(), {.others = &response.headers()}, response.body_size()};
 }
 
+// Whether a request with this method is meant to change nothing.
+inline bool IsSafe(HttpMethod method) {
+  return method == HttpMethod::Get || method == HttpMethod::Head || method == HttpMethod::Options ||
+         method == HttpMethod::Trace;
+}
+
 inline bool IsFinal(HttpStatus status) {
   return status >= HttpStatus::OK && status < HttpStatus{1000};
 }

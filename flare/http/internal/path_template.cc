@@ -18,7 +18,9 @@ using Tail = PathTemplate::Tail;
 constexpr size_t kMaxSegments = 64;
 
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
-bool IsWordChar(char c) { return (ToLower(c) >= 'a' && ToLower(c) <= 'z') || IsDigit(c) || c == '_'; }
+bool IsWordChar(char c) {
+  return (ToLower(c) >= 'a' && ToLower(c) <= 'z') || IsDigit(c) || c == '_';
+}
 
 // Those that a segment may hold (RFC 3986, section 3.3), less the template's own.
 bool IsLiteralChar(char c) {

@@ -17,15 +17,15 @@ namespace flare::internal {
 // level for each segment, so a search looks only at templates that match the path so far.
 //
 // Of two templates that match, the more specific comes first: at the first segment where they
-// differ, a literal comes before "*", that before "**", and that before a prefix. If one with a verb
-// matches, those without a verb do not.
+// differ, a literal comes before "*", that before "**", and that before a prefix. If one with a
+// verb matches, those without a verb do not.
 //
 // Any number of threads may call Find once no more routes are added.
 template <class Route>
 class HttpRouter {
  public:
-  // Returns the route, and first makes an empty one if need be. It never moves. Templates that differ
-  // only in their variables have the same.
+  // Returns the route, and first makes an empty one if need be. It never moves. Templates that
+  // differ only in their variables have the same.
   Route& Add(const PathTemplate& pattern) {
     Node* node = pattern.verb.empty() ? &root_ : &ChildOf(verbs_, pattern.verb);
     std::string path;

@@ -147,6 +147,15 @@ class LoadTools(unittest.TestCase):
             with process.serve(command, process.CPUS) as server:
                 self.assertEqual(http_load.h2load(server, 20, body_size=300).errors, errors)
 
+    def test_h2load_tells_echoed_json_from_refusals_and_other_replies(self) -> None:
+        body = b'{"id":"7","owner":"ann"}'
+        with process.serve([str(PROGRAMS / "bench_dialects")], process.CPUS) as server:
+            for basket, fails in (("7", False), ("x", True), ("7777", True)):
+                for http2 in (False, True):
+                    path = f"/v1/baskets/{basket}:price"
+                    tally = http_load.echo_json(server, path, body, 40, http2)
+                    self.assertEqual(tally.errors != 0, fails, path)
+
 
 if __name__ == "__main__":
     unittest.main(argv=sys.argv[:1])

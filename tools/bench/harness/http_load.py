@@ -89,3 +89,17 @@ def h2load(
     errors = calls - int(_figure(r"\((\d+)\) data", output)) // len(record)
     qps = _figure(r"([\d.]+) req/s", output)
     return Tally(calls, errors, qps, cpu_us / calls, server.resident_mb())
+
+
+def echo_json(server: Server, path: str, body: bytes, calls: int, http2: bool) -> Tally:
+    """POSTs `body` with h2load. Each reply must be a success, and as long as the request."""
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(body)
+        command = [tool("h2load"), *(["-c4", "-m25"] if http2 else ["--h1", "-c32"]), f"-n{calls}"]
+        command += ["-d", file.name, "-Hcontent-type: application/json"]
+        url = f"http://127.0.0.1:{server.port}{path}"
+        output, cpu_us = _load(server, [*command, url], CLIENT_CPUS)
+    errors = calls - int(_figure(r"(\d+) 2xx", output))
+    errors = errors or abs(calls - int(_figure(r"\((\d+)\) data", output)) // len(body))
+    qps = _figure(r"([\d.]+) req/s", output)
+    return Tally(calls, errors, qps, cpu_us / calls, server.resident_mb())

@@ -7,6 +7,7 @@
 #include "flare/base/internal/forked.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/lifetime.h"
+#include "flare/rpc/internal/call/transcoder.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -21,8 +22,10 @@ constexpr size_t kBytesBetweenYields = size_t{64} * 1024;
 
 }  // namespace
 
-void Stream::Connect(StreamCodec* codec, Encoding encoding, SteadyTime deadline) {
+void Stream::Connect(StreamCodec* codec, Encoding encoding, SteadyTime deadline,
+                     Transcoder* transcoder) {
   codec_ = codec;
+  transcoder_ = transcoder;
   encoding_ = encoding;
   deadline_ = deadline;
 }
@@ -135,7 +138,10 @@ bool Stream::Parse(NoncontiguousBuffer* bytes, google::protobuf::Message* messag
     Reject(room);
     return false;
   }
-  if (parsed.ok()) parsed = DecodeMessage(*bytes, encoding_, message);
+  if (parsed.ok()) {
+    parsed = transcoder_ ? transcoder_->Decode(*bytes, message)
+                         : DecodeMessage(*bytes, encoding_, message);
+  }
   if (parsed.ok()) return true;
   Reject(Status(side_ == Side::kServer ? rpc::STATUS_PARSE_REQUEST : rpc::STATUS_PARSE_RESPONSE,
                 "cannot parse a message of the stream: " + parsed.message()));
@@ -200,8 +206,10 @@ bool Stream::WriteBytes(NoncontiguousBuffer bytes, Duration patience) {
 
 bool Stream::Send(const google::protobuf::Message* message, bool last, bool compressible) {
   Payload payload;
-  if (const Status encoded = message ? payload.Encode(*message, encoding_) : Status();
-      !encoded.ok()) {
+  const Status encoded = !message      ? Status()
+                         : transcoder_ ? transcoder_->Encode(*message, &payload)
+                                       : payload.Encode(*message, encoding_);
+  if (!encoded.ok()) {
     Abort(Status(
         side_ == Side::kServer ? rpc::STATUS_SERIALIZE_RESPONSE : rpc::STATUS_SERIALIZE_REQUEST,
         "cannot serialise a message of the stream: " + encoded.message()));

@@ -23,6 +23,8 @@
 
 namespace flare::internal {
 
+class Transcoder;
+
 // A protocol's part in one stream. The reader's and the writer's fibers call it, maybe at the same
 // time. None of it waits.
 class StreamCodec {
@@ -117,7 +119,8 @@ class Stream : public StreamEnd {
   ~Stream() = default;
 
   // Before the first Read or Write, unless it has ended.
-  void Connect(StreamCodec* codec, Encoding encoding, SteadyTime deadline);
+  void Connect(StreamCodec* codec, Encoding encoding, SteadyTime deadline,
+               Transcoder* transcoder = nullptr);
 
   // Ends this side's direction, with `message` if that is not null. Returns whether that was sent.
   virtual bool SendLast(const google::protobuf::Message* message) = 0;
@@ -152,6 +155,7 @@ class Stream : public StreamEnd {
   Encoding encoding_ = Encoding::kBinary;
   SteadyTime deadline_ = kNever;
   StreamCodec* codec_ = nullptr;
+  Transcoder* transcoder_ = nullptr;
 
   WaitList waiters_;
   NoncontiguousBuffer inbox_;  // The messages, end to end.

@@ -7,7 +7,9 @@
 #include <google/protobuf/stubs/common.h>
 #include <google/protobuf/text_format.h>
 #include <google/protobuf/util/json_util.h>
+#include <google/protobuf/wrappers.pb.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <memory>
 #include <vector>
@@ -191,6 +193,18 @@ Status PrintJson(const pb::Message& message, std::string* json) {
 Status PrintText(const pb::Message& message, std::string* text) {
   if (Status status = CheckStrings(message); !status.ok()) return status;
   return pb::TextFormat::PrintToString(message, text) ? Status() : Invalid("cannot print as text");
+}
+
+std::string QuoteJson(std::string_view text) {
+  // Protobuf takes microseconds for each, and most are names.
+  const auto needs_no_escape = [](char c) {
+    return c >= ' ' && c <= '~' && c != '"' && c != '\\' && c != '<' && c != '>';
+  };
+  if (std::ranges::all_of(text, needs_no_escape)) return fmt::format("\"{}\"", text);
+  pb::StringValue value;
+  value.set_value(IsUtf8(text) ? std::string(text) : ToPrintable(text));
+  std::string json;
+  return PrintJson(value, &json).ok() ? json : R"("")";
 }
 
 }  // namespace flare::internal

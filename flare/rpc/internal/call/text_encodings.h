@@ -24,4 +24,7 @@ Status ParseText(std::string_view text, google::protobuf::Message* message);
 Status PrintJson(const google::protobuf::Message& message, std::string* json);
 Status PrintText(const google::protobuf::Message& message, std::string* text);
 
+// A JSON string, with its quotes. Text that is not UTF-8 is first made printable.
+std::string QuoteJson(std::string_view text);
+
 }  // namespace flare::internal

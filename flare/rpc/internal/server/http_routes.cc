@@ -1,6 +1,7 @@
 #include "flare/rpc/internal/server/http_routes.h"
 
 #include <fmt/format.h>
+#include <google/protobuf/descriptor.h>
 
 #include <algorithm>
 #include <array>
@@ -21,6 +22,14 @@ constexpr std::array kMethods = {HttpMethod::Get,   HttpMethod::Head,   HttpMeth
                                  HttpMethod::Patch, HttpMethod::Trace};
 
 bool IsTemplate(std::string_view path) { return path.find('{') != std::string_view::npos; }
+
+bool Takes(const RestRoute& route, HttpMethod method) {
+  return route.binding.http_method.value_or(method) == method;
+}
+
+std::string Describe(const RestRoute& route) {
+  return fmt::format("{} of {}", route.binding.name, route.method->name());
+}
 
 Status CheckPath(std::string_view path) {
   if (path.starts_with('/') && path.find('?') == std::string_view::npos) return {};
@@ -45,6 +54,9 @@ class HttpRoutes::Route final : public Method {
     handlers_.push_back({handler, std::move(path)});
     return {};
   }
+
+  bool Accepts(HttpMethod method) const { return FindAccepting(method) != nullptr; }
+  bool Serves(HttpMethod method) const { return FindHandler(method) != nullptr; }
 
   void Invoke(ServerCall& any_call) const override {
     auto& call = static_cast<HttpCall&>(any_call);
@@ -97,7 +109,7 @@ class HttpRoutes::Route final : public Method {
       SetHttpError(HttpStatus::NotFound, fmt::format("nothing is served at {}", request.path()),
                    response);
     } else {
-      const std::string allowed = AllowedMethods();
+      const std::string allowed = routes_.AllowedMethods(request.path());
       SetHttpError(HttpStatus::MethodNotAllowed,
                    fmt::format("{} takes only {}", request.path(), allowed), response);
       response->headers().Set("Allow", allowed);
@@ -126,14 +138,6 @@ class HttpRoutes::Route final : public Method {
   const Entry* FindHandler(HttpMethod method) const {
     const Entry* entry = FindAccepting(method);
     return entry || method != HttpMethod::Head ? entry : FindAccepting(HttpMethod::Get);
-  }
-
-  std::string AllowedMethods() const {
-    std::string list;
-    for (const HttpMethod method : kMethods) {
-      if (FindHandler(method)) list.append(list.empty() ? "" : ", ").append(ToStringView(method));
-    }
-    return list;
   }
 
   const HttpRoutes& routes_;
@@ -168,8 +172,8 @@ Status HttpRoutes::SetDefaultHandler(HttpHandler* handler) {
 }
 
 bool HttpRoutes::AddBuiltinHandler(std::string_view path, HttpHandler* handler, Builtin kind) {
-  const std::unique_ptr<Route>& route = router_.Add(PathTemplate::Exactly(path)).plain;
-  if (route || !AddHandler(path, handler).ok()) return false;
+  const auto& [route, rest] = router_.Add(PathTemplate::Exactly(path));
+  if (route || !rest.empty() || !AddHandler(path, handler).ok()) return false;
   route->set_limits({.exempt = true});
   if (kind == Builtin::kProbe) route->MakeProbe();
   return true;
@@ -204,8 +208,78 @@ const Method* HttpRoutes::Find(std::string_view path) const { return &FindRoute(
 const Method* HttpRoutes::NotFound() const { return not_found_.get(); }
 
 const HttpRoutes::Route& HttpRoutes::FindRoute(std::string_view path) const {
-  const Resource* found = router_.Find(path, [](const Resource& at) { return at.plain != nullptr; });
+  const Resource* found =
+      router_.Find(path, [](const Resource& at) { return at.plain != nullptr; });
   return found ? *found->plain : *not_found_;
+}
+
+std::string HttpRoutes::AllowedMethods(std::string_view path) const {
+  std::string list;
+  const Route& plain = FindRoute(path);
+  for (const HttpMethod method : kMethods) {
+    if (FindRest(method, path).route || (&plain != NotFound() && plain.Serves(method))) {
+      list.append(list.empty() ? "" : ", ").append(ToStringView(method));
+    }
+  }
+  return list;
+}
+
+// REST.
+
+Status HttpRoutes::AddRest(const Method& method) {
+  auto bindings = ReadRestBindings(*method.descriptor());
+  if (!bindings) return bindings.error();
+  for (RestBinding& binding : *bindings) {
+    rest_.push_back(std::make_unique<RestRoute>(RestRoute{std::move(binding), &method}));
+    if (Status status = AddRest(*rest_.back()); !status.ok()) return status;
+  }
+  return {};
+}
+
+Status HttpRoutes::AddRest(const RestRoute& route) {
+  const auto conflict = [&](std::string_view other) {
+    return Status(rpc::STATUS_FAILED, fmt::format("the route {} takes the same requests as {}",
+                                                  Describe(route), other));
+  };
+  Resource& resource = router_.Add(route.binding.path);
+  for (const HttpMethod method : kMethods) {
+    if (!Takes(route, method)) continue;
+    if (resource.plain && resource.plain->Accepts(method)) return conflict(resource.plain->name());
+    for (const RestRoute* other : resource.rest) {
+      if (Takes(*other, method)) return conflict(Describe(*other));
+    }
+  }
+  resource.rest.push_back(&route);
+  return {};
+}
+
+// HEAD falls back to GET, but starts no stream: nothing would hold its writer back.
+const RestRoute* HttpRoutes::Resource::FindRest(HttpMethod method) const {
+  const bool is_head = method == HttpMethod::Head;
+  const RestRoute* fallback = nullptr;
+  for (const RestRoute* route : rest) {
+    if (is_head && route->method->streams()) continue;
+    if (Takes(*route, method)) return route;
+    if (is_head && Takes(*route, HttpMethod::Get)) fallback = route;
+  }
+  return fallback && plain && plain->Accepts(method) ? nullptr : fallback;
+}
+
+HttpRoutes::RestMatch HttpRoutes::FindRest(HttpMethod method, std::string_view path) const {
+  RestMatch match;
+  router_.Find(path, [&](const Resource& resource) {
+    match.route = resource.FindRest(method);
+    match.wrong_method = !match.route && !resource.plain;
+    return !match.wrong_method;
+  });
+  return match;
+}
+
+std::vector<const RestBinding*> HttpRoutes::RestBindings() const {
+  std::vector<const RestBinding*> bindings;
+  bindings.reserve(rest_.size());
+  for (const auto& route : rest_) bindings.push_back(&route->binding);
+  return bindings;
 }
 
 }  // namespace flare::internal

@@ -17,6 +17,7 @@
 #include "flare/rpc/internal/call/metadata.h"
 #include "flare/rpc/internal/call/parsed_size.h"
 #include "flare/rpc/internal/call/tracing.h"
+#include "flare/rpc/internal/call/transcoder.h"
 #include "flare/rpc/internal/server/exception_log.h"
 #include "flare/rpc/internal/server/recent_calls.h"
 #include "flare/rpc/internal/server/server_connection.h"
@@ -283,7 +284,8 @@ Expected<size_t, Status> ServerCall::WeighParsed(const NoncontiguousBuffer& byte
   const bool is_sample = bytes.ByteSize() < kMinWeighedBytes && !method_->swells();
   if (is_sample && !IsSampled()) return size_t{0};
   const size_t limit = connection_.server().admission().max_request_bytes();
-  const size_t size = EstimateParsedSize(bytes, encoding_, type, limit);
+  const size_t size = transcoder_ ? transcoder_->Weigh(bytes, type, limit)
+                                  : EstimateParsedSize(bytes, encoding_, type, limit);
   if (is_sample && size * method_->load().calls().held() > limit / 8) method_->NoteSwelling();
   if (size <= limit) return size;
   return Status(
@@ -321,7 +323,8 @@ bool ServerCall::ParseRequest(google::protobuf::Message* request) {
       return false;
     }
   }
-  const Status parsed = DecodeMessage(request_, encoding_, request);
+  const Status parsed = transcoder_ ? transcoder_->Decode(request_, request)
+                                    : DecodeMessage(request_, encoding_, request);
   request_.Clear();
   if (!parsed.ok()) {
     Fail(Unreadable(parsed));
@@ -356,7 +359,9 @@ void ServerCall::Reply(State next) {
   if (cancelled() && !never_started_) Fail(StatusOf(cancellation_));
   Payload payload;
   if (status().ok() && response_) {
-    if (const Status encoded = payload.Encode(*response_, encoding_); !encoded.ok()) {
+    const Status encoded = transcoder_ ? transcoder_->Encode(*response_, &payload)
+                                       : payload.Encode(*response_, encoding_);
+    if (!encoded.ok()) {
       Fail(Status(rpc::STATUS_SERIALIZE_RESPONSE,
                   "cannot serialise the response: " + encoded.message()));
     } else if (controller_.compression_ != kUncompressed) {

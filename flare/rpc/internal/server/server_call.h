@@ -23,6 +23,7 @@ namespace flare::internal {
 struct FiberContext;
 class ServerConnection;
 class StreamingCall;
+class Transcoder;
 template <class Interceptor, class Controller>
 class Interception;
 
@@ -71,6 +72,8 @@ class ServerCall : public Task, public CallScopeSource {
   void ClearMetadata() { controller_.metadata_ = {}; }
   const HttpHeaders& metadata() const { return controller_.metadata_.http_fields(); }
   void set_encoding(Encoding encoding) { encoding_ = encoding; }
+  // It must last as long as the call.
+  void set_transcoder(Transcoder* transcoder) { transcoder_ = transcoder; }
   CallCompression& compression() { return compression_; }
 
   // For the method.
@@ -137,6 +140,7 @@ class ServerCall : public Task, public CallScopeSource {
   CompressionAlgorithm ChooseCompression() const {
     return compression_.Choose(controller_.compression_);
   }
+  Transcoder* transcoder() const { return transcoder_; }
   bool has_response() const { return response_ != nullptr; }
 
   // Sends status() and, if that is ok, `response`, which is compressed as compression().reply says,
@@ -187,6 +191,7 @@ class ServerCall : public Task, public CallScopeSource {
   const Method* method_ = nullptr;
   const google::protobuf::Message* response_ = nullptr;
   Interception<ServerInterceptor, RpcServerController>* interception_ = nullptr;  // In Serve.
+  Transcoder* transcoder_ = nullptr;
   SteadyTime started_ = kNever;
   size_t request_bytes_ = 0;     // As charged to the server and the connection.
   size_t parsed_bytes_ = 0;      // Charged to the server beside those.

@@ -1,6 +1,7 @@
 #include "flare/rpc/internal/server/server_core.h"
 
 #include <fmt/core.h>
+#include <google/protobuf/descriptor.h>
 
 #include <algorithm>
 #include <numeric>
@@ -123,11 +124,24 @@ Status ServerCore::SetMethodLimits(std::string_view flag_value) {
   return Status(status.code(), "in --flare_server_method_limits, " + status.message());
 }
 
+// In the order of the .proto files, so that errors and the OpenAPI document are always the same.
+Status ServerCore::AddRestRoutes() {
+  if (!Speaks("http+json")) return {};
+  for (const google::protobuf::ServiceDescriptor* service : methods_.services()) {
+    for (int i = 0; i != service->method_count(); ++i) {
+      Status status = http_routes_.AddRest(*methods_.Find(service->method(i)->full_name()));
+      if (!status.ok()) return status;
+    }
+  }
+  return {};
+}
+
 Status ServerCore::Open(AddPages add_pages) {
   if (!set_up_.ok()) return set_up_;
   if (listeners_.empty()) return Status(rpc::STATUS_FAILED, "ListenOn was not called");
   if (protocols_.empty()) protocols_ = AllProtocols();
   if (!http_routes_.empty() && !Speaks("http")) AddProtocol("http");
+  if (Status status = AddRestRoutes(); !status.ok()) return status;
   connections_in_group_.resize(Scheduler::Get().group_count());
   admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());
   if (!options_.no_builtin_pages) add_pages(*this, *this);

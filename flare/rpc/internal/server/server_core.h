@@ -88,6 +88,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   void Accept(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
   void Adopt(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
   Status SetMethodLimits(std::string_view flag_value);
+  Status AddRestRoutes();
   Status Open(AddPages add_pages);
   Status StartAdminPort(AddPages add_pages);
   void Release();

@@ -99,8 +99,8 @@ StreamingCall::StreamingCall(ServerConnection& connection)
     : ServerCall(connection), stream_(std::make_shared<ServerStream>(*this)) {}
 
 void StreamingCall::Open(uint64_t id) {
-  static_cast<ServerStream&>(*stream_).Connect(this, encoding(),
-                                               controller().GetTimeout().value_or(kNever));
+  static_cast<ServerStream&>(*stream_).Connect(
+      this, encoding(), controller().GetTimeout().value_or(kNever), transcoder());
   if (!status().ok()) return;
   if (!method()->interceptors().empty()) static_cast<ServerStream&>(*stream_).NoteInterceptors();
   StreamSet& streams = connection().streams();

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <google/protobuf/any.pb.h>
-#include <google/protobuf/wrappers.pb.h>
 
 #include <algorithm>
 #include <array>
@@ -108,13 +107,6 @@ bool ReadDetails(std::string_view bytes, Status* failure) {
   return status.ok();
 }
 
-std::string JsonString(std::string_view text) {
-  google::protobuf::StringValue value;
-  value.set_value(AsUtf8(text));
-  std::string json;
-  return PrintJson(value, &json).ok() ? json : R"("")";
-}
-
 std::string JsonOf(const Status::Detail& detail) {
   google::protobuf::Any any;
   any.set_type_url(detail.type_url);
@@ -123,7 +115,7 @@ std::string JsonOf(const Status::Detail& detail) {
   if (PrintJson(any, &json).ok()) return json;
   std::string value = EncodeBase64(detail.bytes);
   value.resize((value.size() + 3) / 4 * 4, '=');
-  return fmt::format(R"({{"@type":{},"value":"{}"}})", JsonString(detail.type_url), value);
+  return fmt::format(R"({{"@type":{},"value":"{}"}})", QuoteJson(detail.type_url), value);
 }
 
 }  // namespace
@@ -149,7 +141,7 @@ std::string GoogleStatusJson(const Status& status) {
     details.append(details.empty() ? "" : ",").append(JsonOf(detail));
   }
   return fmt::format(R"({{"code":{},"message":{},"details":[{}]}})", GoogleCodeOf(status.code()),
-                     JsonString(status.message()), details);
+                     QuoteJson(status.message()), details);
 }
 
 std::string EncodeDetails(const Status& status) {

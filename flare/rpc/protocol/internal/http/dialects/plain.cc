@@ -11,11 +11,6 @@
 namespace flare::internal {
 namespace {
 
-bool IsSafe(HttpMethod method) {
-  return method == HttpMethod::Get || method == HttpMethod::Head || method == HttpMethod::Options ||
-         method == HttpMethod::Trace;
-}
-
 class PlainCall final : public ExchangeCall<HttpCall> {
   using ExchangeCall::ExchangeCall;
 

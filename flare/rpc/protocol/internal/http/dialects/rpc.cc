@@ -18,6 +18,7 @@
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
 #include "flare/rpc/protocol/internal/google_status.h"
+#include "flare/rpc/protocol/internal/http/dialects/call_fields.h"
 #include "flare/rpc/protocol/internal/http/dialects/table.h"
 
 namespace flare::internal {
@@ -34,15 +35,6 @@ void AddFailureFields(const Status& failure, HttpHeaders* fields) {
   const size_t most = detailed ? kMaxReasonBytesBesideDetails : kMaxReasonFieldBytes;
   fields->Append(kRpcErrorReason, std::string_view(failure.message()).substr(0, most));
   if (detailed) fields->Append(kRpcErrorDetails, EncodeDetails(failure));
-}
-
-// A response of known size has no trailers, so the handler's go into its head too.
-void AddMetadataFields(const ResponseMetadata* metadata, HttpHeaders* fields) {
-  if (!metadata) return;
-  for (const auto& [name, value] : metadata->headers) fields->Append(name, value);
-  for (const auto& [name, value] : metadata->trailers) {
-    fields->Append(std::string(kRpcTrailerPrefix).append(name), value);
-  }
 }
 
 void AppendFrameHead(StreamFrameKind kind, size_t size, NoncontiguousBuffer* out) {
@@ -68,14 +60,6 @@ std::string WhyNoMediaType(MediaTypes spoken, std::string_view content_type) {
   return fmt::format("Content-Type is \"{}\", and must be one of: {}", content_type, list);
 }
 
-void ReadField(std::string_view name, std::string_view value, ServerCall& call) {
-  if (EqualsIgnoringCase(name, kAcceptEncoding)) {
-    if (value == "gzip" || AcceptsGzip(value)) call.compression().acceptable = kGzipMask;
-  } else {
-    call.AddMetadata(name, value);
-  }
-}
-
 // What both kinds of call do. Their replies repeat the type and the number of the request.
 template <class Base>
 class RpcCall : public Base {
@@ -96,7 +80,7 @@ class RpcCall : public Base {
       } else if (EqualsIgnoringCase(name, kRpcFraming)) {
         framed_ = value == kLengthFraming;
       } else {
-        ReadField(name, value, *this);
+        ReadCallField(name, value, *this);
       }
     }
     if (!timeout_ms) {
@@ -156,12 +140,7 @@ class RpcCall : public Base {
            exchange.shared().head.authority.empty() && !exchange.CopyFields().contains("Host");
   }
 
-  // A filter that answers a browser's preflight, say, has seen no failure.
-  int CountedCode() const final {
-    if (this->status().ok()) return 0;
-    const HttpResponse* answer = this->exchange().filter_answer();
-    return answer && answer->status() < HttpStatus::BadRequest ? 0 : this->status().code();
-  }
+  int CountedCode() const final { return CodeToCount(this->status(), this->exchange()); }
 
   const RpcMediaType* type_ = nullptr;
   std::optional<uint64_t> seqno_;

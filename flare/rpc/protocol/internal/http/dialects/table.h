@@ -15,9 +15,11 @@ using HttpDialect = std::unique_ptr<ServerCall>(HttpExchange& exchange,
 
 HttpDialect GrpcDialect;   // ../../grpc/server.cc
 HttpDialect RpcDialect;    // rpc.cc
+HttpDialect RestDialect;   // rest.cc
 HttpDialect PlainDialect;  // plain.cc
 
 // In the order in which they are asked. The last takes every request.
-inline constexpr HttpDialect* kHttpDialects[] = {GrpcDialect, RpcDialect, PlainDialect};
+inline constexpr HttpDialect* kHttpDialects[] = {GrpcDialect, RpcDialect, RestDialect,
+                                                 PlainDialect};
 
 }  // namespace flare::internal
