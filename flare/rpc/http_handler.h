@@ -15,6 +15,8 @@
 
 namespace flare {
 
+class HttpStream;
+
 // The part of a request's path that stands where the handler's has "{name}", percent-decoded.
 struct HttpPathParameter {
   std::string_view name;
@@ -44,6 +46,9 @@ struct HttpServerContext {
   std::string_view principal = {};
   // They last until the handler returns. Filters see none.
   std::span<const HttpPathParameter> path_parameters = {};
+
+  // For a handler that Streams. Null for any other, and for filters.
+  HttpStream* stream = nullptr;
 };
 
 // Answers plain HTTP requests; see Server::AddHttpHandler. Each request has a fiber of its own, so
@@ -56,6 +61,10 @@ class HttpHandler {
   // the handler for GET unless one accepts it, and the server leaves the body out. A method that no
   // handler of a path accepts gets a 405.
   virtual bool Accepts(HttpMethod /*method*/) const { return true; }
+
+  // Whether it reads and writes bodies in pieces, with the context's stream; it must always give
+  // the same answer. See NewHttpStreamHandler, in http_stream.h.
+  virtual bool Streams() const { return false; }
 
   // Fills in `response`, which starts as an empty 200 and is sent on return. If this throws, the
   // client gets a 500, and the cause is logged.

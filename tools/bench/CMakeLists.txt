@@ -8,7 +8,7 @@ flare_add_proto(dialects_proto programs/dialects.proto)
 flare_add_proto(soak_proto programs/soak.proto)
 
 foreach(program baseline bottleneck call dialects drive fan_out floor many_methods soak_client
-                soak_server take_over)
+                soak_server take_over transfer)
   flare_add_program(bench_${program} programs/${program}.cc)
   target_link_libraries(bench_${program} PRIVATE bench_loopback)
 endforeach()
@@ -24,6 +24,7 @@ target_link_libraries(bench_many_methods PRIVATE echo_proto echo_serve)
 target_link_libraries(bench_soak_client PRIVATE soak_proto)
 target_link_libraries(bench_soak_server PRIVATE echo_proto echo_workload soak_proto)
 target_link_libraries(bench_take_over PRIVATE echo_proto)
+target_link_libraries(bench_transfer PRIVATE echo_serve)
 
 if(TARGET flare::postgres)
   flare_add_program(bench_database programs/database.cc)

@@ -11,11 +11,11 @@ namespace flare::internal {
 
 bool HttpCall::TakeBody() {
   if (request().Empty()) return true;
-  const CompressionAlgorithm coding = CodingOf(http_request_.headers());
+  const CompressionAlgorithm coding = CodingOf(http_request().headers());
   compression().request.algorithm = coding;
   if (!DecompressRequest()) return false;
-  coding == kUncompressed ? http_request_.set_body(std::move(request()))
-                          : SetDecompressedBody(std::move(request()), &http_request_);
+  coding == kUncompressed ? http_request().set_body(std::move(request()))
+                          : SetDecompressedBody(std::move(request()), &http_request());
   request().Clear();
   return true;
 }

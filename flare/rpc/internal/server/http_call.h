@@ -5,33 +5,56 @@
 #include "flare/http/request.h"
 #include "flare/http/response.h"
 #include "flare/rpc/http_handler.h"
-#include "flare/rpc/internal/server/server_call.h"
+#include "flare/rpc/internal/server/streaming_call.h"
 
 namespace flare::internal {
 
-// A plain HTTP request, whichever version of HTTP brought it. Until it runs, its body is in
-// request(), where it is counted like that of any other call.
-class HttpCall : public ServerCall {
+// A plain HTTP request, whichever version of HTTP brought it. `Base` is ServerCall or
+// StreamingCall.
+template <class Base>
+class HttpCallOn : public Base {
  public:
-  using ServerCall::ServerCall;
+  using Base::Base;
 
   HttpRequest& http_request() { return http_request_; }
   HttpResponse& http_response() { return http_response_; }
 
-  // Moves the body into http_request(), decompressed, unless it is there. Fails the call if it
-  // returns false.
-  bool TakeBody();
-
  private:
   const HttpHeaders& headers() final { return http_request_.headers(); }
-  size_t HeadBytes() final { return http_request_.uri().size() + BytesOf(http_request_.headers()); }
+  size_t HeadBytes() final {
+    return http_request_.uri().size() + Base::BytesOf(http_request_.headers());
+  }
   int CountedCode() const final {
     const auto code = static_cast<int>(http_response_.status());
-    return status().ok() && code >= 400 ? code : status().code();
+    return this->status().ok() && code >= 400 ? code : this->status().code();
   }
 
   HttpRequest http_request_;
   HttpResponse http_response_;
+};
+
+// One whose bodies are whole. Until it runs, its body is in request(), where it is counted like
+// that of any other call.
+class HttpCall : public HttpCallOn<ServerCall> {
+ public:
+  static constexpr bool kStreams = false;
+
+  using HttpCallOn::HttpCallOn;
+
+  // Moves the body into http_request(), decompressed, unless it is there. Fails the call if it
+  // returns false.
+  bool TakeBody();
+};
+
+// One whose handler streams.
+class StreamingHttpCall : public HttpCallOn<StreamingCall> {
+ public:
+  static constexpr bool kStreams = true;
+
+  using HttpCallOn::HttpCallOn;
+
+  static bool TakeBody() { return true; }  // That is left to the handler.
+  virtual HttpStream& http_stream() = 0;
 };
 
 inline HttpServerContext ContextOf(ServerCall& call) {

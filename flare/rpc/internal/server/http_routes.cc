@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -58,12 +59,25 @@ class HttpRoutes::Route final : public Method {
   bool Accepts(HttpMethod method) const { return FindAccepting(method) != nullptr; }
   bool Serves(HttpMethod method) const { return FindHandler(method) != nullptr; }
 
-  void Invoke(ServerCall& any_call) const override {
-    auto& call = static_cast<HttpCall&>(any_call);
+  // Nothing if the method has no handler.
+  std::optional<bool> Streams(HttpMethod method) const {
+    const Entry* entry = FindHandler(method);
+    return entry ? std::optional(entry->handler->Streams()) : std::nullopt;
+  }
+
+  void Invoke(ServerCall& call) const override {
+    if (routes_.has_streams() && call.AsStreaming()) [[unlikely]]
+      return Serve(static_cast<StreamingHttpCall&>(call));
+    Serve(static_cast<HttpCall&>(call));
+  }
+
+  template <class Call>
+  void Serve(Call& call) const {
     HttpRequest& request = call.http_request();
     HttpServerContext context = ContextOf(call);
     const Route* route = guarded() ? PassGuards(call, &context) : this;
     if (!route || !call.TakeBody()) return;
+    if constexpr (Call::kStreams) context.stream = &call.http_stream();
     route->Handle(request, &call.http_response(), &context);
     if (context.compress_response) GzipIfAccepted(request, &call.http_response());
     if (const size_t bytes = call.http_response().body_size();
@@ -81,7 +95,8 @@ class HttpRoutes::Route final : public Method {
 
   // Returns the route that is to answer, as a filter may change the path; null if the call has its
   // answer.
-  const Route* PassGuards(HttpCall& call, HttpServerContext* context) const {
+  template <class Call>
+  const Route* PassGuards(Call& call, HttpServerContext* context) const {
     HttpRequest& request = call.http_request();
     HttpResponse& response = call.http_response();
     if (routes_.has_filters() &&
@@ -94,8 +109,16 @@ class HttpRoutes::Route final : public Method {
       for (const auto& [name, value] : metadata->headers) response.headers().Append(name, value);
     }
     context->principal = call.controller().GetPrincipal();
-    if (refusal.ok()) return &route;
-    SetHttpError(HttpStatusOfFailure(refusal.code()), refusal.message(), &response);
+    if (!refusal.ok()) {
+      SetHttpError(HttpStatusOfFailure(refusal.code()), refusal.message(), &response);
+    } else if (routes_.has_streams() && route.Streams(request.method()) == !Call::kStreams) {
+      SetHttpError(
+          HttpStatus::InternalServerError,
+          "a filter has moved the request between a handler that streams and one that does not",
+          &response);
+    } else {
+      return &route;
+    }
     return nullptr;
   }
 
@@ -168,6 +191,7 @@ Status HttpRoutes::AddPrefixHandler(std::string_view prefix, HttpHandler* handle
 Status HttpRoutes::SetDefaultHandler(HttpHandler* handler) {
   if (!handler) return Status(rpc::STATUS_FAILED, "the default HTTP handler is null");
   has_handlers_ = true;
+  has_streams_ |= handler->Streams();
   return not_found_->Add(handler, {});
 }
 
@@ -194,6 +218,7 @@ Status HttpRoutes::Add(std::string_view path, HttpHandler* handler, PathTemplate
     all_.push_back(route.get());
   }
   has_handlers_ = true;
+  has_streams_ |= handler->Streams();
   return route->Add(handler, std::move(pattern));
 }
 
@@ -204,6 +229,10 @@ Status HttpRoutes::AddFilter(HttpFilter* filter) {
 }
 
 const Method* HttpRoutes::Find(std::string_view path) const { return &FindRoute(path); }
+
+bool HttpRoutes::Streams(HttpMethod method, std::string_view path) const {
+  return FindRoute(path).Streams(method).value_or(false);
+}
 
 const Method* HttpRoutes::NotFound() const { return not_found_.get(); }
 

@@ -48,6 +48,7 @@ class HttpRoutes {
   bool RunFilters(HttpRequest* request, HttpResponse* response, HttpServerContext* context) const;
 
   bool has_filters() const { return !filters_.empty(); }
+  bool has_streams() const { return has_streams_; }
   bool has_rest() const { return !rest_.empty(); }
   bool empty() const { return !has_handlers_ && filters_.empty(); }
 
@@ -55,6 +56,8 @@ class HttpRoutes {
   // or answers 404 or 405. Each route is a method of its own, so that a slow one does not give the
   // others its name.
   const Method* Find(std::string_view path) const;
+  // Whether such a request's handler streams. Its call must then be a StreamingHttpCall instead.
+  bool Streams(HttpMethod method, std::string_view path) const;
   // What Find returns for a path that has no handler.
   const Method* NotFound() const;
   // All that Find may return.
@@ -91,6 +94,7 @@ class HttpRoutes {
   std::vector<Method*> all_;
   std::vector<std::unique_ptr<RestRoute>> rest_;
   std::vector<HttpFilter*> filters_;
+  bool has_streams_ = false;
   bool has_handlers_ = false;
 };
 

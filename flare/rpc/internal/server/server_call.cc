@@ -415,7 +415,7 @@ void ServerCall::NoteLoad(SteadyTime now, bool handler_failed) {
   if (held_back_ || ending == Ending::kLate || discouraged()) [[unlikely]] {
     const bool overran = now - controller_.deadline_ > kTimeToGiveUp;
     const bool gave_up = ending == Ending::kLate && handler_failed && latency < kLongPoll;
-    if (held_back_ || method_->streams() || !(overran || gave_up)) ending = Ending::kIgnored;
+    if (held_back_ || AsStreaming() || !(overran || gave_up)) ending = Ending::kIgnored;
   }
   method_->load().NoteEnd(connection_.group_index(), latency, ending);
 }

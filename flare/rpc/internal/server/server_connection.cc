@@ -402,6 +402,10 @@ void ServerConnection::OnEndOfInput(NoncontiguousBuffer& /*input*/) {
     calls_.ForEach([](ServerCall& call) {
       if (!call.replied()) call.Discourage();
     });
+  } else if (has_had_streams_) {
+    calls_.ForEach([](ServerCall& call) {
+      if (call.AsStreaming() && !call.replied()) call.AsStreaming()->OnEndOfInput();
+    });
   }
   Drain();
 }

@@ -12,6 +12,7 @@
 #include "flare/fiber/this_fiber.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
+#include "flare/rpc/internal/server/streaming_call.h"
 
 namespace flare::internal {
 namespace {
@@ -41,7 +42,12 @@ void ServerCore::CloseDoors() {
   listeners.clear();  // First, so that a client which is sent away cannot come back.
   {
     const std::lock_guard lock(mutex_);
-    for (ServerConnection* connection : connections_) connection->GoAway();
+    for (ServerConnection* connection : connections_) {
+      connection->GoAway();
+      connection->calls().ForEach([](ServerCall& call) {
+        if (StreamingCall* streaming = call.AsStreaming()) streaming->OnServerStopping();
+      });
+    }
   }
   doors_closed_.count_down();
   Release();

@@ -104,7 +104,7 @@ void StreamingCall::Open(uint64_t id) {
   if (!status().ok()) return;
   if (!method()->interceptors().empty()) static_cast<ServerStream&>(*stream_).NoteInterceptors();
   StreamSet& streams = connection().streams();
-  if (!method()->streams()) {
+  if (method()->descriptor() && !method()->streams()) {
     Fail(Status(rpc::STATUS_MALFORMED_DATA,
                 fmt::format("{} is a unary method, and this call streams", method()->name())));
   } else if (streams.size() >= kMaxStreamsPerConnection &&

@@ -21,6 +21,12 @@ class StreamingCall : public ServerCall, protected StreamCodec {
   const std::shared_ptr<Stream>& stream() const { return stream_; }
   StreamingCall* AsStreaming() final { return this; }
 
+  // These do not end the call, but a subclass may. As in OpenCalls::ForEach, they must not wait.
+  // Its client has closed the sending half of a connection, on a protocol whose clients do that.
+  virtual void OnEndOfInput() {}
+  // The server has closed its ports.
+  virtual void OnServerStopping() {}
+
  protected:
   // Ends the call with status(), after one last message unless that is null. Called once, like
   // WriteReply.

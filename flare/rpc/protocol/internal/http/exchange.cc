@@ -48,7 +48,7 @@ void HttpExchange::Open() {
 void HttpExchange::Describe(const HttpRequestHead& head, HttpRequest* request) const {
   request->set_method(head.method);
   const bool lacks_path = head.target.empty() || head.target.starts_with('?');
-  request->set_uri(std::string(lacks_path ? "/" : "").append(head.target));
+  request->set_uri(lacks_path ? std::string("/").append(head.target) : std::string(head.target));
   request->set_version(head.version);
   request->headers() = CopyFields();
   if (!head.authority.empty()) request->headers().Set("Host", head.authority);

@@ -48,6 +48,8 @@ struct HttpFraming {
   Status (*measure)(const NoncontiguousBuffer& bytes, size_t max_bytes, size_t* size);
   // Takes the frame off the request() of a unary call. A stream does that in StreamCodec::Unwrap.
   Status (*unwrap)(ServerCall& call);
+  // Whether a stream's request may never end. If so, HTTP/2 resets it once it has been answered.
+  bool open_ended = true;
 };
 
 // The next part of a response. The first has the head, and any part may have some of the body.
@@ -191,9 +193,11 @@ class ExchangeCall : public Base {
   const RefPtr<HttpExchange> exchange_;
 };
 
-class StreamingExchangeCall : public ExchangeCall<StreamingCall> {
+// `Base` is StreamingCall or one of its subclasses.
+template <class Base>
+class StreamingExchangeCallOn : public ExchangeCall<Base> {
  public:
-  using ExchangeCall::ExchangeCall;
+  using ExchangeCall<Base>::ExchangeCall;
 
  protected:
   // Whether the next output must have the head. TakeHead says so only once.
@@ -201,12 +205,14 @@ class StreamingExchangeCall : public ExchangeCall<StreamingCall> {
   bool TakeHead() { return std::exchange(owes_head_, false); }
 
  private:
-  bool HasRoom() final { return exchange().HasRoom() && StreamingCall::HasRoom(); }
+  bool HasRoom() final { return this->exchange().HasRoom() && StreamingCall::HasRoom(); }
   void OnConsumed(size_t /*bytes*/) final {
-    if (!stream()->full()) exchange().ResumeReceiving();
+    if (!this->stream()->full()) this->exchange().ResumeReceiving();
   }
 
   bool owes_head_ = true;
 };
+
+using StreamingExchangeCall = StreamingExchangeCallOn<StreamingCall>;
 
 }  // namespace flare::internal

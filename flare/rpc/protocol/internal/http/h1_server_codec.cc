@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
 #include <limits>
 #include <utility>
@@ -76,7 +77,11 @@ class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange
         WriteResponseHead(*output.head, persistence_, front);
       }
     }
-    if (output.cut_short) persistence_ = HttpPersistence::kClose;
+    if (output.cut_short) {
+      persistence_ = HttpPersistence::kClose;
+      // Only a reset tells such a body from a complete one.
+      if (ends_by_closing_) connection().Abort(Status(ECANCELED, "a response was cut short"));
+    }
     const Payload none;
     const Payload& message = output.message && !head_only_ ? *output.message : none;
     if (head_only_) {
@@ -99,6 +104,7 @@ class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange
   [[gnu::noinline]] void WriteUnusualHead(const HttpResponseHead& head, HttpHeadWriter& writer) {
     if (old_version_ && std::exchange(chunked_, false)) {
       persistence_ = HttpPersistence::kClose;
+      ends_by_closing_ = true;
       WriteResponseHead(head, HttpPersistence::kCloseEndsBody, writer);
       return;
     }
@@ -135,6 +141,7 @@ class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange
   bool in_pieces_ = false;  // Otherwise its body is taken whole.
   bool begun_ = false;
   bool chunked_ = false;
+  bool ends_by_closing_ = false;
 };
 static_assert(sizeof(Http1Exchange) <= HttpExchange::kMaxBytes);
 

@@ -188,7 +188,9 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
   void OnData(NoncontiguousBuffer data) override { Receive(std::move(data)); }
   void OnEnd() override { End(); }
   bool WantsData() override { return WantsBody(); }
-  bool IsOpenEnded() const override { return stream_ || expired_; }
+  bool IsOpenEnded() const override {
+    return (stream_ && (!framing_ || framing_->open_ended)) || expired_;
+  }
   void OnRoom() override {
     if (stream_) stream_->OnRoom();
   }

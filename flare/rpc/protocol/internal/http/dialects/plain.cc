@@ -1,6 +1,9 @@
 // Plain HTTP: requests for the server's handlers and filters.
+#include "flare/rpc/protocol/internal/http/dialects/plain.h"
+
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "flare/base/logging.h"
 #include "flare/rpc/internal/server/http_call.h"
@@ -17,18 +20,17 @@ class PlainCall final : public ExchangeCall<HttpCall> {
   void WriteReply(const Payload& /*unused*/) override {
     if (status().ok()) {
       if (IsFinal(http_response().status())) return exchange().Respond(http_response());
-      FLARE_LOG_ERROR_EVERY_SECOND("{} set the status {}, which is not from 200 to 999",
-                                   method()->name(), static_cast<int>(http_response().status()));
-      Fail(Status(rpc::STATUS_FAILED, "the handler failed; the server's log has the cause"));
+      Fail(ReportBadStatus(*this, http_response()));
     }
     exchange().Respond(exchange().FailurePage());
   }
 };
 
-}  // namespace
-
-std::unique_ptr<ServerCall> PlainDialect(HttpExchange& exchange, const HttpRequestHead& head) {
-  auto call = std::make_unique<PlainCall>(exchange);
+// Gives `call` its request and its route.
+template <class Call>
+[[gnu::always_inline]] inline std::unique_ptr<ServerCall> Prepare(std::unique_ptr<Call> call,
+                                                                  HttpExchange& exchange,
+                                                                  const HttpRequestHead& head) {
   HttpRequest& request = call->http_request();
   exchange.Describe(head, &request);
   // No other dialect asks for it, as Tencent's clients send none.
@@ -44,6 +46,30 @@ std::unique_ptr<ServerCall> PlainDialect(HttpExchange& exchange, const HttpReque
   // It may change what the next request sees (RFC 9112, section 9.3.2).
   if (!IsSafe(head.method)) exchange.set_order(HttpExchange::Order::kAlone);
   return call;
+}
+
+// Null unless the request's handler streams.
+[[gnu::noinline]] std::unique_ptr<ServerCall> TryStream(HttpExchange& exchange,
+                                                        const HttpRequestHead& head) {
+  const std::string_view path = head.target.substr(0, head.target.find('?'));
+  const HttpRoutes& routes = exchange.connection().server().http_routes();
+  if (!routes.Streams(head.method, path.empty() ? "/" : path)) return nullptr;
+  return Prepare(NewPlainStreamCall(exchange, head), exchange, head);
+}
+
+}  // namespace
+
+Status ReportBadStatus(const ServerCall& call, const HttpResponse& response) {
+  FLARE_LOG_ERROR_EVERY_SECOND("{} set the status {}, which is not from 200 to 999",
+                               call.method()->name(), static_cast<int>(response.status()));
+  return Status(rpc::STATUS_FAILED, "the handler failed; the server's log has the cause");
+}
+
+std::unique_ptr<ServerCall> PlainDialect(HttpExchange& exchange, const HttpRequestHead& head) {
+  if (exchange.connection().server().http_routes().has_streams()) [[unlikely]] {
+    if (auto call = TryStream(exchange, head)) return call;
+  }
+  return Prepare(std::make_unique<PlainCall>(exchange), exchange, head);
 }
 
 }  // namespace flare::internal
