@@ -268,7 +268,7 @@ TEST_F(HttpClient, LetsOnlyItsEndFrameCompleteAStream) {
       {"0\r\nRpc-Error-Code: success\r\n\r\n", "a,error 104:"},
       {Chunk(Frame(1, "fine")) + Chunk(""), "a,error 102:"},
       {Chunk(Frame(1, "0 ") + "x"), "a,error 102:"},
-      {Chunk(Frame(2, "")), "a,error 102:"},
+      {Chunk(Frame(3, "")), "a,error 102:"},
       {Chunk(std::string("\0\4\0\0\1", 5)), "a,error 308:"},
   };
   for (const auto& [ending, expected] : endings) {
