@@ -73,7 +73,8 @@ class Pool {
 
   // Fails with STATUS_TIMEOUT at `deadline` or that of the call which the fiber works for, with
   // STATUS_CANCELLED if that call is cancelled, and with the error of `make` if there is no item
-  // and a try that began after this call has failed.
+  // and a try that began after this call has failed. Under overload it times out a little early,
+  // if callers that had so little time left have not been finishing.
   Expected<Lease> Acquire(SteadyTime deadline = SteadyTime::max()) {
     Expected<internal::PoolLoan> loan = core_.Acquire(deadline);
     if (!loan) return std::move(loan).error();

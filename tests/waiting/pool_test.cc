@@ -121,6 +121,38 @@ TEST_F(Pools, AWaitEndsWithItsCall) {
   EXPECT_EQ(Metric("idle"), 1);
 }
 
+// The first caller gets the item at 6 ticks, and needs all until its deadline at 10. The second has
+// 3 left by then, and the third any number. If the host is too slow for that, ticks get longer.
+TEST_F(Pools, ALineThatRunsCallersOutOfTimeWastesNoItemOnTheNext) {
+  for (auto tick = 20ms;; tick *= 2) {
+    Pool<Item> pool(OfSize(1));
+    std::optional held = pool.Acquire();
+    const SteadyTime start = ReadSteadyClock();
+    const auto before = [&](int ticks) { return ReadSteadyClock() < start + ticks * tick; };
+    const auto lined_up = [&](int callers) {
+      return Eventually([&] { return Metric("waiting") == callers || !before(1); }) && before(1);
+    };
+    bool first_on_time = false;
+    bool second_served = false;
+    Fiber first([&] {
+      const auto lease = pool.Acquire(start + 10 * tick);
+      first_on_time = before(7);
+      this_fiber::SleepUntil(start + 10 * tick);
+    });
+    lined_up(1);
+    Fiber second([&] { second_served = pool.Acquire(start + 13 * tick).has_value(); });
+    lined_up(2);
+    Fiber third([&] { EXPECT_TRUE(pool.Acquire()); });
+    const bool in_order = lined_up(3);
+    this_fiber::SleepUntil(start + 6 * tick);
+    held.reset();
+    for (Fiber* caller : {&first, &second, &third}) caller->join();
+    if (!in_order || !first_on_time) continue;
+    EXPECT_FALSE(second_served);
+    break;
+  }
+}
+
 TEST_F(Pools, AnItemThatIsSlowToMakeOutlivesTheCallThatAskedForIt) {
   Latch gave_up(1);
   auto options = OfSize(1);

@@ -20,7 +20,7 @@ void WaitLimit::Await(CancelSignal& event) const {
 
 // A client cancels its call when the deadline passes, so the deadline is asked first.
 Status WaitLimit::GiveUp(std::string_view what) const {
-  if (ReadSteadyClock() < deadline_) {
+  if (cancelled() && ReadSteadyClock() < deadline_) {
     return Status(WaitFailure::kCancelled,
                   fmt::format("the call was cancelled while it waited for {}", what));
   }
