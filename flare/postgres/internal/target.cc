@@ -131,8 +131,11 @@ Expected<Session> Target::Connect() const {
       settings["host"] = host.name;
       settings["port"] = std::to_string(host.port);
       const auto addresses = AddressesOf(host);
-      if (!addresses) note(addresses.error());
-      for (const std::string& address : addresses.value_or({})) {
+      if (!addresses) {
+        note(addresses.error());
+        continue;
+      }
+      for (const std::string& address : *addresses) {
         settings["hostaddr"] = address;
         Expected<Session> session = ConnectTo(settings);
         if (session) return session;

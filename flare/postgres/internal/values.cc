@@ -73,7 +73,10 @@ bool Parse(const Field& field, Time* value) {
   microseconds fraction{0};
   if (*rest == '.') {
     int64_t unit = 1'000'000;
-    while (*++rest >= '0' && *rest <= '9') fraction += microseconds((*rest - '0') * (unit /= 10));
+    for (++rest; *rest >= '0' && *rest <= '9'; ++rest) {
+      unit /= 10;
+      fraction += microseconds((*rest - '0') * unit);
+    }
   }
   std::tm zone{};
   if (*rest != '\0') rest = strptime(rest, "%z", &zone);

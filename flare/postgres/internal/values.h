@@ -75,9 +75,9 @@ bool Parse(const Field& field, std::string* value);
 bool Parse(const Field& field, Time* value);
 template <Number T>
 bool Parse(const Field& field, T* value) {
-  const char* const end = field.text->data() + field.text->size();
-  const auto parsed = std::from_chars(field.text->data(), end, *value);
-  return parsed.ec == std::errc() && parsed.ptr == end;
+  const std::string_view text = *field.text;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), *value);
+  return error == std::errc() && end == text.data() + text.size();
 }
 
 Status WrongColumnCount(size_t columns, size_t types);
