@@ -7,7 +7,7 @@ if(FLARE_URL)
   FetchContent_Declare(flare GIT_REPOSITORY "${FLARE_URL}" GIT_TAG main)
   FetchContent_MakeAvailable(flare)
 else()
-  find_package(flare 0.1 REQUIRED)
+  find_package(flare 0.1 REQUIRED COMPONENTS ${COMPONENTS})
 endif()
 
 flare_add_proto(greeter_proto greeter.proto)
@@ -18,3 +18,8 @@ add_executable(greet greet.cc)
 target_link_libraries(greet PRIVATE greeter_proto flare::flare)
 
 flare_add_proto(options_proto options.proto)
+
+if(COMPONENTS)
+  add_executable(stores stores.cpp)
+  target_link_libraries(stores PRIVATE flare::postgres flare::redis)
+endif()
