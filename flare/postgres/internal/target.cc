@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <charconv>
+#include <mutex>
 #include <optional>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "flare/base/internal/text.h"
 #include "flare/fiber/descriptor.h"
 #include "flare/fiber/internal/context/call_scope.h"
+#include "flare/fiber/mutex.h"
 #include "flare/postgres/internal/failure.h"
 #include "flare/rpc/naming/internal/dns.h"
 #include "flare/rpc/status_code.h"
@@ -76,6 +78,16 @@ std::string IpOf(const Endpoint& address) {
   const std::string text = address.ToString();
   return std::string(Trim(std::string_view(text).substr(0, text.rfind(':')),
                           [](char c) { return c == '[' || c == ']'; }));
+}
+
+// A step may compute for milliseconds, to prove a password, and takes OpenSSL's locks all the
+// while. Many at once would each keep a thread, so they take turns. That time is not the server's.
+PostgresPollingStatusType TakeStep(PGconn* session, SteadyTime* deadline) {
+  static auto& turns = *new fiber::Mutex;
+  const SteadyTime asked = ReadSteadyClock();
+  const std::lock_guard turn(turns);
+  *deadline += ReadSteadyClock() - asked;
+  return PQconnectPoll(session);
 }
 
 }  // namespace
@@ -171,7 +183,7 @@ Expected<Session> Target::ConnectTo(const Settings& settings) const {
   Session session(PQconnectStartParams(keywords.data(), values.data(), /*expand_dbname=*/0),
                   PQfinish);
 
-  const SteadyTime deadline = TimeAfter(connect_timeout_);
+  SteadyTime deadline = TimeAfter(connect_timeout_);
   PostgresPollingStatusType step = PGRES_POLLING_WRITING;
   while (step != PGRES_POLLING_OK && step != PGRES_POLLING_FAILED &&
          PQstatus(session.get()) != CONNECTION_BAD) {
@@ -184,7 +196,7 @@ Expected<Session> Target::ConnectTo(const Settings& settings) const {
                     fmt::format("{} port {}: {}", PQhost(session.get()), PQport(session.get()),
                                 silent ? "no answer within connect_timeout" : ready.message()));
     }
-    step = PQconnectPoll(session.get());
+    step = TakeStep(session.get(), &deadline);
   }
   if (step == PGRES_POLLING_OK && PQsetnonblocking(session.get(), 1) == 0) return session;
   return Status(rpc::STATUS_FAIL_TO_CONNECT, OneLine(PQerrorMessage(session.get())));
