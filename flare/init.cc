@@ -15,6 +15,7 @@
 #include "flare/init/internal/allocator.h"
 #include "flare/init/internal/flags.h"
 #include "flare/init/internal/logging.h"
+#include "flare/init/internal/otlp/exporter.h"
 #include "flare/rpc/internal/client/channel.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
 
@@ -101,6 +102,7 @@ int Start(int argc, char** argv, const std::function<int(int, char**)>& entry,
     return 2;
   }
   const Runtime runtime(options);
+  const internal::OtlpExport exporting;
   return entry(argc, argv);
 }
 

@@ -52,9 +52,9 @@ class Runtime {
   std::unique_ptr<internal::Scheduler> scheduler_;
 };
 
-// The whole of a program's main. Parses the flags, sets up logging, starts a Runtime, and returns
-// what `entry` does, which gets the arguments that are not flags. Flags that are given, or that
-// FLARE_OVERRIDE_FLAG sets, win over `options`.
+// The whole of a program's main. Parses the flags, sets up logging, starts a Runtime, exports spans
+// if the OTEL_* variables say so, and returns what `entry` does, which gets the arguments that are
+// not flags. Flags that are given, or that FLARE_OVERRIDE_FLAG sets, win over `options`.
 //
 // `entry` runs on the calling thread, so it may block as it likes.
 int Start(int argc, char** argv, const std::function<int(int argc, char** argv)>& entry);

@@ -8,6 +8,7 @@
 // Lines go to glog. A message is always one line: its control characters are escaped, so text from
 // a peer cannot forge another. Logging never suspends a fiber, and leaves errno as it was.
 // Under flare::Start it never waits for a file or a pipe either, and nor does glog's own LOG().
+// There, a line that is logged in a trace also ends with " trace_id=" and its id.
 #pragma once
 
 #include "flare/base/internal/log/logging.h"  // IWYU pragma: export

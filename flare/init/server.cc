@@ -6,6 +6,7 @@
 #include "flare/base/internal/forked.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/sched/lifetime.h"
+#include "flare/init/internal/admin_port.h"
 #include "flare/init/internal/flags.h"
 #include "flare/init/internal/quit_signal.h"
 #include "flare/rpc/internal/server/server_core.h"
@@ -72,6 +73,11 @@ void Server::AddHttpFilter(std::unique_ptr<HttpFilter> filter) {
   core_->Own(std::move(filter));
 }
 
+void Server::AddAdminHandler(std::string_view path, std::unique_ptr<HttpHandler> handler) {
+  core_->AddAdminHandler(path, handler.get());
+  core_->Own(std::move(handler));
+}
+
 void Server::SetAuthenticator(std::unique_ptr<Authenticator> authenticator) {
   core_->SetAuthenticator(authenticator.get());
   core_->Own(std::move(authenticator));
@@ -94,7 +100,9 @@ bool Server::Start() {
   if (internal::UnderStart() && !hold.refusal()) internal::HoldQuitSignals();
   const Status status = hold.refusal()
                             ? Status(rpc::STATUS_FAILED, hold.refusal())
-                            : core_->Start(internal::MethodLimitsFlag(), internal::AddBuiltinPages);
+                            : core_->Start({.method_limits_flag = internal::MethodLimitsFlag(),
+                                            .add_pages = internal::AddBuiltinPages,
+                                            .open_admin_port = internal::OpenAdminPort});
   if (!status.ok()) FLARE_LOG_ERROR("The server cannot start: {}", status.message());
   return status.ok();
 }

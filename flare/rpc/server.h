@@ -61,7 +61,8 @@ class Server {
     // Leaves out /healthz, /readyz, /metrics, /inspect, and gRPC's health and reflection services.
     bool no_builtin_pages = false;
     // If set, like "0.0.0.0:9090": the built-in pages are served there too, always in plain text,
-    // whatever this server's limits and filters, and until Join returns.
+    // whatever this server's limits and filters, and until Join returns. So are /settings and the
+    // admin handlers. Servers that name the same port share it.
     std::string admin_address = {};
     // /inspect shows internals: addresses, flags, stacks and the texts of errors.
     InspectAccess inspect_access = InspectAccess::kToken;
@@ -110,6 +111,9 @@ class Server {
     // The program's flags that hold no secret, by name. Of its others, /inspect shows the value
     // only if it is no string, and the name does not suggest a secret.
     std::vector<std::string> inspect_shown_flags = {};
+
+    // If set, the file that gets a line of JSON for each call. No call waits for it.
+    std::string access_log = {};
   };
 
   Server();
@@ -148,6 +152,11 @@ class Server {
   void SetDefaultHttpHandler(std::unique_ptr<HttpHandler> handler);
   // It also sees calls on /rpc/ and over gRPC.
   void AddHttpFilter(std::unique_ptr<HttpFilter> filter);
+
+  // Serves `path` on the admin port alone, if there is one, whatever this server's limits, filters
+  // and authenticator. It is for programs on this host, and for those that have the token of
+  // GetInspectToken. A browser needs the token, and may only GET.
+  void AddAdminHandler(std::string_view path, std::unique_ptr<HttpHandler> handler);
 
   // Binds an address; there may be several. Returns the address that it got, which tells the port
   // if that was 0, or else no address.

@@ -45,7 +45,7 @@ const TraceContext& GetCurrentTrace() {
 void StartTrace(bool sampled) {
   const RefPtr<OpenSpan> root = internal::NewRootSpan(sampled);
   const internal::FiberContext* fiber = internal::CurrentFiber();
-  auto* call = dynamic_cast<internal::CallInTrace*>(fiber ? fiber->call : nullptr);
+  auto* call = dynamic_cast<internal::TracedCall*>(fiber ? fiber->call : nullptr);
   if (!call || !call->MoveTo(*root)) OwnRoot::OfCaller().emplace(root);
   internal::EnterSpan(root);
 }

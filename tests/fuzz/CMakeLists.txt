@@ -28,6 +28,8 @@ flare_guide_fuzzers_by(rpc metadata.cc protocol/internal/*.cc protocol/internal/
                        internal/call/protocol.cc internal/call/text_encodings.cc
                        internal/call/trace_context.cc internal/server/http_routes.cc
                        internal/server/method_limits.cc internal/server/rest/*.cc)
+flare_guide_fuzzers_by(init internal/otlp/messages.cc internal/otlp/settings.cc
+                       internal/settings.cc)
 
 # Makes <name>_fuzzer, and a test that tries RUNS inputs, starting from the folders seeds/<SEEDS>.
 function(flare_add_fuzzer name)
@@ -54,6 +56,10 @@ flare_add_fuzzer(frame RUNS 10000 SEEDS baidu flare)
 flare_add_fuzzer(http_parser RUNS 5000 SEEDS http)
 flare_add_fuzzer(method_limits RUNS 20000 SEEDS method_limits)
 flare_add_fuzzer(naming RUNS 20000 SEEDS naming)
+flare_add_fuzzer(otlp RUNS 5000 SEEDS otlp)
+target_link_libraries(otlp_fuzzer PRIVATE flare::flare)
+flare_add_fuzzer(settings RUNS 2000 SEEDS settings)
+target_link_libraries(settings_fuzzer PRIVATE flare::flare)
 flare_add_fuzzer(parsed_size RUNS 20000 SEEDS parsed_size)
 flare_add_fuzzer(url RUNS 20000 SEEDS url)
 if(TARGET flare::redis)

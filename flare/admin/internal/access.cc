@@ -1,5 +1,6 @@
 #include "flare/admin/internal/access.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -37,6 +38,13 @@ bool SeemsLocal(const HttpHeaders& fields, const Endpoint& peer) {
   return peer.IsLoopback() && !fields.contains("Forwarded") && !fields.contains("X-Forwarded-For");
 }
 
+void KeepResponsePrivate(HttpResponse* response) {
+  response->headers().Set("Cache-Control", "no-store");
+  response->headers().Set("Referrer-Policy", "no-referrer");
+  response->headers().Set("Cross-Origin-Resource-Policy", "same-origin");
+  response->headers().Set("X-Content-Type-Options", "nosniff");
+}
+
 class GuardedPage final : public HttpHandler {
  public:
   enum class Rule { kPrivate, kOpenToPrograms };
@@ -49,10 +57,7 @@ class GuardedPage final : public HttpHandler {
 
   void HandleRequest(const HttpRequest& request, HttpResponse* response,
                      HttpServerContext* context) override {
-    response->headers().Set("Cache-Control", "no-store");
-    response->headers().Set("Referrer-Policy", "no-referrer");
-    response->headers().Set("Cross-Origin-Resource-Policy", "same-origin");
-    response->headers().Set("X-Content-Type-Options", "nosniff");
+    KeepResponsePrivate(response);
     if (NeedsNoToken(request.headers(), context->remote_peer) || HasToken(served_, request)) {
       return page_->HandleRequest(request, response, context);
     }
@@ -75,6 +80,42 @@ class GuardedPage final : public HttpHandler {
   const bool on_admin_port_;
   const Rule rule_;
   const std::unique_ptr<HttpHandler> page_;
+};
+
+// No script can keep a browser from showing itself. It sends Origin with all but GET and HEAD, even
+// to the page's own site, and Sec-Fetch-Site with any request to localhost or over TLS.
+class OperatorsPage final : public HttpHandler {
+ public:
+  OperatorsPage(std::vector<ServerCore*> servers, std::shared_ptr<HttpHandler> page)
+      : servers_(std::move(servers)), page_(std::move(page)) {}
+
+  bool Accepts(HttpMethod method) const override { return page_->Accepts(method); }
+
+  void HandleRequest(const HttpRequest& request, HttpResponse* response,
+                     HttpServerContext* context) override {
+    KeepResponsePrivate(response);
+    const char* refusal = WhyNot(request, context->remote_peer);
+    if (refusal) return SetHttpError(HttpStatus::Forbidden, refusal, response);
+    page_->HandleRequest(request, response, context);
+  }
+
+ private:
+  const char* WhyNot(const HttpRequest& request, const Endpoint& peer) const {
+    const HttpHeaders& fields = request.headers();
+    const bool browser =
+        fields.contains("Origin") || fields.contains("Sec-Fetch-Site") || IsFromBrowser(fields);
+    if (browser && request.method() != HttpMethod::Get && request.method() != HttpMethod::Head) {
+      return "a browser may change nothing here; use a program such as curl";
+    }
+    if (!browser && SeemsLocal(fields, peer) && !MayBeForeignPage(fields)) return nullptr;
+    const auto opens = [&](const ServerCore* server) { return HasToken(*server, request); };
+    if (std::any_of(servers_.begin(), servers_.end(), opens)) return nullptr;
+    return "this needs ?token=..., which the server logged as it started, unless a program on the "
+           "server's own host asks for localhost or a numeric address";
+  }
+
+  const std::vector<ServerCore*> servers_;
+  const std::shared_ptr<HttpHandler> page_;
 };
 
 }  // namespace
@@ -100,6 +141,11 @@ std::unique_ptr<HttpHandler> KeepFromForeignPages(ServerCore& served, ServerCore
   if (&host == &served) return page;
   return std::make_unique<GuardedPage>(served, /*on_admin_port=*/true,
                                        GuardedPage::Rule::kOpenToPrograms, std::move(page));
+}
+
+std::unique_ptr<HttpHandler> KeepForOperators(std::vector<ServerCore*> servers,
+                                              std::shared_ptr<HttpHandler> page) {
+  return std::make_unique<OperatorsPage>(std::move(servers), std::move(page));
 }
 
 }  // namespace flare::internal

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "flare/rpc/http_handler.h"
 
@@ -24,5 +25,11 @@ bool HasToken(const ServerCore& served, const HttpRequest& request);
 // gets it only as it would get a private page.
 std::unique_ptr<HttpHandler> KeepFromForeignPages(ServerCore& served, ServerCore& host,
                                                   std::unique_ptr<HttpHandler> page);
+
+// For a page on the admin port of `servers` that may change something, whatever their
+// inspect_access. A program must be on this host, or have the token of one of them. A browser must
+// have a token, and may only GET.
+std::unique_ptr<HttpHandler> KeepForOperators(std::vector<ServerCore*> servers,
+                                              std::shared_ptr<HttpHandler> page);
 
 }  // namespace flare::internal

@@ -22,10 +22,12 @@ void AnswerLiveness(const HttpRequest&, HttpResponse* response, HttpServerContex
 }
 
 // An overloaded server is ready: taking it out of rotation only overloads the others.
-std::unique_ptr<HttpHandler> NewReadinessProbe(const ServerCore& server) {
-  return NewHttpGetHandler([&server](const HttpRequest&, HttpResponse* response, auto*) {
-    if (server.stopping()) return Answer(HttpStatus::ServiceUnavailable, "stopping\n", response);
-    if (!server.ready()) return Answer(HttpStatus::ServiceUnavailable, "not ready\n", response);
+std::unique_ptr<HttpHandler> NewReadinessProbe(const ServerCore& host) {
+  return NewHttpGetHandler([&host](const HttpRequest&, HttpResponse* response, auto*) {
+    for (const ServerCore* server : host.subjects()) {
+      if (server->stopping()) return Answer(HttpStatus::ServiceUnavailable, "stopping\n", response);
+      if (!server->ready()) return Answer(HttpStatus::ServiceUnavailable, "not ready\n", response);
+    }
     Answer(HttpStatus::OK, "ready\n", response);
   });
 }
@@ -44,8 +46,8 @@ std::unique_ptr<HttpHandler> NewOpenApiPage(ServerCore& server) {
 
 void AddBuiltinPages(ServerCore& served, ServerCore& host) {
   host.AddBuiltinPage("/healthz", NewHttpGetHandler(AnswerLiveness), Builtin::kProbe);
-  host.AddBuiltinPage("/readyz", NewReadinessProbe(served), Builtin::kProbe);
-  host.AddBuiltinPage("/metrics", KeepFromForeignPages(served, host, NewMetricsPage(served)));
+  host.AddBuiltinPage("/readyz", NewReadinessProbe(host), Builtin::kProbe);
+  host.AddBuiltinPage("/metrics", KeepFromForeignPages(served, host, NewMetricsPage(host)));
   AddStatusPage(served, host);
   if (served.http_routes().has_rest()) host.AddBuiltinPage("/openapi.json", NewOpenApiPage(served));
   if (&served != &host || !host.Speaks("grpc")) return;

@@ -14,8 +14,8 @@ void AddBuiltinPages(ServerCore& served, ServerCore& host);
 
 // Its parts follow, each of which has a file of its own.
 
-// /metrics: every figure of the process, and those of `server`, in Prometheus's text format.
-std::unique_ptr<HttpHandler> NewMetricsPage(ServerCore& server);
+// /metrics: every figure of the process, and those of the subjects of `host`, added up.
+std::unique_ptr<HttpHandler> NewMetricsPage(ServerCore& host);
 
 // Has `host` serve /inspect and its views of `served`, to the peers that `served` allows.
 void AddStatusPage(ServerCore& served, ServerCore& host);

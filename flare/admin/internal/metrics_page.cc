@@ -92,16 +92,15 @@ void ReportServer(ServerCore& server, MetricReport& report) {
 
 }  // namespace
 
-std::unique_ptr<HttpHandler> NewMetricsPage(ServerCore& server) {
-  return NewHttpGetHandler(
-      [&server](const HttpRequest&, HttpResponse* response, HttpServerContext*) {
-        MetricReport report = MetricReport::OfProcess();
-        ReportProcess(report);
-        ReportScheduler(report);
-        ReportServer(server, report);
-        response->headers().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8");
-        response->set_body(report.ToText());
-      });
+std::unique_ptr<HttpHandler> NewMetricsPage(ServerCore& host) {
+  return NewHttpGetHandler([&host](const HttpRequest&, HttpResponse* response, HttpServerContext*) {
+    MetricReport report = MetricReport::OfProcess();
+    ReportProcess(report);
+    ReportScheduler(report);
+    for (ServerCore* server : host.subjects()) ReportServer(*server, report);
+    response->headers().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+    response->set_body(report.ToText());
+  });
 }
 
 }  // namespace flare::internal

@@ -21,6 +21,7 @@
 #include "flare/base/internal/log/child_log.h"
 #include "flare/base/internal/log/log_queue.h"
 #include "flare/init/internal/logging.h"
+#include "flare/rpc/trace.h"
 
 namespace flare::internal {
 namespace {
@@ -171,6 +172,14 @@ void Submit(LogLine line) {
   }
 }
 
+// glog calls a Logger on the fiber that logs.
+std::string WithTraceId(std::string_view line) {
+  const std::string& id = GetCurrentTrace().trace_id;
+  if (id.empty()) return std::string(line);
+  if (line.ends_with('\n')) line.remove_suffix(1);
+  return fmt::format("{} trace_id={}\n", line, id);
+}
+
 class QueueingLogger final : public Logger {
  public:
   explicit QueueingLogger(int severity) : severity_(severity) {}
@@ -186,7 +195,8 @@ class QueueingLogger final : public Logger {
     static int highest = 0;  // Of the Loggers that this line has passed. Under glog's lock.
     highest = std::max(highest, severity_);
     if (severity_ != 0) return;
-    Submit({static_cast<Severity>(std::exchange(highest, 0)), FromGlog(time), {text, size}});
+    Submit({static_cast<Severity>(std::exchange(highest, 0)), FromGlog(time),
+            WithTraceId({text, size})});
   }
   void Flush() override { FlushQueue(); }
   uint32_t LogSize() override { return 0; }

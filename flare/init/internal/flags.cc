@@ -63,6 +63,7 @@ DEFINE_uint32(flare_server_shutdown_timeout_ms, 20000,
               "After the drain delay, cancel the calls that outlast this.");
 DEFINE_string(flare_server_admin_address, "",
               "Also serve the built-in pages on this address, such as 0.0.0.0:9090.");
+DEFINE_string(flare_server_access_log, "", "The file that gets a line of JSON for each call.");
 DEFINE_string(flare_server_inspect_access, "token",
               "Who gets /inspect: token (the admin port, and whoever has the token in the log), "
               "admin_port, loopback, anyone or nobody.");
@@ -159,6 +160,7 @@ void ReadServerFlags(Server::Options* server) {
   FLARE_READ_FLAG(flare_server_drain_delay_ms, server->drain_delay);
   FLARE_READ_FLAG(flare_server_shutdown_timeout_ms, server->shutdown_timeout);
   FLARE_READ_FLAG(flare_server_admin_address, server->admin_address);
+  FLARE_READ_FLAG(flare_server_access_log, server->access_log);
   FLARE_READ_FLAG(flare_server_inspect_can_call, server->inspect_can_call);
   const auto access = InspectAccessNamed(FLAGS_flare_server_inspect_access);
   if (access && IsSet("flare_server_inspect_access")) server->inspect_access = *access;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <glog/logging.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <string_view>
@@ -46,7 +47,6 @@ void WriteLine(Severity severity, LogSite site, std::string_view message) {
   static constexpr google::LogSeverity kGlogSeverities[] = {google::GLOG_INFO, google::GLOG_WARNING,
                                                             google::GLOG_ERROR, google::GLOG_FATAL};
   if (InForkedChild()) {
-    if (static_cast<int>(severity) < FLAGS_minloglevel) return;
     return LogInChild(severity, site, EscapeControlCharacters(message));
   }
   google::LogMessage(site.file, site.line, kGlogSeverities[static_cast<int>(severity)]).stream()
@@ -56,6 +56,9 @@ void WriteLine(Severity severity, LogSite site, std::string_view message) {
 }  // namespace
 
 void VLog(Severity severity, LogSite site, fmt::string_view format, fmt::format_args args) {
+  // The admin port may be changing it.
+  const int least = std::atomic_ref(FLAGS_minloglevel).load(std::memory_order_relaxed);
+  if (static_cast<int>(severity) < least) return;
   const int saved_errno = errno;
   WriteLine(severity, site, Format(format, args));
   errno = saved_errno;

@@ -14,6 +14,7 @@
 #include "flare/base/internal/thread_local.h"
 #include "flare/fiber/internal/context/locals.h"
 #include "flare/rpc/internal/call/call_metrics.h"
+#include "flare/rpc/internal/call/google_code.h"
 
 namespace flare::internal {
 namespace {
@@ -109,6 +110,11 @@ void OpenSpan::SetError(std::string_view type) {
   if (!Find(kErrorType)) attributes_.push_back({std::string(kErrorType), std::string(type)});
 }
 
+bool OpenSpan::has_error() {
+  const std::lock_guard lock(mutex_);
+  return Find(kErrorType) != nullptr;
+}
+
 void OpenSpan::End(Span::Kind kind, std::string_view method, SteadyTime start,
                    const Status& status) {
   if (!recording_) return;
@@ -155,7 +161,11 @@ void EnterSpan(RefPtr<OpenSpan> span) {
   FiberLocals::Current().BeginBranch().Get<RefPtr<OpenSpan>>(span_key.Get()) = std::move(span);
 }
 
-void StayOutOfTraces() { EnterSpan(MakeRef<OpenSpan>(TraceContext(), "", /*recording=*/false)); }
+Untraced::Untraced() : outer_(FiberLocals::Current().branch()) {
+  EnterSpan(MakeRef<OpenSpan>(TraceContext(), "", /*recording=*/false));
+}
+
+Untraced::~Untraced() { FiberLocals::Current().ReturnTo(std::move(outer_)); }
 
 bool MayBeTraced() { return CurrentSpan() || Exporter(); }
 
@@ -190,7 +200,9 @@ void DescribeRpc(OpenSpan& span, std::string_view protocol, std::string_view met
   span.SetName(name);
   span.SetAttribute("rpc.system.name", protocol);
   span.SetAttribute("rpc.method", name);
-  span.SetAttribute("rpc.response.status_code", NameOfStatus(code));
+  span.SetAttribute("rpc.response.status_code", protocol.starts_with("grpc")
+                                                    ? std::string(GoogleNameOf(code))
+                                                    : NameOfStatus(code));
 }
 
 void DescribeAddress(OpenSpan& span, std::string_view role, std::string_view address) {

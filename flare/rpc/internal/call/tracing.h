@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -12,10 +11,13 @@
 
 #include "flare/base/chrono.h"
 #include "flare/base/internal/ref_ptr.h"
+#include "flare/fiber/internal/context/call_scope.h"
 #include "flare/rpc/internal/call/trace_context.h"  // IWYU pragma: export
 #include "flare/rpc/trace.h"
 
 namespace flare::internal {
+
+struct Execution;
 
 // A place in a trace. One that is not recording only carries a context along. The fibers that are
 // in it share it, so it is thread-safe.
@@ -39,6 +41,7 @@ class OpenSpan final : public RefCounted<OpenSpan> {
   void Set(std::string_view key, Span::Attribute::Value value);
   // Makes it count as an error. The first `type` stays.
   void SetError(std::string_view type);
+  bool has_error();
 
   // Hands it to the hook and the exporter, if it is recording. At most once. `method` is also its
   // name, unless that has been set.
@@ -85,8 +88,18 @@ void SetHook(std::function<void(const Span&)> hook);
 OpenSpan* CurrentSpan();
 // Puts the caller, and the fibers that it starts from now on, in `span`.
 void EnterSpan(RefPtr<OpenSpan> span);
-// For the framework's own work: from now on the caller is in no trace, and begins none.
-void StayOutOfTraces();
+
+// For the framework's own work: while it lives, the caller is in no trace, and begins none.
+class Untraced {
+ public:
+  Untraced();
+  ~Untraced();
+  Untraced(const Untraced&) = delete;
+  Untraced& operator=(const Untraced&) = delete;
+
+ private:
+  RefPtr<Execution> outer_;
+};
 
 // Ends the root that StartTrace has made for the caller outside a call, if there is one.
 void EndOwnTrace();
@@ -101,41 +114,15 @@ RefPtr<OpenSpan> NewSpan();
 // in no trace.
 RefPtr<OpenSpan> NewServerSpan(const HttpHeaders& fields, bool may_be_root);
 
-// What a server's call is to StartTrace. The fiber's FiberContext::call may be one.
-class CallInTrace {
+// What a server's call is to StartTrace, which finds it as FiberContext::call.
+class TracedCall : public CallScopeSource {
  public:
   // Makes `root` the span of the call. Returns false if that has ended.
   virtual bool MoveTo(OpenSpan& root) = 0;
 
  protected:
-  ~CallInTrace() = default;
+  ~TracedCall() = default;
 };
-
-// A call that is part of a trace.
-class TracedCall {
- public:
-  explicit TracedCall(RefPtr<OpenSpan> span) : span_(std::move(span)) {}
-  explicit TracedCall(const TraceContext& parent) : span_(NewSpan()) {
-    if (!span_) span_ = MakeRef<OpenSpan>(parent, "", /*recording=*/false);
-  }
-
-  const TraceContext& context() const { return span_->context(); }
-
-  void End(Span::Kind kind, std::string_view method, SteadyTime start, const Status& status) const {
-    span_->End(kind, method, start, status);
-  }
-
- private:
-  RefPtr<OpenSpan> span_;
-};
-
-// Has the calling fiber join the trace that a request's `headers` name. Null if they name none.
-inline std::unique_ptr<TracedCall> JoinTrace(const HttpHeaders& headers) {
-  const RefPtr<OpenSpan> span = NewServerSpan(headers, /*may_be_root=*/false);
-  if (!span) return nullptr;
-  EnterSpan(span);
-  return std::make_unique<TracedCall>(span);
-}
 
 // These name a span and give it attributes, as OpenTelemetry's semantic conventions say.
 

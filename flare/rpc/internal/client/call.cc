@@ -69,7 +69,7 @@ Ticket Channel::Call::Begin(Duration usual_timeout) {
   request_.deadline = settings.deadline ? *settings.deadline : TimeAfter(timeout, now);
   request_.parent = settings.detached ? nullptr : CallScope::Current();
   if (request_.parent) request_.deadline = std::min(request_.deadline, request_.parent->deadline());
-  if (!GetCurrentTrace().trace_id.empty()) JoinTrace();
+  if (MayBeTraced()) JoinTrace();
 
   if (Status fault = Check(now); !fault.ok()) {
     outcome.status = std::move(fault);
@@ -83,9 +83,26 @@ Ticket Channel::Call::Begin(Duration usual_timeout) {
 }
 
 void Channel::Call::JoinTrace() {
-  trace_ = Trace{TracedCall(GetCurrentTrace()), *request_.metadata};
-  WriteTraceContext(trace_->span.context(), &trace_->metadata);
+  const RefPtr<OpenSpan> span = NewSpan();
+  const TraceContext& context = span ? span->context() : GetCurrentTrace();
+  if (context.trace_id.empty()) return;
+  trace_ = std::make_unique<Trace>(Trace{span, *request_.metadata});
+  WriteTraceContext(context, &trace_->metadata);
   request_.metadata = &trace_->metadata;
+}
+
+void Channel::Call::EndSpan(OpenSpan& span) const {
+  if (!span.recording()) return;
+  const RpcClientController::Outcome& outcome = controller_.outcome_;
+  const int code = outcome.status.code();
+  if (code != 0) span.SetError(NameOfStatus(code));
+  if (request_.kind.describe) {
+    request_.kind.describe(request_, span);
+  } else {
+    DescribeRpc(span, channel_.protocol_ ? channel_.protocol_->name : "", request_.name, code);
+  }
+  DescribeAddress(span, "server", channel_.target_);
+  span.End(Span::Kind::kClient, request_.name, outcome.sent, outcome.status);
 }
 
 Status Channel::Call::Check(SteadyTime now) const {
@@ -148,7 +165,7 @@ void Channel::Call::End() {
   if (outcome.status.code() == rpc::STATUS_TIMEOUT && request_.parent) {
     request_.parent->NoteTimeout();
   }
-  if (trace_) trace_->span.End(Span::Kind::kClient, request_.name, outcome.sent, outcome.status);
+  if (trace_ && trace_->span) EndSpan(*trace_->span);
   CallMetrics::Of(CallMetrics::Side::kClient, request_.name)
       .Record(outcome.status.code(), outcome.received - outcome.sent);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/client/attempt.h"
@@ -47,11 +47,12 @@ class Channel::Call {
 
  private:
   struct Trace {
-    TracedCall span;
-    HttpHeaders metadata;  // The controller's, and the trace's context.
+    RefPtr<OpenSpan> span;  // Null if it has none of its own.
+    HttpHeaders metadata;   // The controller's, and the trace's context.
   };
 
   void JoinTrace();
+  void EndSpan(OpenSpan& span) const;
   Status Check(SteadyTime now) const;
   const Duration* HedgingDelay() const;
   void MakeAttempts(Ticket& ticket, Reader& reader);
@@ -61,7 +62,7 @@ class Channel::Call {
   RpcClientController& controller_;
   const CallRules& rules_;
   RetryPolicy retries_;
-  std::optional<Trace> trace_;
+  std::unique_ptr<Trace> trace_;
 };
 
 // For a reply that has arrived, and cannot be used.

@@ -158,6 +158,7 @@ Status Channel::Open(std::string_view uri, const RpcChannel::Options& options,
   if (!backends) return backends.error();
 
   protocol_ = *protocol;
+  target_ = WithoutPassword(parsed->target);
   backends_ = std::move(*backends);
   budget_ = std::make_unique<RetryBudget>(Scheduler::Get().group_count());
   anchors_ = std::vector<Anchor>(Scheduler::Get().group_count());

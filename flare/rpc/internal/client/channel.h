@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -91,6 +92,7 @@ class Channel {
                   RpcClientController& controller);
 
   const Protocol* protocol_ = nullptr;
+  std::string target_;  // As in its URI, for spans.
   std::unique_ptr<BackendSet> backends_;
   std::unique_ptr<RetryBudget> budget_;
   RuleBook rules_;

@@ -12,7 +12,10 @@
 
 namespace flare::internal {
 
-inline constexpr RequestKind kPlainHttpRequests = {.name = "plain HTTP", .example = "http"};
+void DescribePlainHttp(const ClientRequest& request, OpenSpan& span);
+
+inline constexpr RequestKind kPlainHttpRequests = {
+    .name = "plain HTTP", .example = "http", .describe = DescribePlainHttp};
 
 struct PlainHttpRequest : ClientRequest {
   PlainHttpRequest(std::string_view label, const HttpRequest& asked, HttpResponse& answer)

@@ -18,6 +18,9 @@ class ServerInterceptor;
 
 namespace flare::internal {
 
+// What a call is counted as if it names none. A peer's own words are never a label.
+inline constexpr std::string_view kUnknownMethod = "unknown";
+
 // What a method or a page that the framework adds is for.
 enum class Builtin { kPage, kProbe };
 
@@ -63,7 +66,7 @@ class Method {
     if (!swells()) swells_.store(true, std::memory_order_relaxed);
   }
 
-  // Only before the server starts.
+  // Only before the server starts. Its flag is on top of these, and its MethodLoad has the sum.
   void set_limits(const MethodLimits& limits) { limits_ = limits; }
   // For a built-in one that runs none of the program's code: it is served when all threads are
   // held.
@@ -78,6 +81,9 @@ class Method {
   // Whether a filter or the authenticator may have to see its calls.
   void set_guarded(bool guarded) { guarded_ = guarded; }
   bool guarded() const { return guarded_; }
+  // Whether a call of it may leave a record though it has no metadata, is quick, and succeeds.
+  void set_observed(bool observed) { observed_ = observed; }
+  bool observed() const { return observed_; }
   void set_load(std::unique_ptr<MethodLoad> load);
   MethodLoad& load() const { return *load_; }
 
@@ -88,6 +94,7 @@ class Method {
   bool streams_ = false;
   bool probe_ = false;
   bool guarded_ = false;
+  bool observed_ = false;
   mutable std::atomic<bool> swells_{false};
   CallMetrics& metrics_;
   MethodLimits limits_;

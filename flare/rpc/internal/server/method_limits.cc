@@ -46,18 +46,17 @@ Status ParseSetting(std::string_view setting, Server::MethodLimits* limits) {
 
 // A route is known by its path alone.
 bool HasName(const Method& method, std::string_view name) {
+  if (method.limits().exempt) return false;
   return name.starts_with('/') ? method.name() == fmt::format("HTTP {}", name)
                                : method.name() == name;
 }
 
-void Apply(const Server::MethodLimits& given, Method& method) {
-  MethodLimits limits = method.limits();
+void Apply(const Server::MethodLimits& given, MethodLimits& limits) {
   limits.max_ongoing_requests = given.max_ongoing_requests.value_or(limits.max_ongoing_requests);
   if (const auto delay = given.max_queueing_delay) {
     limits.max_queueing_delay = *delay > Duration() ? *delay : Duration::max();
   }
   limits.automatic = given.automatic_limit.value_or(limits.automatic);
-  method.set_limits(limits);
 }
 
 }  // namespace
@@ -80,15 +79,19 @@ Expected<LimitsByMethod> ParseMethodLimits(std::string_view text) {
   return parsed;
 }
 
-Status ApplyMethodLimits(const LimitsByMethod& limits, std::span<Method* const> methods) {
-  for (const auto& [name, given] : limits) {
-    bool found = false;
-    for (Method* method : methods) {  // A path and a prefix may share a name.
-      if (method->limits().exempt || !HasName(*method, name)) continue;
-      Apply(given, *method);
-      found = true;
-    }
-    if (!found) {
+MethodLimits LimitsOf(const Method& method, const LimitsByMethod& given) {
+  MethodLimits limits = method.limits();
+  for (const auto& [name, some] : given) {
+    if (HasName(method, name)) Apply(some, limits);
+  }
+  return limits;
+}
+
+Status CheckMethodNames(const LimitsByMethod& limits, std::span<Method* const> methods) {
+  for (const auto& entry : limits) {
+    const std::string& name = entry.first;
+    if (std::none_of(methods.begin(), methods.end(),
+                     [&](const Method* method) { return HasName(*method, name); })) {
       return Mistake(name,
                      "a method that was added to the server, like pkg.Service.Method, or "
                      "the path of one of its HTTP handlers");

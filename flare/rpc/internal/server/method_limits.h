@@ -14,13 +14,17 @@
 namespace flare::internal {
 
 class Method;
+struct MethodLimits;
 
 using LimitsByMethod = std::map<std::string, Server::MethodLimits>;
 
 // Reads text like "pkg.Service.Get:max_ongoing_requests=9,automatic_limit=off;/upload:...".
 Expected<LimitsByMethod> ParseMethodLimits(std::string_view text);
 
-// What is set in `limits` replaces what the methods have. Fails if it names one that is not there.
-Status ApplyMethodLimits(const LimitsByMethod& limits, std::span<Method* const> methods);
+// The method's own limits, but for what `given` sets for it.
+MethodLimits LimitsOf(const Method& method, const LimitsByMethod& given);
+
+// Fails if `limits` names a method that is not there.
+Status CheckMethodNames(const LimitsByMethod& limits, std::span<Method* const> methods);
 
 }  // namespace flare::internal

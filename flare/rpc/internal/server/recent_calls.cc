@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "flare/base/internal/secret.h"
+#include "flare/base/internal/text.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -16,37 +17,41 @@ constexpr size_t kMaxTextBytes = 300;
 constexpr size_t kMaxMaskedBytes = 1024;
 constexpr std::chrono::milliseconds kSpacing{10};
 
-struct Log {
+struct Ring {
   std::atomic<SteadyTime> next_at{};
   std::mutex mutex;
   std::deque<RecentCall> calls;
 };
 
-Log& LogOf(bool failed) {
-  static auto* logs = new Log[2];
-  return logs[failed];
+Ring& RingOf(bool failed) {
+  static auto* rings = new Ring[2];
+  return rings[failed];
 }
 
 }  // namespace
 
+// A parser's complaint quotes the request. Masking comes first, as it needs the whole of a URL.
+std::string ErrorTextToShow(int code, std::string_view text) {
+  if (code == rpc::STATUS_PARSE_REQUEST) text = text.substr(0, text.find(':'));
+  return std::string(Truncate(MaskSecrets(text.substr(0, kMaxMaskedBytes)), kMaxTextBytes));
+}
+
 void NoteRecentCall(RecentCall call) {
-  Log& log = LogOf(call.code != 0);
-  if (call.ended < log.next_at.load(std::memory_order_relaxed)) return;
-  const std::unique_lock lock(log.mutex, std::try_to_lock);
+  Ring& ring = RingOf(call.code != 0);
+  if (call.ended < ring.next_at.load(std::memory_order_relaxed)) return;
+  const std::unique_lock lock(ring.mutex, std::try_to_lock);
   if (!lock) return;
-  log.next_at = call.ended + kSpacing;
-  // A parser's complaint quotes the request. Masking comes first, as it needs the whole of a URL.
-  if (call.code == rpc::STATUS_PARSE_REQUEST) call.text = call.text.substr(0, call.text.find(':'));
-  call.text = MaskSecrets(call.text.substr(0, kMaxMaskedBytes)).substr(0, kMaxTextBytes);
-  if (log.calls.size() == kKept) log.calls.pop_front();
-  log.calls.push_back(std::move(call));
+  ring.next_at = call.ended + kSpacing;
+  call.text = ErrorTextToShow(call.code, call.text);
+  if (ring.calls.size() == kKept) ring.calls.pop_front();
+  ring.calls.push_back(std::move(call));
 }
 
 std::vector<RecentCall> ReadRecentCalls() {
   std::vector<RecentCall> calls;
   for (const bool failed : {false, true}) {
-    const std::lock_guard lock(LogOf(failed).mutex);
-    calls.insert(calls.end(), LogOf(failed).calls.begin(), LogOf(failed).calls.end());
+    const std::lock_guard lock(RingOf(failed).mutex);
+    calls.insert(calls.end(), RingOf(failed).calls.begin(), RingOf(failed).calls.end());
   }
   std::sort(calls.begin(), calls.end(),
             [](const RecentCall& a, const RecentCall& b) { return a.ended > b.ended; });

@@ -21,7 +21,11 @@ struct RecentCall {
   Duration handler{};
   int code = 0;
   std::string text;
+  std::string trace_id = {};  // Empty if it was in no trace.
 };
+
+// The text of a failure for others than its caller: short, and without what looks like a secret.
+std::string ErrorTextToShow(int code, std::string_view text);
 
 // For a call that failed or was slow. Keeps the last 50 of each kind, and at most one in 10 ms, so
 // that a storm of them writes nothing that is shared. Never waits. What looks like a secret in its

@@ -16,7 +16,6 @@
 #include "flare/rpc/internal/call/interception.h"
 #include "flare/rpc/internal/call/metadata.h"
 #include "flare/rpc/internal/call/parsed_size.h"
-#include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/call/transcoder.h"
 #include "flare/rpc/internal/server/exception_log.h"
 #include "flare/rpc/internal/server/recent_calls.h"
@@ -28,8 +27,7 @@ namespace flare::internal {
 namespace {
 
 constexpr size_t kPooledCallBytes = 512;
-constexpr size_t kFieldFramingBytes = 4;                // A colon, a space and a line's end.
-constexpr std::string_view kUnknownMethod = "unknown";  // A peer's own words are never a label.
+constexpr size_t kFieldFramingBytes = 4;  // A colon, a space and a line's end.
 // A handler that returns this soon after its deadline has been waiting for it.
 constexpr std::chrono::milliseconds kTimeToGiveUp{100};
 constexpr std::chrono::seconds kLongPoll{5};
@@ -112,9 +110,9 @@ bool ServerCall::Admit() {
     return false;
   }
   request_bytes_ = HeadBytes() + request_.ByteSize() + request_attachment().ByteSize();
-  Status refusal =
-      connection_.server().admission().Enter(*method_, connection_.group_index(), request_bytes_,
-                                             {controller_.received_, controller_.deadline_});
+  Status refusal = connection_.server().admission().Enter(
+      *method_, connection_.group_index(), request_bytes_,
+      {controller_.received_, controller_.deadline_}, &capped_);
   if (!refusal.ok()) {
     Refuse(std::move(refusal));
     return false;
@@ -168,11 +166,8 @@ void ServerCall::Run() {
   fiber_.store(fiber, std::memory_order_relaxed);
   fiber->call = this;
 
-  const HttpHeaders& fields = headers();
-  const std::unique_ptr<TracedCall> traced = fields.empty() ? nullptr : JoinTrace(fields);
+  if (method_->observed() || !metadata().empty()) BeginRecord();
   Serve();
-  if (traced)
-    traced->End(Span::Kind::kServer, method_->name(), controller_.received_, ReportedStatus());
 
   if (on_cancel_.load(std::memory_order_relaxed)) RunCancelCallback();
   fiber->call = nullptr;
@@ -345,7 +340,7 @@ void ServerCall::Reply(State next) {
   state_.store(next, std::memory_order_relaxed);
   if (next == State::kOver && state != State::kArriving) {
     connection_.server().admission().Leave(*method_, connection_.group_index(),
-                                           request_bytes_ + parsed_bytes_);
+                                           request_bytes_ + parsed_bytes_, capped_);
   }
   if (state == State::kAnswered) return;
 
@@ -373,12 +368,12 @@ void ServerCall::Reply(State next) {
   if (bytes >= ServerConnection::kLargeBytes && status().ok()) [[unlikely]] {
     Fail(connection_.RoomForReply(bytes));
   }
-  Count(handler_failed);
+  Count(handler_failed, bytes);
   WriteReply(payload);
   if (next == State::kAnswered) connection_.Flush();
 }
 
-void ServerCall::Count(bool handler_failed) {
+void ServerCall::Count(bool handler_failed, size_t reply_bytes) {
   const SteadyTime now = ReadSteadyClock();
   const SteadyTime started = std::min(started_, now);
   const Duration queue_wait = started - controller_.received_;
@@ -389,15 +384,9 @@ void ServerCall::Count(bool handler_failed) {
       method_ ? method_->metrics() : CallMetrics::Of(CallMetrics::Side::kServer, kUnknownMethod);
   started_ == kNever ? metrics.Record(code, queue_wait)
                      : metrics.Record(code, queue_wait, now - started);
-  if (code == 0 && now - controller_.received_ < kSlowCall) [[likely]]
-    return;
-  NoteRecentCall({.ended = now,
-                  .method = method_ ? method_->name() : kUnknownMethod,
-                  .peer = connection_.peer(),
-                  .queue_wait = queue_wait,
-                  .handler = now - started,
-                  .code = code,
-                  .text = ReportedStatus().message()});
+  if (code != 0 || recorded_ || started_ == kNever || now - controller_.received_ >= kSlowCall)
+      [[unlikely]]
+    Record(code, now, reply_bytes);
 }
 
 // A wait that the caller chose is no sign of load: one for the caller to read its replies, or to

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <string_view>
 
 #include "flare/base/buffer.h"
 #include "flare/base/expected.h"
@@ -11,6 +13,7 @@
 #include "flare/fiber/internal/sched/task.h"
 #include "flare/rpc/internal/call/compression.h"
 #include "flare/rpc/internal/call/message_encoding.h"
+#include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/server/method.h"
 #include "flare/rpc/rpc_server_controller.h"
 
@@ -27,6 +30,14 @@ class Transcoder;
 template <class Interceptor, class Controller>
 class Interception;
 
+// What a span and the access log say of a request to an HTTP route.
+struct HttpSummary {
+  std::string_view verb;
+  std::string_view path;
+  int status;
+  size_t body_bytes;
+};
+
 // One call on the server, from its last byte in to its reply. A codec derives from it, fills it in
 // and hands it to ServerConnection::Dispatch. From there on it is the same for every protocol:
 //
@@ -35,7 +46,7 @@ class Interception;
 // It may go to kOver from any state, and never goes back. Reply is the one way to the last two, and
 // the only thing that sends a reply; all else that ends a call just sets its status, or cancels it.
 // Its destructor must not touch the connection.
-class ServerCall : public Task, public CallScopeSource {
+class ServerCall : public Task, public TracedCall {
  public:
   enum class State : uint8_t {
     kArriving,  // The codec has it. It counts against no limit.
@@ -162,6 +173,9 @@ class ServerCall : public Task, public CallScopeSource {
 
   // The code under which metrics count it.
   virtual int CountedCode() const { return status().code(); }
+  // For its span and the access log, before its reply. By default, the connection's protocol.
+  virtual std::string_view protocol() const;
+  virtual std::optional<HttpSummary> SummarizeHttp() { return std::nullopt; }
 
  private:
   friend class OpenCalls;
@@ -175,8 +189,14 @@ class ServerCall : public Task, public CallScopeSource {
   void Serve();
   bool PassGuards();
   void InterceptReply();
-  void Count(bool handler_failed);
+  void Count(bool handler_failed, size_t reply_bytes);
   void Release();
+
+  // These are in server_call_record.cc.
+  bool MoveTo(OpenSpan& root) final;
+  void BeginRecord();
+  void Record(int code, SteadyTime now, size_t reply_bytes);
+  void EndSpan(OpenSpan& span, const Status& status);
 
   void Refuse(Status why);
   // The request has been decompressed, and `before` bytes of it have become `after`. Refuses the
@@ -192,6 +212,7 @@ class ServerCall : public Task, public CallScopeSource {
   const google::protobuf::Message* response_ = nullptr;
   Interception<ServerInterceptor, RpcServerController>* interception_ = nullptr;  // In Serve.
   Transcoder* transcoder_ = nullptr;
+  OpenSpan* span_ = nullptr;  // Holds a reference, until the reply.
   SteadyTime started_ = kNever;
   size_t request_bytes_ = 0;     // As charged to the server and the connection.
   size_t parsed_bytes_ = 0;      // Charged to the server beside those.
@@ -205,6 +226,8 @@ class ServerCall : public Task, public CallScopeSource {
   std::atomic<State> state_{State::kArriving};
   bool held_back_ = false;  // It has waited for its own peer, which says nothing about the server.
   bool never_started_ = false;
+  bool capped_ = false;    // Admission's.
+  bool recorded_ = false;  // Even if it is quick, and succeeds.
   bool replied_late_ = false;
   bool indexed_ = false;             // OpenCalls'.
   std::atomic<bool> shared_{false};  // A callback's fiber owns it too.

@@ -69,7 +69,8 @@ Status ServerConnection::Decode(NoncontiguousBuffer& input) {
     const auto protocol = DetectProtocol(input, server_->protocols());
     if (!protocol) return protocol.error();
     if (!*protocol) return {};
-    codec_ = (*protocol)->new_server_codec(*this);
+    protocol_ = *protocol;
+    codec_ = protocol_->new_server_codec(*this);
   }
   return codec_->Decode(input);
 }
@@ -85,7 +86,7 @@ void ServerConnection::Dispatch(std::unique_ptr<ServerCall> call) {
     if (surplus_) {
       call->Refuse(
           Overloaded(fmt::format("the server has {} connections (max_concurrent_connections)",
-                                 server_->options().max_concurrent_connections)));
+                                 server_->limits().max_concurrent_connections)));
     } else if (!codec_->ServesWhileLeaving()) {
       call->Refuse(Status(rpc::STATUS_OUT_OF_SERVICE, "the server is stopping"));
     }

@@ -72,6 +72,7 @@ class ServerConnection final : public Connection {
   StreamSet& streams() { return streams_; }
   ServerCore& server() const { return *server_; }
   size_t group_index() const { return group_index_; }
+  std::string_view protocol_name() const { return protocol_->name; }  // Once it has had a call.
 
   // Beyond this, the connection is not read and its calls do not start.
   static constexpr size_t kMaxUnsentBytes = size_t{4} << 20;
@@ -117,6 +118,7 @@ class ServerConnection final : public Connection {
   const std::shared_ptr<ServerCore> server_;
   const size_t group_index_;
   const bool surplus_;
+  const Protocol* protocol_ = nullptr;
   std::atomic<bool> draining_{false};
   std::atomic<bool> leaving_;
   std::atomic<bool> gone_{false};  // The socket is closed.

@@ -11,6 +11,8 @@
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/io/internal/tls_session.h"
+#include "flare/rpc/internal/call/tracing.h"
+#include "flare/rpc/internal/server/access_log.h"
 #include "flare/rpc/internal/server/method_limits.h"
 #include "flare/rpc/internal/server/server_connection.h"
 
@@ -20,8 +22,6 @@ namespace {
 // Over the limit, so many connections are kept for a moment, to answer a probe or to say why they
 // are refused. Any more are closed unread.
 constexpr size_t kMaxSurplusConnections = 64;
-constexpr size_t kMaxAdminConnections = 256;
-constexpr size_t kMaxAdminRequestBytes = size_t{1} << 20;
 constexpr size_t kTokenBytes = 16;
 // What ALPN may agree on. A client that names none of these is told apart by its first bytes.
 constexpr char kAlpnProtocols[] = "\x02h2\x08http/1.1";
@@ -30,6 +30,8 @@ constexpr char kAlpnProtocols[] = "\x02h2\x08http/1.1";
 
 ServerCore::ServerCore(Server::Options options)
     : options_(std::move(options)), inspect_token_(RandomHex(kTokenBytes)) {}
+
+ServerCore::~ServerCore() = default;
 
 void ServerCore::NoteSetUp(Status status) {
   if (set_up_.ok()) set_up_ = std::move(status);
@@ -99,27 +101,52 @@ Endpoint ServerCore::BindWithTls(const Endpoint& address, const TlsServerOptions
   return bound;
 }
 
+void ServerCore::AddListener(std::unique_ptr<Listener> listener) {
+  listeners_.push_back(std::move(listener));
+}
+
+void ServerCore::AddAdminHandler(std::string_view path, HttpHandler* handler) {
+  if (!handler) {
+    NoteSetUp(Status(rpc::STATUS_FAILED, fmt::format("the admin handler of {} is null", path)));
+  }
+  admin_handlers_.emplace_back(path, handler);
+}
+
 std::vector<Method*> ServerCore::AllMethods() {
   std::vector<Method*> all = methods_.All();
   all.insert(all.end(), http_routes_.All().begin(), http_routes_.All().end());
   return all;
 }
 
-Status ServerCore::Start(std::string_view method_limits_flag, AddPages add_pages) {
+Status ServerCore::Start(const Extras& extras) {
   if (stop_called_ || !connections_in_group_.empty()) {
     return Status(rpc::STATUS_FAILED, "a server starts only once");
   }
-  NoteSetUp(SetMethodLimits(method_limits_flag));
-  return Open(add_pages);
+  NoteSetUp(SetMethodLimits(extras.method_limits_flag));
+  if (!set_up_.ok()) return set_up_;
+  if (listeners_.empty()) return Status(rpc::STATUS_FAILED, "ListenOn was not called");
+  if (Status status = OpenAccessLog(); !status.ok()) return status;
+  if (protocols_.empty()) protocols_ = AllProtocols();
+  if (!http_routes_.empty() && !Speaks("http")) AddProtocol("http");
+  if (Status status = AddRestRoutes(); !status.ok()) return status;
+  connections_in_group_.resize(Scheduler::Get().group_count());
+  admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());
+  if (extras.add_pages && !options_.no_builtin_pages) extras.add_pages(*this, *this);
+  PrepareMethods(extras.method_limits_flag);
+  if (extras.open_admin_port) {
+    if (Status status = extras.open_admin_port(*this); !status.ok()) return status;
+  }
+  return Listen();
 }
 
 Status ServerCore::SetMethodLimits(std::string_view flag_value) {
   const std::vector<Method*> methods = AllMethods();
-  if (const Status status = ApplyMethodLimits(options_.method_limits, methods); !status.ok()) {
+  if (const Status status = CheckMethodNames(options_.method_limits, methods); !status.ok()) {
     return Status(status.code(), "in Server::Options::method_limits, " + status.message());
   }
+  for (Method* method : methods) method->set_limits(LimitsOf(*method, options_.method_limits));
   const auto flag = ParseMethodLimits(flag_value);
-  const Status status = flag ? ApplyMethodLimits(*flag, methods) : flag.error();
+  const Status status = flag ? CheckMethodNames(*flag, methods) : flag.error();
   if (status.ok()) return {};
   return Status(status.code(), "in --flare_server_method_limits, " + status.message());
 }
@@ -136,23 +163,46 @@ Status ServerCore::AddRestRoutes() {
   return {};
 }
 
-Status ServerCore::Open(AddPages add_pages) {
-  if (!set_up_.ok()) return set_up_;
-  if (listeners_.empty()) return Status(rpc::STATUS_FAILED, "ListenOn was not called");
-  if (protocols_.empty()) protocols_ = AllProtocols();
-  if (!http_routes_.empty() && !Speaks("http")) AddProtocol("http");
-  if (Status status = AddRestRoutes(); !status.ok()) return status;
-  connections_in_group_.resize(Scheduler::Get().group_count());
-  admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());
-  if (!options_.no_builtin_pages) add_pages(*this, *this);
+Status ServerCore::OpenAccessLog() {
+  if (options_.access_log.empty()) return {};
+  auto log = AccessLog::Open(options_.access_log);
+  if (!log) return log.error();
+  access_log_ = std::move(*log);
+  return {};
+}
+
+void ServerCore::PrepareMethods(std::string_view method_limits_flag) {
   for (Method* method : AllMethods()) {
     admission_->Prepare(*method);
     method->set_guarded(http_routes_.has_filters() || (authenticator_ && !method->is_probe()));
+    // A route's fields, which may name a trace, are no metadata.
+    method->set_observed(access_log_ || HasSpanExporter() || !method->descriptor());
     if (method->limits().exempt && !method->guarded() && method->interceptors().empty()) {
       method->MakeEssential();
     }
   }
-  if (Status status = StartAdminPort(add_pages); !status.ok()) return status;
+  SetLimits({.max_concurrent_requests = options_.max_concurrent_requests,
+             .max_concurrent_connections = options_.max_concurrent_connections,
+             .max_request_queueing_delay = options_.max_request_queueing_delay,
+             .shed_queueing_delay = options_.shed_queueing_delay,
+             .shed_after = options_.shed_after,
+             .method_limits = std::string(method_limits_flag)});
+}
+
+LiveLimits ServerCore::limits() {
+  const std::lock_guard lock(mutex_);
+  return limits_;
+}
+
+void ServerCore::SetLimits(const LiveLimits& limits) {
+  const LimitsByMethod flag = ParseMethodLimits(limits.method_limits).value();
+  const std::lock_guard lock(mutex_);
+  limits_ = limits;
+  admission_->SetLimits(limits);
+  for (const Method* method : AllMethods()) admission_->SetLimits(*method, LimitsOf(*method, flag));
+}
+
+Status ServerCore::Listen() {
   for (const auto& listener : listeners_) {
     Status status = listener->Start(
         [this, tls = tls_[listener.get()]](StreamSocket socket, const Endpoint& peer) {
@@ -167,24 +217,9 @@ Status ServerCore::Open(AddPages add_pages) {
   return {};
 }
 
-Status ServerCore::StartAdminPort(AddPages add_pages) {
-  if (options_.admin_address.empty()) return {};
-  const auto address = EndpointFromString(options_.admin_address);
-  if (!address) {
-    return Status(rpc::STATUS_FAILED,
-                  fmt::format("admin_address is \"{}\", and must be like 127.0.0.1:9090",
-                              options_.admin_address));
-  }
-  Server::Options options;
-  options.service_name = "The admin port";
-  options.no_builtin_pages = true;
-  options.maximum_packet_size = kMaxAdminRequestBytes;
-  options.max_concurrent_connections = kMaxAdminConnections;
-  admin_ = std::make_shared<ServerCore>(std::move(options));
-  admin_->AddProtocol("http");
-  admin_address_ = admin_->Bind(*address);
-  add_pages(*this, *admin_);
-  return admin_->Open(add_pages);
+void ServerCore::SetAdminPort(const Endpoint& address, Function<bool()> leave) {
+  admin_address_ = address;
+  leave_admin_port_ = std::move(leave);
 }
 
 void ServerCore::Accept(StreamSocket socket, const Endpoint& peer,
@@ -204,7 +239,7 @@ void ServerCore::Adopt(StreamSocket socket, const Endpoint& peer,
   const std::lock_guard lock(mutex_);
   const size_t open =
       std::accumulate(connections_in_group_.begin(), connections_in_group_.end(), size_t{0});
-  const size_t limit = options_.max_concurrent_connections;
+  const size_t limit = limits_.max_concurrent_connections;
   const bool surplus = limit != 0 && open >= limit;
   if (surplus) {
     FLARE_LOG_WARNING_EVERY_SECOND(

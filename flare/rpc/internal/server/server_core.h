@@ -8,8 +8,10 @@
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
+#include "flare/base/internal/function.h"
 #include "flare/fiber/latch.h"
 #include "flare/io/internal/listener.h"
 #include "flare/rpc/internal/call/protocol.h"
@@ -20,6 +22,7 @@
 
 namespace flare::internal {
 
+class AccessLog;
 class ServerConnection;
 class TlsContext;
 
@@ -28,6 +31,7 @@ class TlsContext;
 class ServerCore : public std::enable_shared_from_this<ServerCore> {
  public:
   explicit ServerCore(Server::Options options);
+  ~ServerCore();
 
   // Setting up. The first failure is kept for Start.
   void NoteSetUp(Status status);
@@ -39,11 +43,23 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
                       Builtin kind = Builtin::kPage);
   Endpoint Bind(const Endpoint& address);
   Endpoint BindWithTls(const Endpoint& address, const TlsServerOptions& options);
+  void AddListener(std::unique_ptr<Listener> listener);
+  // The admin port serves it. It must outlive the server.
+  void AddAdminHandler(std::string_view path, HttpHandler* handler);
+  // For the host of an admin port: the servers that its pages tell about.
+  void set_subjects(std::vector<ServerCore*> servers) { subjects_ = std::move(servers); }
 
-  // Has `host` answer the built-in pages that tell about `served`.
-  using AddPages = void (*)(ServerCore& served, ServerCore& host);
+  // What the layers above add to Start.
+  struct Extras {
+    std::string_view method_limits_flag;
+    // Has `host` answer the built-in pages that tell about `served`.
+    void (*add_pages)(ServerCore& served, ServerCore& host);
+    Status (*open_admin_port)(ServerCore& server);
+  };
 
-  Status Start(std::string_view method_limits_flag, AddPages add_pages);
+  Status Start(const Extras& extras = {});
+  // For open_admin_port. Join ends with `leave`, and fails if that does.
+  void SetAdminPort(const Endpoint& address, Function<bool()> leave);
   void Stop();
   bool Join();
   // After a Join that succeeded. The last connection may hold this object a moment longer, on a
@@ -62,9 +78,18 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   std::vector<std::string> Origins();
   // From Start on.
   Admission& admission() { return *admission_; }
+  AccessLog* access_log() const { return access_log_.get(); }  // May be null.
+  // Any thread may call these two. The text of the methods' limits must parse, and may name others.
+  LiveLimits limits();
+  void SetLimits(const LiveLimits& limits);
 
   const Server::Options& options() const { return options_; }
   Authenticator* authenticator() const { return authenticator_; }  // May be null.
+  const std::vector<std::pair<std::string, HttpHandler*>>& admin_handlers() const {
+    return admin_handlers_;
+  }
+  // Itself, unless it is the host of an admin port.
+  const std::vector<ServerCore*>& subjects() const { return subjects_; }
   MethodTable& methods() { return methods_; }
   // Of services and routes alike.
   std::vector<Method*> AllMethods();
@@ -89,8 +114,9 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   void Adopt(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
   Status SetMethodLimits(std::string_view flag_value);
   Status AddRestRoutes();
-  Status Open(AddPages add_pages);
-  Status StartAdminPort(AddPages add_pages);
+  Status OpenAccessLog();
+  void PrepareMethods(std::string_view method_limits_flag);
+  Status Listen();
   void Release();
 
   void CloseDoors();
@@ -107,13 +133,17 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   std::vector<const Protocol*> protocols_;
   std::unordered_map<const Listener*, std::shared_ptr<TlsContext>> tls_;
   std::unique_ptr<Admission> admission_;
-  std::shared_ptr<ServerCore> admin_;  // Serves the built-in pages on a port of their own.
+  std::unique_ptr<AccessLog> access_log_;
+  std::vector<ServerCore*> subjects_{this};
+  std::vector<std::pair<std::string, HttpHandler*>> admin_handlers_;
+  Function<bool()> leave_admin_port_;
   Endpoint admin_address_;
   std::atomic<bool> ready_{true};
   std::atomic<bool> started_{false};
   std::atomic<bool> stop_called_{false};
 
   alignas(kCacheLineBytes) std::mutex mutex_;
+  LiveLimits limits_{};
   SteadyTime cancel_at_ = kNever;  // Set when the doors close.
   std::vector<std::unique_ptr<Listener>> listeners_;
   std::unordered_set<ServerConnection*> connections_;  // Also closed ones whose calls go on.

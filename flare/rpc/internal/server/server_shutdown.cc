@@ -10,6 +10,7 @@
 #include "flare/fiber/internal/sched/callable_profile.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/this_fiber.h"
+#include "flare/rpc/internal/server/access_log.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
 #include "flare/rpc/internal/server/streaming_call.h"
@@ -57,9 +58,8 @@ bool ServerCore::Join() {
   if (IsCalledByHandler()) return false;
   doors_closed_.wait();
   const bool finished = AwaitCalls();
-  if (!admin_) return finished;
-  admin_->Stop();
-  return admin_->Join() && finished;
+  if (access_log_) access_log_->Close();
+  return (!leave_admin_port_ || leave_admin_port_()) && finished;
 }
 
 bool ServerCore::IsCalledByHandler() {

@@ -6,13 +6,9 @@
 #include <string_view>
 
 #include "flare/base/status.h"
+#include "flare/rpc/internal/call/google_code.h"  // IWYU pragma: export
 
 namespace flare::internal {
-
-// The google.rpc.Code, from 0 to 16, that says most nearly the same as one of our codes.
-int GoogleCodeOf(int code);
-// Ours for one of those. STATUS_FAILED for any other number.
-int CodeOfGoogle(int google_code);
 
 // The message of `status`, which protobuf and JSON need to be UTF-8. It is escaped if it is not.
 std::string Utf8MessageOf(const Status& status);

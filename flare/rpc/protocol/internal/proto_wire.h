@@ -79,6 +79,11 @@ class FieldWriter {
     Varint(value);
   }
 
+  void Fixed64(uint32_t field, uint64_t value) {
+    Varint(uint64_t{field} << 3 | 1);
+    for (int shift = 0; shift < 64; shift += 8) *next_++ = static_cast<char>(value >> shift);
+  }
+
   void Bytes(uint32_t field, std::string_view bytes) {
     Varint(uint64_t{field} << 3 | 2);
     Varint(bytes.size());

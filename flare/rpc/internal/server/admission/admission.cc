@@ -16,7 +16,6 @@
 namespace flare::internal {
 namespace {
 
-constexpr size_t kNoLimit = SIZE_MAX / 4;  // With room to add to it.
 // Smaller requests are not counted: the limit on calls bounds them, and so spares them the cost.
 constexpr size_t kMinCountedBytes = 1024;
 constexpr size_t kPacketSlackBytes = size_t{1} << 20;  // For a head, and a read that goes beyond.
@@ -33,12 +32,6 @@ Duration Limit(Duration option) { return option <= Duration{} ? Duration::max() 
 size_t HalfOfBytes(const Server::Options& options) {
   return std::max(Limit(options.max_buffered_bytes) / 2,
                   Limit(options.maximum_packet_size) + kPacketSlackBytes);
-}
-
-// A waiting call needs a stack, so a slow method must not have more than its share of those either.
-size_t MaxCalls(const Server::Options& options) {
-  const size_t stacks = CountStacksThatFit(Scheduler::Get().stack_bytes()).value_or(kNoLimit);
-  return std::clamp<size_t>(stacks, 1, Limit(options.max_concurrent_requests));
 }
 
 Status JudgeExempt(const Method& method, size_t bytes) {
@@ -61,25 +54,38 @@ Status Overloaded(std::string why) {
 
 Admission::Admission(const Server::Options& options, size_t groups)
     : groups_(groups),
-      max_delay_(Limit(options.max_request_queueing_delay)),
-      shed_target_(options.shed_after > Duration{} ? Limit(options.shed_queueing_delay)
-                                                   : Duration::max()),
-      shed_after_(options.shed_after),
-      prompt_(std::min(max_delay_, shed_target_)),
-      calls_(MaxCalls(options), groups),
+      stacks_(CountStacksThatFit(Scheduler::Get().stack_bytes()).value_or(kNoLimit)),
+      calls_(0, groups),
       request_bytes_(HalfOfBytes(options), groups),
       transit_bytes_(HalfOfBytes(options), groups) {}
 
 void Admission::Prepare(Method& method) const {
-  std::optional<LimitFinder::Options> automatic;
-  if (shed_target_ != Duration::max() && method.limits().automatic) {
-    automatic = {.queueing_delay = shed_target_, .persistence = shed_after_};
-  }
-  method.set_load(std::make_unique<MethodLoad>(Limit(method.limits().max_ongoing_requests),
-                                               automatic, groups_));
+  method.set_load(std::make_unique<MethodLoad>(groups_));
 }
 
-Status Admission::Enter(const Method& method, size_t group, size_t bytes, Times times) {
+void Admission::SetLimits(const LiveLimits& limits) {
+  max_delay_ = Limit(limits.max_request_queueing_delay);
+  shed_after_ = limits.shed_after;
+  shed_target_ =
+      limits.shed_after > Duration{} ? Limit(limits.shed_queueing_delay) : Duration::max();
+  // A waiting call needs a stack, so a slow method must not have more than its share of those.
+  calls_.SetLimit(std::clamp<size_t>(stacks_, 1, Limit(limits.max_concurrent_requests)));
+}
+
+void Admission::SetLimits(const Method& method, const MethodLimits& limits) const {
+  const Duration shed_target = shed_target_;
+  MethodLoad::Rules rules{
+      .max_ongoing = limits.max_ongoing_requests,
+      .max_queueing_delay = limits.max_queueing_delay,
+      .prompt = std::min({limits.max_queueing_delay, max_delay_.load(), shed_target})};
+  if (shed_target != Duration::max() && limits.automatic) {
+    rules.automatic = {.queueing_delay = shed_target, .persistence = shed_after_.load()};
+  }
+  method.load().SetRules(rules);
+}
+
+Status Admission::Enter(const Method& method, size_t group, size_t bytes, Times times,
+                        bool* capped) {
   if (method.limits().exempt) return JudgeExempt(method, bytes);
   MethodLoad& load = method.load();
   if (const SteadyTime now = TaskStartTime(); load.ReviewIsDue(now)) [[unlikely]] {
@@ -91,8 +97,9 @@ Status Admission::Enter(const Method& method, size_t group, size_t bytes, Times 
     return Overloaded(
         fmt::format("the server has {} calls in flight (max_concurrent_requests)", calls_.limit()));
   }
-  if (!load.calls().HasRoom(group) ||
-      (method.limits().max_ongoing_requests != 0 && !load.ongoing().Take(group, 1))) [[unlikely]] {
+  bool has_room = load.calls().HasRoom(group);
+  if (has_room && load.capped()) has_room = *capped = load.ongoing().Take(group, 1);
+  if (!has_room) [[unlikely]] {
     calls_.Give(group, 1);
     return NoRoomInMethod(method, group);
   }
@@ -100,7 +107,7 @@ Status Admission::Enter(const Method& method, size_t group, size_t bytes, Times 
   if (bytes < kMinCountedBytes) [[likely]]
     return {};
   Status status = TakeBytes(method, group, bytes);
-  if (!status.ok()) Leave(method, group, 0);
+  if (!status.ok()) Leave(method, group, 0, *capped);
   return status;
 }
 
@@ -121,11 +128,11 @@ void Admission::Shrink(const Method& method, size_t group, size_t bytes, size_t 
   method.load().bytes().Give(group, freed);
 }
 
-void Admission::Leave(const Method& method, size_t group, size_t bytes) {
+void Admission::Leave(const Method& method, size_t group, size_t bytes, bool capped) {
   if (method.limits().exempt) return;
   calls_.Give(group, 1);
   method.load().calls().Give(group, 1);
-  if (method.limits().max_ongoing_requests != 0) method.load().ongoing().Give(group, 1);
+  if (capped) method.load().ongoing().Give(group, 1);
   if (bytes < kMinCountedBytes) return;
   request_bytes_.Give(group, bytes);
   method.load().bytes().Give(group, bytes);
@@ -180,11 +187,11 @@ Status Admission::JudgeLongWait(const Method& method, size_t group, Times times,
   if (method.limits().exempt) return {};
   const Duration waited = now - times.received;
   const char* limit = nullptr;
-  if (waited > method.limits().max_queueing_delay) {
+  if (waited > method.load().max_queueing_delay()) {
     limit = "over its max_queueing_delay_ms";
-  } else if (waited > max_delay_) {
+  } else if (waited > max_delay_.load()) {
     limit = "over max_request_queueing_delay";
-  } else if (waited > shed_target_ && Sheds(method, group, times, now)) {
+  } else if (waited > shed_target_.load() && Sheds(method, group, times, now)) {
     limit = "in a standing queue (shed_queueing_delay)";
   } else {
     return {};
@@ -193,9 +200,10 @@ Status Admission::JudgeLongWait(const Method& method, size_t group, Times times,
 }
 
 bool Admission::Sheds(const Method& method, size_t group, Times times, SteadyTime now) {
-  if (!method.limits().automatic) return false;
+  const Duration target = shed_target_;
+  if (!method.load().automatic() || target == Duration::max()) return false;
   StandingQueue& queue = method.load().queue(group);
-  if (!queue.NoteLate(times.received + shed_target_, now, shed_after_)) return false;
+  if (!queue.NoteLate(times.received + target, now, shed_after_)) return false;
   // A burst may take as long as its callers have said that they will wait.
   const bool spared = times.deadline != kNever && !method.load().overloaded() &&
                       queue.CameEarlier(times.received, shed_after_);

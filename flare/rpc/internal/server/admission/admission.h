@@ -21,6 +21,16 @@
 
 namespace flare::internal {
 
+// The limits that can change while a server runs. They mean what they do in Server::Options.
+struct LiveLimits {
+  size_t max_concurrent_requests;
+  size_t max_concurrent_connections;
+  Duration max_request_queueing_delay;
+  Duration shed_queueing_delay;
+  Duration shed_after;
+  std::string method_limits;  // As their flag has them.
+};
+
 // Thread-safe. `group` is that of the call's connection. A failure is the call's answer.
 class Admission {
  public:
@@ -32,12 +42,16 @@ class Admission {
     SteadyTime deadline;
   };
 
-  // For each method, once its limits are final and before it is called.
+  // For each method, before anything else.
   void Prepare(Method& method) const;
+  // The first, and then the second for each method: before any call, and again at any time.
+  void SetLimits(const LiveLimits& limits);
+  void SetLimits(const Method& method, const MethodLimits& limits) const;
 
-  // A call that has entered must Leave, with the same arguments.
-  Status Enter(const Method& method, size_t group, size_t bytes, Times times);
-  void Leave(const Method& method, size_t group, size_t bytes);
+  // A call that has entered must Leave, with the same arguments. `capped` starts as false, and says
+  // whether the call counts against its method's max_ongoing_requests.
+  Status Enter(const Method& method, size_t group, size_t bytes, Times times, bool* capped);
+  void Leave(const Method& method, size_t group, size_t bytes, bool capped);
   // For a call that has entered with `bytes`. If this succeeds, it must Leave with `new_bytes`.
   Status Grow(const Method& method, size_t group, size_t bytes, size_t new_bytes);
   // For a call that has entered with `bytes`, and must now Leave with the smaller `new_bytes`.
@@ -46,13 +60,14 @@ class Admission {
 
   // For a call that has not started.
   Status JudgeWait(const Method& method, size_t group, Times times, SteadyTime now) {
-    const Duration waited = now - times.received;
-    if (waited <= prompt_ && waited <= method.limits().max_queueing_delay) [[likely]]
+    if (now - times.received <= method.load().prompt()) [[likely]]
       return {};
     return JudgeLongWait(method, group, times, now);
   }
   void NoteStart(const Method& method, size_t group, Duration waited) {
-    if (waited <= shed_target_) method.load().queue(group).NoteOnTime();
+    if (waited <= shed_target_.load(std::memory_order_relaxed)) {
+      method.load().queue(group).NoteOnTime();
+    }
   }
 
   // What the methods of one name have in flight, and the most that they may have now, if there is a
@@ -78,10 +93,10 @@ class Admission {
   bool Sheds(const Method& method, size_t group, Times times, SteadyTime now);
 
   const size_t groups_;
-  const Duration max_delay_;
-  const Duration shed_target_;
-  const Duration shed_after_;
-  const Duration prompt_;  // Neither of the server's limits applies to a wait this short.
+  const size_t stacks_;  // How many fit into the address space.
+  std::atomic<Duration> max_delay_{};
+  std::atomic<Duration> shed_target_{};
+  std::atomic<Duration> shed_after_{};
   std::atomic<bool> closed_{false};
   Quota calls_;
   Quota request_bytes_;

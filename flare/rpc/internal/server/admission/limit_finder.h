@@ -38,6 +38,8 @@ class LimitFinder {
   struct Options {
     Seconds queueing_delay;  // A latency that is too short to matter.
     Seconds persistence;     // For how long a trouble, or a calm, must last.
+
+    bool operator==(const Options&) const = default;
   };
 
   // What a method's calls did since the last period, which should be kPeriod ago, or longer if no
@@ -58,6 +60,8 @@ class LimitFinder {
   static constexpr std::chrono::milliseconds kPeriod{50};
 
   explicit LimitFinder(const Options& options) : options_(options) {}
+
+  const Options& options() const { return options_; }
 
   void Observe(const Period& period);
 

@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds kLongStay{200};
 
 // Three quarters of what the other methods leave.
 size_t ShareOf(const Quota& quota, size_t held) {
-  const size_t room = quota.limit() - quota.taken() + held;
+  const size_t room = std::min(quota.left() + held, quota.limit());
   return room - room / 4;
 }
 
@@ -25,15 +25,27 @@ uint32_t Drain(std::atomic<uint32_t>& counter) {
 
 }  // namespace
 
-MethodLoad::MethodLoad(size_t max_ongoing, const std::optional<LimitFinder::Options>& automatic,
-                       size_t groups)
-    : ongoing_(max_ongoing, groups),
+MethodLoad::MethodLoad(size_t groups)
+    : ongoing_(kNoLimit, groups),
       calls_(groups),
       bytes_(groups),
       groups_(groups),
       last_review_(ReadSteadyClock()) {
   next_review_ = last_review_ + LimitFinder::kPeriod;
-  if (automatic) finder_.emplace(*automatic);
+}
+
+void MethodLoad::SetRules(const Rules& rules) {
+  ongoing_.SetLimit(rules.max_ongoing == 0 ? kNoLimit : std::min(rules.max_ongoing, kNoLimit));
+  capped_ = rules.max_ongoing != 0;
+  max_queueing_delay_ = rules.max_queueing_delay;
+  prompt_ = rules.prompt;
+  automatic_ = rules.automatic.has_value();
+  const SpinGuard guard(reviewing_);
+  if (!rules.automatic) {
+    finder_.reset();
+  } else if (!finder_ || finder_->options() != *rules.automatic) {
+    finder_.emplace(*rules.automatic);
+  }
 }
 
 void MethodLoad::Review(SteadyTime now, Seconds timeout, const Quota& all_calls,

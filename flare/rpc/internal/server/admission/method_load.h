@@ -22,17 +22,31 @@
 
 namespace flare::internal {
 
+inline constexpr size_t kNoLimit = SIZE_MAX / 4;  // With room to add to it.
+
 // Thread-safe.
 class MethodLoad {
  public:
   // What the way in which a call ended says about the load.
   enum class Ending : uint8_t { kInTime, kLate, kIgnored };
 
-  // Without `automatic`, no limit is found for it.
-  MethodLoad(size_t max_ongoing, const std::optional<LimitFinder::Options>& automatic,
-             size_t groups);
+  struct Rules {
+    size_t max_ongoing = 0;  // 0: none.
+    Duration max_queueing_delay = Duration::max();
+    Duration prompt = Duration::max();  // No limit of any kind applies to a wait this short.
+    std::optional<LimitFinder::Options> automatic = {};  // Without it, no limit is found.
+  };
 
-  Quota& ongoing() { return ongoing_; }  // Used only if the method has max_ongoing_requests.
+  explicit MethodLoad(size_t groups);
+
+  // At any time. A limit that has been found is forgotten if `automatic` changes.
+  void SetRules(const Rules& rules);
+  bool capped() const { return capped_.load(std::memory_order_relaxed); }
+  Duration max_queueing_delay() const { return max_queueing_delay_.load(); }
+  Duration prompt() const { return prompt_.load(std::memory_order_relaxed); }
+  bool automatic() const { return automatic_.load(); }
+
+  Quota& ongoing() { return ongoing_; }  // Only calls that come while it is capped take from it.
   Allowance& calls() { return calls_; }
   Allowance& bytes() { return bytes_; }
   StandingQueue& queue(size_t group) { return groups_[group].queue; }
@@ -80,6 +94,10 @@ class MethodLoad {
   Allowance bytes_;
   std::vector<Group> groups_;
   std::atomic<SteadyTime> next_review_;
+  std::atomic<Duration> max_queueing_delay_{Duration::max()};
+  std::atomic<Duration> prompt_{Duration::max()};
+  std::atomic<bool> capped_{false};
+  std::atomic<bool> automatic_{false};
   std::atomic<bool> overloaded_{false};
 
   alignas(kCacheLineBytes) SpinLock reviewing_;  // Guards the rest.

@@ -8,6 +8,7 @@
 #include "flare/base/internal/text.h"
 #include "flare/io/internal/tls_context.h"
 #include "flare/rpc/internal/call/text_encodings.h"
+#include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/client/channel.h"
 #include "flare/rpc/naming/internal/uri.h"
 #include "flare/rpc/status_code.h"
@@ -169,6 +170,7 @@ Expected<etcd::Response> EtcdClient::Ask(std::string_view method, const etcd::Re
   post.headers().Append("Grpc-Metadata-Hasleader", "true");
   if (token_ && !token_->empty()) post.headers().Append("Authorization", *token_);
   post.set_body(json);
+  const Untraced untraced;
   stream_.emplace(channel_, "etcd", std::move(post), &controller_);
   unread_.clear();
   line_start_ = 0;

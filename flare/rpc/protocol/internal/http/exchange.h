@@ -190,6 +190,16 @@ class ExchangeCall : public Base {
  private:
   bool PassFilters() final { return exchange_->PassFilters(*this); }
 
+  std::optional<HttpSummary> SummarizeHttp() override {
+    if constexpr (requires(Base & call) { call.http_request(); }) {
+      const bool ok = this->status().ok();
+      const HttpStatus status = ok ? this->http_response().status() : exchange_->FailureStatus();
+      return HttpSummary{ToStringView(this->http_request().method()), this->http_request().path(),
+                         static_cast<int>(status), ok ? this->http_response().body_size() : 0};
+    }
+    return std::nullopt;
+  }
+
   const RefPtr<HttpExchange> exchange_;
 };
 

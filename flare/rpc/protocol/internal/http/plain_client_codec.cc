@@ -2,6 +2,7 @@
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "flare/http/internal/body_meter.h"
@@ -151,6 +152,18 @@ class PlainHttpClientCodec final : public HttpClientCodec {
 };
 
 }  // namespace
+
+// The query is left out, as it may hold a secret.
+void DescribePlainHttp(const ClientRequest& request, OpenSpan& span) {
+  const auto& http = static_cast<const PlainHttpRequest&>(request);
+  span.SetName(ToStringView(http.message.method()));
+  span.SetAttribute("http.request.method", ToStringView(http.message.method()));
+  span.SetAttribute("url.path", http.message.path());
+  if (span.has_error()) return;  // There may be no response.
+  const int status = static_cast<int>(http.response.status());
+  span.SetAttribute("http.response.status_code", status);
+  if (status >= 400) span.SetError(std::to_string(status));
+}
 
 std::unique_ptr<ClientCodec> NewPlainHttpClientCodec(ClientConnection& connection) {
   return std::make_unique<PlainHttpClientCodec>(connection);

@@ -78,6 +78,7 @@ class WrongMethodCall final : public ExchangeCall<ServerCall> {
     exchange().Respond(page);
   }
   int CountedCode() const override { return CodeToCount(status(), exchange()); }
+  std::string_view protocol() const final { return "rest"; }
 
   const std::string allowed_;
 };
@@ -137,6 +138,7 @@ class RestCall : public Base {
   }
 
   int CountedCode() const final { return CodeToCount(this->status(), this->exchange()); }
+  std::string_view protocol() const final { return "rest"; }
   size_t HeadBytes() final { return Base::HeadBytes() + transcoder_.bytes(); }
 
   RestTranscoder transcoder_;

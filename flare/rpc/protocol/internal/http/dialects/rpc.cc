@@ -141,6 +141,7 @@ class RpcCall : public Base {
   }
 
   int CountedCode() const final { return CodeToCount(this->status(), this->exchange()); }
+  std::string_view protocol() const final { return type_ ? type_->protocol : "http"; }
 
   const RpcMediaType* type_ = nullptr;
   std::optional<uint64_t> seqno_;

@@ -2,14 +2,18 @@
 
 #include <map>
 #include <mutex>
+#include <stdexcept>
 #include <thread>
+#include <vector>
 
 #include "flare/fiber/async.h"
 #include "flare/fiber/execution_local.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/future.h"
 #include "flare/rpc/internal/call/tracing.h"
+#include "flare/rpc/internal/server/recent_calls.h"
 #include "tests/rpc/stream_fixture.h"
+#include "tests/support/eventually.h"
 
 namespace flare::test {
 namespace {
@@ -146,6 +150,138 @@ TEST_F(Traces, GiveTheHookAChainOfSpans) {
   EXPECT_EQ(chain,
             "serves flare.test.Probe.First; calls flare.test.Probe.Second; "
             "serves flare.test.Probe.Second; ");
+}
+
+// Collects the spans that end while it lives.
+class Spans : public Traces {
+ protected:
+  struct Ended {
+    std::string name;
+    std::string id;
+    std::string parent;
+    std::map<std::string, Span::Attribute::Value> attributes = {};
+  };
+
+  Spans() {
+    SetSpanHook([this](const Span& span) {
+      const std::lock_guard lock(mutex_);
+      Ended& ended = ended_.emplace_back(
+          Ended{std::string(span.name), span.context.span_id, std::string(span.parent_span_id)});
+      for (const auto& [key, value] : span.attributes) ended.attributes[key] = value;
+    });
+  }
+  ~Spans() override { SetSpanHook(nullptr); }
+
+  // Like "root(child,child(grandchild))", in the order in which they ended. Orphans are left out.
+  std::string Tree(const std::string& parent = "") const {
+    std::string tree;
+    for (const Ended& span : ended_) {
+      if (span.parent != parent) continue;
+      const std::string below = Tree(span.id);
+      tree += (tree.empty() ? "" : ",") + span.name + (below.empty() ? "" : "(" + below + ")");
+    }
+    return tree;
+  }
+
+  std::mutex mutex_;
+  std::vector<Ended> ended_;
+};
+
+TEST_F(Spans, HangFromTheCallWhoseInterceptorStartedTheTrace) {
+  struct Starter : ServerInterceptor {
+    Status OnCallStart(const google::protobuf::MethodDescriptor&, RpcServerController*) override {
+      StartTrace();
+      return {};
+    }
+  };
+  ProbeServer front;
+  front.server.AddInterceptor(std::make_unique<Starter>());
+  front.service.first = [&](auto&&, auto*, auto*) {
+    EXPECT_TRUE(Probe_SyncStub(probe_.Uri()).Second(Note()));
+  };
+  front.Start();
+  for (const bool in_another_trace : {false, true}) {
+    ended_.clear();
+    RpcClientController controller;
+    controller.SetTimeout(kPatience);
+    if (in_another_trace) controller.SetRequestMetadata("traceparent", kParent);
+    ASSERT_TRUE(Probe_SyncStub(front.Uri()).First(Note(), &controller));
+    EXPECT_EQ(Tree(), "flare.test.Probe/First(flare.test.Probe/Second(flare.test.Probe/Second))");
+    EXPECT_EQ(ended_.size(), 3);
+  }
+}
+
+TEST_F(Spans, KeepTheirParentWhenAHandlerStartsOneTraceAfterAnother) {
+  probe_.service.first = [](auto&&, auto*, RpcServerController* controller) {
+    for (const char* item : {"a", "b", "late"}) {
+      if (item[0] == 'l') controller->WriteResponseImmediately();
+      StartTrace();
+      const ScopedSpan span(item);
+    }
+  };
+  ASSERT_TRUE(CallFirst(Probe_SyncStub(probe_.Uri()), ""));
+  probe_.server.Stop();
+  probe_.server.Join();
+  ASSERT_TRUE(Eventually([&] {
+    const std::lock_guard lock(mutex_);
+    return ended_.size() == 6;
+  }));
+  EXPECT_EQ(Tree(), "flare.test.Probe/First(a),flare.test.Probe/First(b),trace(late)");
+}
+
+TEST_F(Spans, NestByScopeAcrossFibersAndKeepExecutionLocals) {
+  static fiber::ExecutionLocal<int> shared;
+  Fiber([] {
+    StartTrace();
+    {
+      const ScopedSpan outer("outer");
+      *shared = 7;
+      Fiber([] { const ScopedSpan inner("inner"); }).join();
+    }
+    const ScopedSpan next("next");
+    EXPECT_EQ(*shared, 7);
+  }).join();
+  EXPECT_EQ(Tree(), "trace(outer(inner),next)");
+}
+
+TEST_F(Spans, AreNotRecordedOutsideASampledTrace) {
+  Fiber([] {
+    EXPECT_FALSE(ScopedSpan("outside").recording());
+    StartTrace(/*sampled=*/false);
+    ScopedSpan span("unsampled");
+    span.SetAttribute("key", 1);
+    span.SetStatus(Status(1));
+    SetSpanAttribute("key", 1);
+  }).join();
+  EXPECT_TRUE(ended_.empty());
+}
+
+TEST_F(Spans, BoundTheirAttributesAndCanStillFail) {
+  Fiber([] {
+    StartTrace();
+    try {
+      ScopedSpan span("full");
+      for (int i = 0; i < 200; ++i) span.SetAttribute(std::to_string(i), i);
+      SetSpanAttribute("0", std::string(5000, 'x'));
+      throw std::runtime_error("");
+    } catch (const std::runtime_error&) {
+      ScopedSpan span("failed");
+      span.SetStatus(Status(rpc::STATUS_TIMEOUT));
+    }
+  }).join();
+  using Value = Span::Attribute::Value;
+  EXPECT_EQ(ended_.at(0).attributes.size(), 128 + 1);
+  EXPECT_EQ(ended_.at(0).attributes["0"], Value(std::string(4096, 'x')));
+  EXPECT_EQ(ended_.at(0).attributes["error.type"], Value("exception"));
+  EXPECT_EQ(ended_.at(1).attributes["error.type"], Value("timeout"));
+}
+
+TEST_F(Traces, AreNamedAmongTheRecentCalls) {
+  RpcClientController controller;
+  controller.SetTimeout(kPatience);
+  controller.SetRequestMetadata("traceparent", kParent);
+  EXPECT_FALSE(Probe_SyncStub(probe_.Uri()).Unimplemented(Note(), &controller));
+  EXPECT_EQ(internal::ReadRecentCalls().at(0).trace_id, "0af7651916cd43dd8448eb211c80319c");
 }
 
 TEST(TraceParent, IsIgnoredUnlessItIsValid) {

@@ -1,0 +1,184 @@
+#include "flare/rpc/internal/server/access_log.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <climits>
+#include <iterator>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "flare/base/internal/text.h"
+#include "flare/base/internal/unique_fd.h"
+#include "flare/base/logging.h"
+#include "flare/base/metrics.h"
+#include "flare/fiber/blocking_region.h"
+#include "flare/rpc/internal/call/call_metrics.h"
+
+namespace flare::internal {
+namespace {
+
+constexpr Spool::Options kSpoolOptions = {.thread_name = "flare-access",
+                                          .capacity = 65536,
+                                          .batch = 4096,
+                                          .delay = std::chrono::milliseconds(200)};
+constexpr std::chrono::seconds kCloseTimeout{2};
+constexpr size_t kMaxTextBytes = 512;  // Of each field that a peer can choose.
+
+void AddText(std::string_view key, std::string_view text, std::string* line) {
+  line->append(",\"").append(key).append("\":\"");
+  for (const char c : ToPrintable(Truncate(text, kMaxTextBytes))) {
+    if (c == '"' || c == '\\') line->push_back('\\');
+    line->push_back(c);
+  }
+  line->push_back('"');
+}
+
+void AddMilliseconds(std::string_view key, Duration time, std::string* line) {
+  const int64_t us = std::max<int64_t>(time / std::chrono::microseconds(1), 0);
+  fmt::format_to(std::back_inserter(*line), ",\"{}\":{}.{:03}", key, us / 1000, us % 1000);
+}
+
+// Not with gmtime_r, which takes a lock that all threads share.
+std::string BeginLine() {
+  namespace chrono = std::chrono;
+  const auto now = chrono::floor<chrono::microseconds>(chrono::system_clock::now());
+  const auto midnight = chrono::floor<chrono::days>(now);
+  const chrono::year_month_day date(midnight);
+  const chrono::hh_mm_ss time(now - midnight);
+  return fmt::format(R"({{"time":"{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:06}Z")",
+                     static_cast<int>(date.year()), static_cast<unsigned>(date.month()),
+                     static_cast<unsigned>(date.day()), time.hours().count(),
+                     time.minutes().count(), time.seconds().count(), time.subseconds().count());
+}
+
+std::string FormatLine(const AccessLog::Entry& entry) {
+  std::string line = BeginLine();
+  line.reserve(320);  // Enough for most.
+  const auto out = std::back_inserter(line);
+  AddText("peer", entry.peer.ToString(), &line);
+  AddText("protocol", entry.protocol, &line);
+  AddText("method", entry.method, &line);
+  AddText("status", NameOfStatus(entry.code), &line);
+  AddMilliseconds("duration_ms", entry.latency, &line);
+  AddMilliseconds("queue_ms", entry.queue_wait, &line);
+  if (entry.reply_bytes) {
+    const size_t bytes = *entry.reply_bytes + (entry.http ? entry.http->body_bytes : 0);
+    fmt::format_to(out, ",\"reply_bytes\":{}", bytes);
+  }
+  if (entry.http) {
+    AddText("http_method", entry.http->verb, &line);
+    AddText("path", entry.http->path, &line);
+    fmt::format_to(out, ",\"http_status\":{}", entry.http->status);
+  }
+  if (!entry.principal.empty()) AddText("principal", entry.principal, &line);
+  if (!entry.trace_id.empty()) AddText("trace_id", entry.trace_id, &line);
+  line += "}\n";
+  return line;
+}
+
+Counter& DroppedLines() {
+  static auto& dropped = *new Counter("flare_access_log_dropped_lines_total",
+                                      "Lines that the access log had no room for, or lost.");
+  return dropped;
+}
+
+// The spool's thread has it to itself.
+class LogFile {
+ public:
+  explicit LogFile(std::string path) : path_(std::move(path)) {}
+
+  // Without O_NONBLOCK, opening a pipe that nobody reads would wait for ever.
+  Status Open() {
+    UniqueFd file(
+        open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0640));
+    if (!file || fcntl(file.get(), F_SETFL, O_APPEND) != 0) return Failure("open");
+    file_ = std::move(file);
+    return {};
+  }
+
+  void Write(std::vector<std::string> lines, uint64_t dropped) {
+    if (dropped != 0) Lose(dropped, "they came faster than the file took them");
+    if (WasMoved()) {
+      if (const Status opened = Open(); !opened.ok()) {
+        FLARE_LOG_WARNING_EVERY_SECOND("{}; writing on to the old file", opened.message());
+      }
+    }
+    std::sort(lines.begin(), lines.end());  // They begin with their time.
+    // Up to PIPE_BUF, a write is not mixed with those of others, even in a pipe.
+    std::string gathered;
+    for (const std::string& line : lines) {
+      if (gathered.size() + line.size() > PIPE_BUF) WriteAll(std::exchange(gathered, {}));
+      gathered += line;
+    }
+    WriteAll(gathered);
+  }
+
+ private:
+  Status Failure(const char* verb) const {
+    const int error = errno;
+    return Status(error, fmt::format("cannot {} the access log {}: {}", verb, path_,
+                                     std::generic_category().message(error)));
+  }
+
+  static void Lose(uint64_t lines, std::string_view why) {
+    DroppedLines().Add(static_cast<double>(lines));
+    FLARE_LOG_WARNING_EVERY_SECOND("Dropped {} lines of the access log: {}", lines, why);
+  }
+
+  bool WasMoved() const {
+    struct stat named {};
+    struct stat opened {};
+    return stat(path_.c_str(), &named) != 0 || fstat(file_.get(), &opened) != 0 ||
+           named.st_dev != opened.st_dev || named.st_ino != opened.st_ino;
+  }
+
+  void WriteAll(std::string_view lines) {
+    if (torn_ && write(file_.get(), "\n", 1) == 1) torn_ = false;
+    while (!lines.empty()) {
+      const ssize_t written = write(file_.get(), lines.data(), lines.size());
+      if (written <= 0) {
+        return Lose(std::count(lines.begin(), lines.end(), '\n'), Failure("write").message());
+      }
+      torn_ = lines[written - 1] != '\n';
+      lines.remove_prefix(written);
+    }
+  }
+
+  std::string path_;
+  UniqueFd file_;
+  bool torn_ = false;  // The disk filled up in the middle of a line.
+};
+
+}  // namespace
+
+Expected<std::unique_ptr<AccessLog>> AccessLog::Open(const std::string& path) {
+  LogFile file(path);
+  if (Status opened = file.Open(); !opened.ok()) return opened;
+  DroppedLines();  // It shows from now on.
+  return std::make_unique<AccessLog>(
+      [file = std::move(file)](std::vector<std::string> lines, uint64_t dropped) mutable {
+        file.Write(std::move(lines), dropped);
+      });
+}
+
+AccessLog::AccessLog(Spool::Deliver write) : spool_(kSpoolOptions, std::move(write)) {}
+
+void AccessLog::Add(const Entry& entry) {
+  spool_.Add([&] { return FormatLine(entry); });
+}
+
+void AccessLog::Close() {
+  const fiber::BlockingRegion blocking;
+  if (!spool_.Close(TimeAfter(kCloseTimeout))) {
+    FLARE_LOG_WARNING("The access log is stuck, so its last lines may be lost.");
+  }
+}
+
+}  // namespace flare::internal
