@@ -11,7 +11,7 @@ namespace flare::test {
 namespace {
 
 // Answers with its label and its parameters.
-std::unique_ptr<HttpHandler> Says(std::string label, HttpMethod method = HttpMethod::Get) {
+std::unique_ptr<HttpHandler> Says(const std::string& label, HttpMethod method = HttpMethod::Get) {
   return NewHttpHandler(method, [=](auto&, HttpResponse* response, HttpServerContext* context) {
     std::string text = label;
     for (const HttpPathParameter& parameter : context->path_parameters) {

@@ -26,7 +26,7 @@ std::string Gzip(const std::string& text) {
   return FlattenSlow(internal::Compress(rpc::COMPRESSION_ALGORITHM_GZIP, CreateBufferSlow(text)));
 }
 
-std::unique_ptr<HttpHandler> Says(std::string text, HttpMethod method = HttpMethod::Get) {
+std::unique_ptr<HttpHandler> Says(const std::string& text, HttpMethod method = HttpMethod::Get) {
   return NewHttpHandler(method,
                         [=](auto&, HttpResponse* response, auto*) { response->set_body(text); });
 }

@@ -32,8 +32,8 @@ bool IsMember(const RestBody& body) {
   return body.field && (body.field->is_repeated() || !body.field->message_type());
 }
 
-const Message& PartOf(const Message& message, const RestBody& body) {
-  return body.field ? message.GetReflection()->GetMessage(message, body.field) : message;
+const Message* PartOf(const Message* message, const RestBody& body) {
+  return body.field ? &message->GetReflection()->GetMessage(*message, body.field) : message;
 }
 
 std::string AsOnlyMember(const FieldDescriptor& field, std::string_view json) {
@@ -118,7 +118,7 @@ size_t RestTranscoder::Weigh(const NoncontiguousBuffer& body, const Message& typ
   const std::optional<RestBody>& part = binding_.request_body;
   if (!part || part->raw) return body.ByteSize();
   if (!IsMember(*part))
-    return EstimateParsedSize(body, Encoding::kJson, PartOf(type, *part), limit);
+    return EstimateParsedSize(body, Encoding::kJson, *PartOf(&type, *part), limit);
   return EstimateParsedSize(CreateBufferSlow(AsOnlyMember(*part->field, FlattenSlow(body))),
                             Encoding::kJson, type, limit);
 }
@@ -152,7 +152,7 @@ Status RestTranscoder::DecodeBody(const NoncontiguousBuffer& body, Message* requ
 Status RestTranscoder::Encode(const Message& response, Payload* body) {
   const RestBody& part = binding_.response_body;
   if (IsMember(part)) return PrintMember(response, *part.field, body);
-  const Message& sent = PartOf(response, part);
+  const Message& sent = *PartOf(&response, part);
   if (!part.raw) return body->Encode(sent, Encoding::kJson);
   std::string scratch;
   response_type_ = sent.GetReflection()->GetString(sent, ContentTypeOf(sent));
