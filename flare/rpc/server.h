@@ -114,6 +114,10 @@ class Server {
 
     // If set, the file that gets a line of JSON for each call. No call waits for it.
     std::string access_log = {};
+
+    // The other origins whose web pages may call this server, with their users' cookies, like
+    // "https://app.example.com". "*" lets any page call, without cookies. See docs/browsers.md.
+    std::vector<std::string> cors_origins = {};
   };
 
   Server();
@@ -125,7 +129,8 @@ class Server {
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
 
-  // With none of these it speaks every protocol. The names are those of URIs, such as "flare".
+  // With none of these it speaks every protocol. The names are those of URIs, such as "flare",
+  // and "connect" and "grpc-web".
   void AddProtocol(std::string_view name);
   void AddProtocols(const std::vector<std::string>& names);
 
@@ -150,7 +155,7 @@ class Server {
   void AddHttpPrefixHandler(std::string_view prefix, std::unique_ptr<HttpHandler> handler);
   // For the requests that match no path or prefix. Those that it does not accept get a 404.
   void SetDefaultHttpHandler(std::unique_ptr<HttpHandler> handler);
-  // It also sees calls on /rpc/ and over gRPC.
+  // It also sees the calls that come over HTTP.
   void AddHttpFilter(std::unique_ptr<HttpFilter> filter);
 
   // Serves `path` on the admin port alone, if there is one, whatever this server's limits, filters

@@ -27,6 +27,7 @@ flare_guide_fuzzers_by(rpc metadata.cc protocol/internal/*.cc protocol/internal/
                        internal/call/parsed_size.cc
                        internal/call/protocol.cc internal/call/text_encodings.cc
                        internal/call/trace_context.cc internal/server/http_routes.cc
+                       internal/server/cors_policy.cc
                        internal/server/method_limits.cc internal/server/rest/*.cc)
 flare_guide_fuzzers_by(init internal/otlp/messages.cc internal/otlp/settings.cc
                        internal/settings.cc)
@@ -77,6 +78,7 @@ flare_add_fuzzer(rest RUNS 10000 SEEDS rest)
 target_link_libraries(rest_fuzzer PRIVATE library_proto)
 flare_add_fuzzer(server RUNS 2000 SEEDS baidu flare http)
 target_link_libraries(server_fuzzer PRIVATE echo_proto)
+flare_add_fuzzer(web RUNS 20000 SEEDS web)
 flare_add_fuzzer(http2 RUNS 2000 SEEDS http2)
 target_sources(http2_fuzzer PRIVATE server_fuzzer.cc)
 target_link_libraries(http2_fuzzer PRIVATE echo_proto)

@@ -52,7 +52,7 @@ Endpoint StartServer() {
   options.max_spare_workers = 0;
   options.stall_report_threshold = {};
   [[maybe_unused]] static auto* const volatile runtime = new Runtime(options);
-  static auto* const volatile server = new Server;
+  static auto* const volatile server = new Server({.cors_origins = {"https://app.example"}});
   server->AddService(std::make_unique<EchoService>());
   server->AddHttpPrefixHandler("/mirror", std::make_unique<Mirror>());
   Endpoint address = server->ListenOn(EndpointFromUnix(fmt::format("@flare-fuzz-{}", getpid())));

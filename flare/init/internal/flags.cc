@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "flare/base/internal/text.h"
 #include "flare/base/logging.h"
 #include "flare/init/override_flag.h"
 
@@ -61,6 +62,9 @@ DEFINE_uint32(flare_server_drain_delay_ms, 0,
               "On Stop, fail /readyz but go on serving for this long.");
 DEFINE_uint32(flare_server_shutdown_timeout_ms, 20000,
               "After the drain delay, cancel the calls that outlast this.");
+DEFINE_string(flare_server_cors_origins, "",
+              "The other origins whose web pages may call, with commas between them, like "
+              "https://app.example.com,http://localhost:5173. * is any, without cookies.");
 DEFINE_string(flare_server_admin_address, "",
               "Also serve the built-in pages on this address, such as 0.0.0.0:9090.");
 DEFINE_string(flare_server_access_log, "", "The file that gets a line of JSON for each call.");
@@ -159,6 +163,12 @@ void ReadServerFlags(Server::Options* server) {
   FLARE_READ_FLAG(flare_server_idle_timeout_ms, server->idle_timeout);
   FLARE_READ_FLAG(flare_server_drain_delay_ms, server->drain_delay);
   FLARE_READ_FLAG(flare_server_shutdown_timeout_ms, server->shutdown_timeout);
+  if (IsSet("flare_server_cors_origins")) {
+    server->cors_origins.clear();
+    for (const std::string_view origin : Split(FLAGS_flare_server_cors_origins, ',')) {
+      if (!Trim(origin).empty()) server->cors_origins.emplace_back(Trim(origin));
+    }
+  }
   FLARE_READ_FLAG(flare_server_admin_address, server->admin_address);
   FLARE_READ_FLAG(flare_server_access_log, server->access_log);
   FLARE_READ_FLAG(flare_server_inspect_can_call, server->inspect_can_call);

@@ -479,8 +479,8 @@ class Http2(WithServer):
     def test_faulty_grpc_requests_are_told_why(self) -> None:
         empty = record(b"")
         cases = [
-            (b"", "X: 1", 13, "exactly one message"),
-            (empty * 2, "X: 1", 13, "exactly one message"),
+            (b"", "X: 1", 12, "exactly one message"),
+            (empty * 2, "X: 1", 12, "exactly one message"),
             (record(b"abc")[:-1], "X: 1", 13, "exactly one message"),
             (record(b"", 2), "X: 1", 13, "must be 0 or 1"),
             (record(b"\xff"), "X: 1", 13, "cannot parse"),

@@ -133,7 +133,9 @@ Status Payload::Encode(const Message& message, Encoding encoding) {
     return {};
   }
   std::string text;
-  Status status = (encoding == Encoding::kText ? PrintText : PrintJson)(message, &text);
+  Status status = encoding == Encoding::kLenientJsonWithProtoNames
+                      ? PrintJsonWithProtoNames(message, &text)
+                      : (encoding == Encoding::kText ? PrintText : PrintJson)(message, &text);
   if (status.ok()) *this = Payload(CreateBufferSlow(text));
   return status;
 }

@@ -20,8 +20,13 @@ namespace flare::internal {
 class Connection;
 struct Loan;
 
-// kLenientJson is written as kJson is. Reading it passes over fields that the message lacks.
-enum class Encoding : uint8_t { kBinary, kText, kJson, kLenientJson };
+enum class Encoding : uint8_t {
+  kBinary,
+  kText,
+  kJson,
+  kLenientJson,                // Reading it passes over fields that the message lacks.
+  kLenientJsonWithProtoNames,  // And writing it spells names as the .proto file does.
+};
 
 // The body of a frame that is about to be sent. A binary message is only measured here, and is then
 // serialised straight into its frame, so it must stay unchanged until then.

@@ -150,6 +150,7 @@ struct Protocol {
   // the protocol has no server.
   Match (*detect)(std::string_view prefix);
   std::unique_ptr<ServerCodec> (*new_server_codec)(ServerConnection& connection);
+  // Null if it has no client.
   std::unique_ptr<ClientCodec> (*new_client_codec)(ClientConnection& connection);
 
   // The requests that its client codec is given. The channel fails all others.

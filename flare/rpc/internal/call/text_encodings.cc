@@ -159,6 +159,18 @@ Status ParseJsonWith(bool ignore_unknown, std::string_view json, pb::Message* me
   return Invalid(error.substr(error.starts_with(": ") ? 2 : 0));  // Protobuf 3.21's empty path.
 }
 
+Status PrintJsonWith(bool proto_names, const pb::Message& message, std::string* json) {
+  json->clear();
+  if (!message.IsInitialized()) {
+    return Invalid("required fields are missing: " + message.InitializationErrorString());
+  }
+  if (Status status = CheckStrings(message, {.root = &message}); !status.ok()) return status;
+  pb::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = proto_names;
+  const auto status = pb::util::MessageToJsonString(message, json, options);
+  return status.ok() ? Status() : Invalid(std::string(status.message()));
+}
+
 }  // namespace
 
 Status ParseJson(std::string_view json, pb::Message* message) {
@@ -181,13 +193,11 @@ Status ParseText(std::string_view text, pb::Message* message) {
 }
 
 Status PrintJson(const pb::Message& message, std::string* json) {
-  json->clear();
-  if (!message.IsInitialized()) {
-    return Invalid("required fields are missing: " + message.InitializationErrorString());
-  }
-  if (Status status = CheckStrings(message, {.root = &message}); !status.ok()) return status;
-  const auto status = pb::util::MessageToJsonString(message, json);
-  return status.ok() ? Status() : Invalid(std::string(status.message()));
+  return PrintJsonWith(/*proto_names=*/false, message, json);
+}
+
+Status PrintJsonWithProtoNames(const pb::Message& message, std::string* json) {
+  return PrintJsonWith(/*proto_names=*/true, message, json);
 }
 
 Status PrintText(const pb::Message& message, std::string* text) {

@@ -22,6 +22,7 @@ Status ParseJson(std::string_view json, google::protobuf::Message* message);
 Status ParseJsonIgnoringUnknown(std::string_view json, google::protobuf::Message* message);
 Status ParseText(std::string_view text, google::protobuf::Message* message);
 Status PrintJson(const google::protobuf::Message& message, std::string* json);
+Status PrintJsonWithProtoNames(const google::protobuf::Message& message, std::string* json);
 Status PrintText(const google::protobuf::Message& message, std::string* text);
 
 // A JSON string, with its quotes. Text that is not UTF-8 is first made printable.

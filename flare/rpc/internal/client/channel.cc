@@ -149,6 +149,10 @@ Status Channel::Open(std::string_view uri, const RpcChannel::Options& options,
   if (!parsed) return parsed.error();
   const auto protocol = FindProtocol(parsed->scheme);
   if (!protocol) return protocol.error();
+  if (!(*protocol)->new_client_codec) {
+    return Status(rpc::STATUS_NOT_SUPPORTED,
+                  fmt::format("{} is only served; call with grpc:// instead", parsed->scheme));
+  }
   Expected<std::shared_ptr<TlsContext>, Status> tls = std::move(given_tls);
   if (!*tls && (options.tls || parsed->tls))
     tls =

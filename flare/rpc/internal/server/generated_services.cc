@@ -12,11 +12,14 @@ namespace {
 // For a method that streams only its responses.
 bool ReadOnlyRequest(StreamingCall& call, google::protobuf::Message* request) {
   Stream& stream = *call.stream();
-  const bool read = stream.Read(request);
+  NoncontiguousBuffer second;
+  const bool is_one =
+      stream.Read(request) && stream.Receive(&second, kNever) == Stream::Arrival::kEnd;
   stream.CloseReader();
-  if (read) return true;
-  const Status why = stream.status();
-  call.Fail(why.ok() ? Status(rpc::STATUS_PARSE_REQUEST, "the client sent no request") : why);
+  Status why = stream.status();
+  if (is_one && why.ok()) return true;
+  call.Fail(why.ok() ? Status(rpc::STATUS_NOT_SUPPORTED, "the request must be exactly one message")
+                     : std::move(why));
   return false;
 }
 

@@ -5,7 +5,9 @@
 #include <google/protobuf/message.h>
 #include <google/protobuf/service.h>
 
+#include "flare/base/internal/text.h"
 #include "flare/fiber/internal/context/waiter.h"
+#include "flare/rpc/internal/server/http_routes.h"
 #include "flare/rpc/internal/server/server_call.h"
 #include "flare/rpc/rpc_options.pb.h"
 #include "flare/rpc/service.h"
@@ -118,6 +120,23 @@ void MethodTable::AddBuiltin(Service* service, Builtin kind) {
     method.set_limits({.exempt = !method.streams()});
     if (kind == Builtin::kProbe) method.MakeProbe();
   }
+}
+
+void MethodTable::AssignPaths(const HttpRoutes& routes) {
+  for (const auto& [name, method] : methods_) {
+    const size_t dot = name.rfind('.');
+    const std::string service = fmt::format("/{}", name.substr(0, dot));
+    const std::string& path =
+        paths_.emplace_back(fmt::format("{}/{}", service, name.substr(dot + 1)));
+    const std::string_view route = routes.Find(path)->name();  // Which has the route's own path.
+    by_path_.emplace(path, Place{method.get(), route.find(service) != std::string_view::npos});
+    initials_.set(static_cast<unsigned char>(name.front()));
+  }
+}
+
+const Method* MethodTable::LookUpUnlessRouted(std::string_view target) const {
+  const auto found = by_path_.find(TakeUntil(&target, '?'));
+  return found == by_path_.end() || found->second.routed ? nullptr : found->second.method;
 }
 
 Status MethodTable::NotFound(std::string_view name) {

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <bitset>
+#include <deque>
 #include <memory>
 #include <set>
+#include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -20,6 +23,8 @@ class Service;
 }  // namespace flare
 
 namespace flare::internal {
+
+class HttpRoutes;
 
 // A server's protobuf methods, by full name. It does not change once the server has started.
 class MethodTable {
@@ -52,6 +57,24 @@ class MethodTable {
     return found == without_package_.end() ? nullptr : found->second;
   }
 
+  // As the server starts: gives each method its path, which is like "/pkg.Service/Method". No other
+  // path names it, as proxies guard by path.
+  void AssignPaths(const HttpRoutes& routes);
+
+  // Null if no method has that path.
+  const Method* FindAt(std::string_view path) const {
+    const auto found = by_path_.find(path);
+    return found == by_path_.end() ? nullptr : found->second.method;
+  }
+
+  // The same, for a target that may have a query, and also null if the application has an HTTP
+  // handler for that path or for its service's. One for all paths, as with the prefix "/", does not
+  // count. It is asked about every plain request, so it turns most away by their first letter.
+  const Method* FindUnlessRouted(std::string_view target) const {
+    if (target.size() < 2 || !initials_[static_cast<unsigned char>(target[1])]) return nullptr;
+    return LookUpUnlessRouted(target);
+  }
+
   std::vector<Method*> All() {
     std::vector<Method*> all;
     all.reserve(methods_.size());
@@ -72,6 +95,12 @@ class MethodTable {
   static Status NotFound(std::string_view name);
 
  private:
+  struct Place {
+    const Method* method;
+    bool routed;
+  };
+
+  const Method* LookUpUnlessRouted(std::string_view target) const;
   template <class Adapter, class AnyService>
   Status AddMethods(AnyService* service);
 
@@ -79,6 +108,9 @@ class MethodTable {
   std::vector<const google::protobuf::ServiceDescriptor*> services_;
   std::unordered_map<std::string_view, std::unique_ptr<Method>> methods_;
   std::unordered_map<std::string_view, const Method*> without_package_;
+  std::deque<std::string> paths_;  // What the keys of the next point to.
+  std::unordered_map<std::string_view, Place> by_path_;
+  std::bitset<256> initials_;
 };
 
 }  // namespace flare::internal

@@ -115,6 +115,7 @@ void ServerCore::AddAdminHandler(std::string_view path, HttpHandler* handler) {
 std::vector<Method*> ServerCore::AllMethods() {
   std::vector<Method*> all = methods_.All();
   all.insert(all.end(), http_routes_.All().begin(), http_routes_.All().end());
+  if (cors_) all.push_back(&cors_->preflight());
   return all;
 }
 
@@ -122,6 +123,7 @@ Status ServerCore::Start(const Extras& extras) {
   if (stop_called_ || !connections_in_group_.empty()) {
     return Status(rpc::STATUS_FAILED, "a server starts only once");
   }
+  NoteSetUp(SetCorsPolicy());
   NoteSetUp(SetMethodLimits(extras.method_limits_flag));
   if (!set_up_.ok()) return set_up_;
   if (listeners_.empty()) return Status(rpc::STATUS_FAILED, "ListenOn was not called");
@@ -132,6 +134,7 @@ Status ServerCore::Start(const Extras& extras) {
   connections_in_group_.resize(Scheduler::Get().group_count());
   admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());
   if (extras.add_pages && !options_.no_builtin_pages) extras.add_pages(*this, *this);
+  methods_.AssignPaths(http_routes_);
   PrepareMethods(extras.method_limits_flag);
   if (extras.open_admin_port) {
     if (Status status = extras.open_admin_port(*this); !status.ok()) return status;
@@ -160,6 +163,14 @@ Status ServerCore::AddRestRoutes() {
       if (!status.ok()) return status;
     }
   }
+  return {};
+}
+
+Status ServerCore::SetCorsPolicy() {
+  if (options_.cors_origins.empty()) return {};
+  auto cors = CorsPolicy::From(options_.cors_origins);
+  if (!cors) return cors.error();
+  cors_ = std::move(*cors);
   return {};
 }
 

@@ -16,6 +16,7 @@
 #include "flare/io/internal/listener.h"
 #include "flare/rpc/internal/call/protocol.h"
 #include "flare/rpc/internal/server/admission/admission.h"
+#include "flare/rpc/internal/server/cors_policy.h"
 #include "flare/rpc/internal/server/http_routes.h"
 #include "flare/rpc/internal/server/method_table.h"
 #include "flare/rpc/server.h"
@@ -94,6 +95,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   // Of services and routes alike.
   std::vector<Method*> AllMethods();
   HttpRoutes& http_routes() { return http_routes_; }
+  CorsPolicy* cors() const { return cors_.get(); }  // Null if no origin is named.
   std::span<const Protocol* const> protocols() const { return protocols_; }
   bool Speaks(std::string_view protocol) const;
 
@@ -114,6 +116,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   void Adopt(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
   Status SetMethodLimits(std::string_view flag_value);
   Status AddRestRoutes();
+  Status SetCorsPolicy();
   Status OpenAccessLog();
   void PrepareMethods(std::string_view method_limits_flag);
   Status Listen();
@@ -130,6 +133,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   std::vector<std::shared_ptr<void>> owned_;
   MethodTable methods_;
   HttpRoutes http_routes_;
+  std::unique_ptr<CorsPolicy> cors_;
   std::vector<const Protocol*> protocols_;
   std::unordered_map<const Listener*, std::shared_ptr<TlsContext>> tls_;
   std::unique_ptr<Admission> admission_;

@@ -56,12 +56,21 @@ constexpr Protocol CallsOverHttp(const RpcMediaType& type) {
   return protocol;
 }
 
+constexpr Protocol OnlyServedOverHttp(std::string_view name) {
+  Protocol protocol = kPlainHttp;
+  protocol.name = name;
+  protocol.new_client_codec = nullptr;
+  return protocol;
+}
+
 }  // namespace
 
 std::vector<Protocol> BuiltinProtocols() {
   std::vector<Protocol> protocols = {kFlare, kBaidu, kGrpc};
   for (const RpcMediaType& type : kRpcMediaTypes) protocols.push_back(CallsOverHttp(type));
   protocols.push_back(kPlainHttp);
+  protocols.push_back(OnlyServedOverHttp("connect"));
+  protocols.push_back(OnlyServedOverHttp("grpc-web"));
   return protocols;
 }
 

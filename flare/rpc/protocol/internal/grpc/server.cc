@@ -1,7 +1,9 @@
 // gRPC's server, as a dialect of HTTP. docs/grpc.md describes it.
+#include "flare/rpc/protocol/internal/grpc/server.h"
+
 #include <fmt/format.h>
 
-#include <cstring>
+#include <cerrno>
 #include <memory>
 #include <utility>
 
@@ -27,21 +29,11 @@ HttpResponseHead MakeHead(const ServerCall& call, bool gzip) {
 }
 
 void SendFailure(HttpExchange& exchange, const ServerCall& call, bool with_head) {
-  const HttpStatus http_status = exchange.FailureStatus();
-  if (http_status == HttpStatus::MethodNotAllowed) return exchange.Respond(exchange.FailurePage());
-  const bool too_large = http_status == HttpStatus::ContentTooLarge ||
-                         http_status == HttpStatus::RequestHeaderFieldsTooLarge;
-  const Status& failure = call.status();
-  HttpHeaders trailers;
-  AddGrpcFailure(too_large ? Status(rpc::STATUS_RESOURCE_EXHAUSTED, failure.message()) : failure,
-                 call.never_started(), &trailers);
-  if (failure.code() == rpc::STATUS_NOT_SUPPORTED) {
-    trailers.Append(kGrpcAcceptEncoding, kGrpcReadableEncodings);
+  if (exchange.FailureStatus() == HttpStatus::MethodNotAllowed) {
+    return exchange.Respond(exchange.FailurePage());
   }
+  const HttpHeaders trailers = GrpcFailureTrailers(exchange, call);
   const ResponseMetadata* metadata = call.response_metadata();
-  if (metadata) {
-    for (const auto& [name, value] : metadata->trailers) trailers.Append(name, value);
-  }
   // A failure that is all there is to say goes in the head, which lets gRPC's clients retry it.
   const bool trailers_only = with_head && (!metadata || metadata->headers.empty());
   HttpResponseHead head = MakeHead(call, /*gzip=*/false);
@@ -72,21 +64,12 @@ class GrpcUnaryCall final : public ExchangeCall<ServerCall> {
   }
 };
 
-// Its stream is given whole records.
-class GrpcStreamingCall final : public StreamingExchangeCall {
-  using StreamingExchangeCall::StreamingExchangeCall;
+class GrpcStreamingCall final : public RecordStreamingCall {
+  using RecordStreamingCall::RecordStreamingCall;
 
-  Status Unwrap(NoncontiguousBuffer* message) override {
-    compression().last_read_was_compressed = IsCompressedGrpcRecord(*message);
-    return UnwrapGrpcRecord(compression().request.algorithm, exchange().shared().max_body_bytes,
-                            message);
-  }
-
-  // The head allows gzip whenever the client does, as the handler chooses for each message.
   void Send(const Payload* message, bool /*last*/) override {
-    const HttpResponseHead head = MakeHead(*this, compression().acceptable != 0);
-    exchange().Send({.head = TakeHead() ? &head : nullptr,
-                     .bytes = PackGrpcRecord(*message, ChooseCompression() != kUncompressed)});
+    const HttpResponseHead head = MakeHead(*this, may_gzip());
+    exchange().Send({.head = TakeHead() ? &head : nullptr, .bytes = RecordOf(*message)});
   }
 
   void WriteEnd(const Payload* message) override {
@@ -95,28 +78,11 @@ class GrpcStreamingCall final : public StreamingExchangeCall {
   }
 };
 
-// Requests. A call's compression().request is what its head declares, until a record says more.
+// Requests.
 
 Status UnwrapRequest(ServerCall& call) {
   Packing& packing = call.compression().request;
   return OpenGrpcRecord(std::exchange(packing.algorithm, kUncompressed), &call.request(), &packing);
-}
-
-constexpr HttpFraming kRecords = {.measure = MeasureGrpcRecord, .unwrap = UnwrapRequest};
-
-// "/pkg.Service/Method" names pkg.Service.Method. No other path does, as proxies guard by path.
-const Method* FindMethod(const MethodTable& methods, std::string_view path) {
-  if (!path.starts_with('/')) return nullptr;
-  path.remove_prefix(1);
-  const size_t slash = path.find('/');
-  if (slash == std::string_view::npos || path.find('.', slash) != std::string_view::npos) {
-    return nullptr;
-  }
-  fmt::memory_buffer name;
-  name.resize(path.size());
-  memcpy(name.data(), path.data(), path.size());
-  name[slash] = '.';
-  return methods.Find({name.data(), name.size()});
 }
 
 void ReadField(std::string_view name, std::string_view value, ServerCall& call) {
@@ -140,12 +106,66 @@ void ReadField(std::string_view name, std::string_view value, ServerCall& call) 
 
 }  // namespace
 
+constexpr HttpFraming kRecords = {.measure = MeasureGrpcRecord, .unwrap = UnwrapRequest};
+
+void ReadGrpcFields(const HttpRequestHead& head, ServerCall& call) {
+  for (const auto& [name, value] : head.fields) ReadField(name, value, call);
+}
+
+Status FailureToReport(const HttpExchange& exchange, const ServerCall& call) {
+  const HttpStatus http_status = exchange.FailureStatus();
+  const bool too_large = http_status == HttpStatus::ContentTooLarge ||
+                         http_status == HttpStatus::RequestHeaderFieldsTooLarge;
+  return too_large ? Status(rpc::STATUS_RESOURCE_EXHAUSTED, call.status().message())
+                   : call.status();
+}
+
+HttpHeaders GrpcFailureTrailers(const HttpExchange& exchange, const ServerCall& call) {
+  HttpHeaders trailers;
+  AddGrpcFailure(FailureToReport(exchange, call), call.never_started(), &trailers);
+  if (call.status().code() == rpc::STATUS_NOT_SUPPORTED) {
+    trailers.Append(kGrpcAcceptEncoding, kGrpcReadableEncodings);
+  }
+  if (const ResponseMetadata* metadata = call.response_metadata()) {
+    for (const auto& [name, value] : metadata->trailers) trailers.Append(name, value);
+  }
+  return trailers;
+}
+
+void SendWithHead(HttpExchange& exchange, const ServerCall& call, HttpHeaders fields,
+                  HttpOutput&& output) {
+  if (const ResponseMetadata* metadata = call.response_metadata()) {
+    for (const auto& [name, value] : metadata->headers) fields.Append(name, value);
+  }
+  HttpResponseHead head{.fields = {.others = &fields}};
+  if (output.last) {
+    head.body_bytes = output.bytes.ByteSize();
+  } else {
+    fields.Set("X-Accel-Buffering", "no");  // Or nginx holds the messages back.
+  }
+  output.head = &head;
+  exchange.Send(std::move(output));
+}
+
+// The stream is aborted here, as its reader would report any fault as one of parsing.
+Status RecordStreamingCall::Unwrap(NoncontiguousBuffer* message) {
+  compression().last_read_was_compressed = IsCompressedGrpcRecord(*message);
+  Status fault = UnwrapGrpcRecord(compression().request.algorithm,
+                                  exchange().shared().max_body_bytes, message);
+  if (fault.code() == EMSGSIZE) {
+    stream()->Abort(Status(rpc::STATUS_RESOURCE_EXHAUSTED, fault.message()));
+  } else if (fault.code() == rpc::STATUS_MALFORMED_DATA) {
+    stream()->Abort(fault);
+  }
+  return fault;
+}
+
 // HTTP/1.0 has no trailers.
 std::unique_ptr<ServerCall> GrpcDialect(HttpExchange& exchange, const HttpRequestHead& head) {
   if (!IsGrpcMediaType(head.content_type) || head.version == HttpVersion::V_1_0) return {};
   const bool spoken = exchange.shared().speaks_grpc;
   const Method* method =
-      spoken ? FindMethod(exchange.connection().server().methods(), head.target) : nullptr;
+      spoken ? exchange.connection().server().methods().FindAt(head.target) : nullptr;
   std::unique_ptr<ServerCall> call;
   if (method && method->streams()) {
     call = std::make_unique<GrpcStreamingCall>(exchange);
@@ -155,7 +175,7 @@ std::unique_ptr<ServerCall> GrpcDialect(HttpExchange& exchange, const HttpReques
   exchange.set_framing(&kRecords);
   if (method) {
     call->SetMethod(method);
-    for (const auto& [name, value] : head.fields) ReadField(name, value, *call);
+    ReadGrpcFields(head, *call);
   } else {
     call->Fail(spoken ? MethodTable::NotFound(head.target)
                       : Status(rpc::STATUS_METHOD_NOT_FOUND, "this port does not serve gRPC"));

@@ -160,7 +160,7 @@ Status OpenGrpcRecord(CompressionAlgorithm encoding, NoncontiguousBuffer* record
   packing->algorithm = encoding;
   if (encoding != kUncompressed) return {};
   return Status(rpc::STATUS_MALFORMED_DATA,
-                "a message is compressed, and grpc-encoding does not say how");
+                "a message is compressed, and the head does not say how");
 }
 
 Status UnwrapGrpcRecord(CompressionAlgorithm encoding, size_t max_bytes,

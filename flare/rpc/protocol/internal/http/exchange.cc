@@ -11,8 +11,10 @@
 namespace flare::internal {
 namespace {
 
-Status NotOneMessage() {
-  return Status(rpc::STATUS_MALFORMED_DATA, "a unary request must be exactly one message");
+// Too few or too many are UNIMPLEMENTED to gRPC, and half of one is INTERNAL.
+Status NotOneMessage(bool cut_off = false) {
+  return Status(cut_off ? rpc::STATUS_MALFORMED_DATA : rpc::STATUS_NOT_SUPPORTED,
+                "a unary request must be exactly one message");
 }
 
 }  // namespace
@@ -21,20 +23,35 @@ HttpConnectionState::HttpConnectionState(ServerConnection& owner)
     : connection(owner),
       max_body_bytes(owner.server().options().maximum_packet_size),
       speaks_grpc(owner.server().Speaks("grpc")),
+      speaks_grpc_web(owner.server().Speaks("grpc-web")),
+      speaks_connect(owner.server().Speaks("connect")),
+      names_origins(owner.server().cors() != nullptr),
       has_filters(owner.server().http_routes().has_filters()) {
   for (const RpcMediaType& type : kRpcMediaTypes) {
     if (owner.server().Speaks(type.protocol)) media_types.push_back(&type);
   }
-  speaks_http = !media_types.empty() || owner.server().Speaks("http");
+  speaks_http =
+      !media_types.empty() || speaks_connect || speaks_grpc_web || owner.server().Speaks("http");
 }
 
 // The request.
 
+[[gnu::always_inline]] inline void HttpExchange::AskDialects() {
+  for (HttpDialect* dialect : kHttpDialects) {
+    if ((pending_ = dialect(*this, shared_.head))) break;
+  }
+}
+
+[[gnu::noinline]] void HttpExchange::OpenForPage() {
+  cors_ = std::make_unique<CorsPass>(*this);
+  if ((pending_ = cors_->GrantPreflight(*this))) return;
+  AskDialects();
+  cors_->Judge(*this, *pending_);
+}
+
 void HttpExchange::Open() {
   HttpRequestHead& head = shared_.head;
-  for (HttpDialect* dialect : kHttpDialects) {
-    if ((pending_ = dialect(*this, head))) break;
-  }
+  CorsPass::IsNeeded(head, shared_.names_origins) ? OpenForPage() : AskDialects();
   call_ = pending_.get();
   streams_ = call_->AsStreaming() != nullptr;
   head_only_ = head.method == HttpMethod::Head;
@@ -61,7 +78,24 @@ void HttpExchange::PrepareFilters() {
   filtering_ = std::make_unique<FilterPass>(std::move(request));
 }
 
+// False if nothing of `data` is to be received.
+[[gnu::noinline]] bool HttpExchange::ToBytes(NoncontiguousBuffer* data) {
+  if (body_form_ == BodyForm::kIgnored || state_ == State::kDone) return false;
+  if (base64_.Decode(data)) return true;
+  Status fault(rpc::STATUS_MALFORMED_DATA, "the body is not base64");
+  if (state_ == State::kCollecting) {
+    call_->Fail(std::move(fault));
+    Dispatch();
+  } else {
+    stream_->Abort(std::move(fault));
+    StopReceiving();
+  }
+  return false;
+}
+
 void HttpExchange::Receive(NoncontiguousBuffer&& data) {
+  if (body_form_ != BodyForm::kBytes && !ToBytes(&data)) [[unlikely]]
+    return;
   if (state_ == State::kCollecting) return Collect(std::move(data));
   if (state_ != State::kStreaming) return;
   AppendCompactly(std::move(data), &unfinished_);
@@ -114,7 +148,10 @@ bool HttpExchange::WantsBody() {
 
 void HttpExchange::End() {
   if (state_ == State::kCollecting) {
-    if (framing_) call_->Fail(has_message_ ? framing_->unwrap(*call_) : NotOneMessage());
+    if (framing_) {
+      call_->Fail(has_message_ ? framing_->unwrap(*call_)
+                               : NotOneMessage(!call_->request().Empty()));
+    }
     Dispatch();
   } else if (state_ == State::kStreaming) {
     unfinished_.Empty()
@@ -155,6 +192,14 @@ void HttpExchange::StopReceiving() {
 }
 
 // The response.
+
+[[gnu::noinline]] void HttpExchange::SendToPage(HttpOutput&& output) {
+  HttpResponseHead head = *output.head;
+  const HttpHeaders others = cors_->Complete(head.fields);
+  head.fields.others = &others;
+  output.head = &head;
+  Transmit(std::move(output));
+}
 
 void HttpExchange::Refuse(ServerCall& call, HttpStatus status, std::string cause) {
   using enum HttpStatus;

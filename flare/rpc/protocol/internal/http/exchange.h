@@ -20,7 +20,9 @@
 #include "flare/base/internal/thread_cache.h"
 #include "flare/http/internal/heads.h"
 #include "flare/rpc/internal/server/streaming_call.h"
+#include "flare/rpc/protocol/internal/http/base64_body.h"
 #include "flare/rpc/protocol/internal/http/codec.h"
+#include "flare/rpc/protocol/internal/http/cors_pass.h"
 #include "flare/rpc/protocol/internal/http/filter_pass.h"
 #include "flare/rpc/status_code.h"
 
@@ -33,6 +35,9 @@ struct HttpConnectionState {
   ServerConnection& connection;
   const size_t max_body_bytes;
   const bool speaks_grpc;
+  const bool speaks_grpc_web;
+  const bool speaks_connect;
+  const bool names_origins;  // For CORS.
   const bool has_filters;
   bool speaks_http;
   std::vector<const RpcMediaType*> media_types;  // Those that the server speaks.
@@ -86,6 +91,9 @@ class HttpExchange {
   // Without one, the whole body is the only message. With one, a streaming call starts at once and
   // is given each message as it arrives.
   void set_framing(const HttpFraming* framing) { framing_ = framing; }
+  // What becomes of the body as it arrives, before all else.
+  enum class BodyForm : uint8_t { kBytes, kBase64, kIgnored };
+  void set_body_form(BodyForm form) { body_form_ = form; }
   // What HTTP/1 may do with requests that are pipelined. A streaming call always runs alone.
   enum class Order : uint8_t {
     kAlone,   // It runs after those before it, and before those after it.
@@ -100,7 +108,9 @@ class HttpExchange {
 
   // One at a time. A unary call sends one, whose head has body_bytes. The body is left out if the
   // request's method is HEAD.
-  virtual void Send(HttpOutput&& output) = 0;
+  void Send(HttpOutput&& output) {
+    cors_&& output.head ? SendToPage(std::move(output)) : Transmit(std::move(output));
+  }
   void Respond(const HttpResponse& response);
   // For a call that has failed: its HTTP status, and a response that says why in plain text. If a
   // filter has answered, that is the response, but for its metadata.
@@ -139,6 +149,9 @@ class HttpExchange {
   explicit HttpExchange(HttpConnectionState& shared) : shared_(shared) {}
   ~HttpExchange() = default;
 
+  // The transport's part of Send.
+  virtual void Transmit(HttpOutput&& output) = 0;
+
   // Sets its part of HttpConnectionState::partial_bytes.
   void Hold(size_t bytes) { shared_.partial_bytes += bytes - std::exchange(held_bytes_, bytes); }
   void RefuseLargeBody();
@@ -156,16 +169,23 @@ class HttpExchange {
   using Pool = ThreadCache<kMaxBytes, 1024>;
   enum class State : uint8_t { kHead, kCollecting, kStreaming, kDone };
 
+  void AskDialects();
+  void OpenForPage();
+  void SendToPage(HttpOutput&& output);
   void PrepareFilters();
+  bool ToBytes(NoncontiguousBuffer* data);
   void Collect(NoncontiguousBuffer&& data);
   void DeliverMessages();
   void Dispatch();
 
   State state_ = State::kHead;
   bool has_message_ = false;  // A unary call's framed message is complete.
+  BodyForm body_form_ = BodyForm::kBytes;
+  Base64Body base64_;
   size_t held_bytes_ = 0;
   std::unique_ptr<ServerCall> pending_;  // The call, until it is dispatched. It has the body.
   std::unique_ptr<FilterPass> filtering_;
+  std::unique_ptr<CorsPass> cors_;
   NoncontiguousBuffer unfinished_;  // The beginning of a stream's next message.
 };
 

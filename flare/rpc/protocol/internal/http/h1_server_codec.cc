@@ -66,7 +66,7 @@ class Http1Exchange final : public HttpExchange, public RefCounted<Http1Exchange
   bool HasRoom() override { return true; }  // The connection's is all that there is.
   void ResumeReceiving() override { connection().ResumeReading(); }
 
-  [[gnu::flatten]] void Send(HttpOutput&& output) override {
+  [[gnu::flatten]] void Transmit(HttpOutput&& output) override {
     HttpHeadWriter front;
     if (output.head) {
       CloseIfLast(output.head->fields);

@@ -172,7 +172,7 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
   // gRPC's clients may leave it to the server to end a call, and proxies do.
   void WatchDeadline() {
     const auto deadline = call_->controller().GetTimeout();
-    if (!deadline || !shared_.head.content_type.starts_with(kGrpcMediaType)) return;
+    if (!deadline || !IsGrpcMediaType(shared_.head.content_type)) return;
     deadline_ = *deadline;
     state().first_deadline = std::min(state().first_deadline, deadline_);
   }
@@ -212,7 +212,7 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
   bool HasRoom() override { return Http2Stream::HasRoom(); }
   void ResumeReceiving() override { session_.ResumeReceiving(*this); }
 
-  void Send(HttpOutput&& output) override {
+  void Transmit(HttpOutput&& output) override {
     const bool is_ok = output.head && output.head->status == HttpStatus::OK;
     Http2Output frames{.head = is_ok ? Http2Fields(kOk) : Http2Fields(),
                        .data = std::move(output.bytes),

@@ -1,4 +1,4 @@
-// What /rpc/ and REST do alike with header fields, and with a filter's answer.
+// What /rpc/, Connect and REST do alike with header fields, and with a filter's answer.
 #pragma once
 
 #include <string>
@@ -21,11 +21,12 @@ namespace flare::internal {
 }
 
 // A response of known size has no trailers, so the handler's go into its head too.
-inline void AddMetadataFields(const ResponseMetadata* metadata, HttpHeaders* fields) {
+inline void AddMetadataFields(const ResponseMetadata* metadata, HttpHeaders* fields,
+                              std::string_view trailer_prefix = kRpcTrailerPrefix) {
   if (!metadata) return;
   for (const auto& [name, value] : metadata->headers) fields->Append(name, value);
   for (const auto& [name, value] : metadata->trailers) {
-    fields->Append(std::string(kRpcTrailerPrefix).append(name), value);
+    fields->Append(std::string(trailer_prefix).append(name), value);
   }
 }
 

@@ -13,13 +13,15 @@ namespace flare::internal {
 using HttpDialect = std::unique_ptr<ServerCall>(HttpExchange& exchange,
                                                 const HttpRequestHead& head);
 
-HttpDialect GrpcDialect;   // ../../grpc/server.cc
-HttpDialect RpcDialect;    // rpc.cc
-HttpDialect RestDialect;   // rest.cc
-HttpDialect PlainDialect;  // plain.cc
+HttpDialect GrpcDialect;     // ../../grpc/server.cc
+HttpDialect GrpcWebDialect;  // ../../web/grpc_web.cc
+HttpDialect ConnectDialect;  // ../../web/connect.cc
+HttpDialect RpcDialect;      // rpc.cc
+HttpDialect RestDialect;     // rest.cc
+HttpDialect PlainDialect;    // plain.cc
 
 // In the order in which they are asked. The last takes every request.
-inline constexpr HttpDialect* kHttpDialects[] = {GrpcDialect, RpcDialect, RestDialect,
-                                                 PlainDialect};
+inline constexpr HttpDialect* kHttpDialects[] = {GrpcDialect,    RpcDialect,  GrpcWebDialect,
+                                                 ConnectDialect, RestDialect, PlainDialect};
 
 }  // namespace flare::internal
