@@ -65,12 +65,16 @@ class Curl(WithServer):
                 return subprocess.check_output([*command, *arguments], text=True)
 
             tea = '{"itemName":"tea"}'
-            self.assertEqual(curl("--json", '{"item_name":"tea","x":1}', shop + "Buy"), tea + " 200")
+            self.assertEqual(
+                curl("--json", '{"item_name":"tea","x":1}', shop + "Buy"), tea + " 200"
+            )
             query = ["-G", "-d", "encoding=json", "--data-urlencode", f"message={tea}"]
             self.assertEqual(curl(*query, shop + "Look"), tea + " 200")
             self.assertRegex(curl(*query, shop + "Buy"), "NO_SIDE_EFFECTS\n 405$")
             self.assertRegex(curl("-d", tea, shop + "Buy"), "application/json\n 415$")
-            self.assertRegex(curl("--json", "{", shop + "Buy"), '^{"code":"invalid_argument".* 400$')
+            self.assertRegex(
+                curl("--json", "{", shop + "Buy"), '^{"code":"invalid_argument".* 400$'
+            )
 
 
 class ConnectGo(WithServer):
