@@ -19,6 +19,7 @@ namespace flare::web {
 class ShopService final : public SyncShop {
  public:
   std::atomic<int> calls = 0;
+  std::atomic<int> cancelled = 0;
 
  private:
   void Begin(RpcServerController* controller) {
@@ -31,8 +32,8 @@ class ShopService final : public SyncShop {
     controller->SetCompressionAlgorithm(controller->GetPreferredCompressionAlgorithm());
   }
 
-  static void Finish(const Item& item, RpcServerController* controller) {
-    if (item.item_name() == "wait") controller->WaitForCancellation();
+  void Finish(const Item& item, RpcServerController* controller) {
+    if (item.item_name() == "wait" && controller->WaitForCancellation()) ++cancelled;
     if (item.item_name() != "missing") return;
     controller->SetFailed(Status(rpc::STATUS_NOT_FOUND, "no \"café\"\n100%").AddDetail(item));
   }

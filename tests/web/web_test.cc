@@ -16,6 +16,7 @@
 #include "flare/rpc/internal/call/compression.h"
 #include "flare/rpc/server.h"
 #include "tests/rpc/any_http_peer.h"
+#include "tests/support/eventually.h"
 #include "tests/web/cart.flare.pb.h"
 #include "tests/web/shop.h"
 
@@ -344,6 +345,19 @@ TEST_P(Web, ACallOverALimitIsUnavailableAndMarkedAsNeverStarted) {
   ASSERT_EQ(holder.Read().status(), 200);
   const std::string end = Ask(kList, kStreamJson, Record("{}")).body;
   EXPECT_TRUE(Has(end, R"("code":"unavailable")") && Has(end, "rpc-never-started")) << end;
+}
+
+TEST_P(Web, AStreamWhoseClientHasGoneIsCancelled) {
+  ASSERT_TRUE(Make().Start());
+  const std::string wait = Record(R"({"itemName":"wait","count":1})");
+  for (const char* type : {kStreamJson, kWebJson}) {
+    test::AnyHttpPeer page(address_, GetParam());
+    page.Send(fmt::format("{} HTTP/1.1\r\nHost: h\r\n{}Content-Length: {}\r\n\r\n{}", kList, type,
+                          wait.size(), wait));
+    RawHttpMessage reply = page.Read();
+    ASSERT_TRUE(page.ReadChunk(&reply));  // With input unread, closing would reset the connection.
+  }
+  EXPECT_TRUE(test::Eventually([&] { return shop_.cancelled == 2; }));
 }
 
 // CORS.
