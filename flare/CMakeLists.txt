@@ -10,7 +10,7 @@ function(flare_add_layer layer)
 endfunction()
 
 flare_add_layer(base PUBLIC fmt::fmt glog::glog protobuf::libprotobuf Threads::Threads)
-flare_add_layer(fiber PUBLIC flare_base PRIVATE Boost::context hwloc::hwloc
+flare_add_layer(fiber PUBLIC flare_base PRIVATE Boost::context dw::dw elf::elf hwloc::hwloc
                 unwind-generic::unwind-generic)
 flare_add_layer(io PUBLIC flare_fiber PRIVATE OpenSSL::SSL)
 flare_add_layer(http PUBLIC flare_io PRIVATE Boost::headers nghttp2::nghttp2)

@@ -138,6 +138,7 @@ void FiberState::Run() {
   StackLabel& label = *StackLabel::Below(stack_.top());
   label.outer_frame = __builtin_frame_address(0);
   while (true) {
+    label.owner = owner();
     label.name = profile()->name();
     task_->Run();
     if (InForkedChild()) _exit(0);  // The worker's other tasks are the parent's.

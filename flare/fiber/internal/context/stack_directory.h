@@ -9,12 +9,15 @@
 
 namespace flare::internal {
 
+class TaskProfile;
+
 // The last bytes of a stack. All zero if the stack holds no fiber. Only its fiber writes it.
 struct StackLabel {
   static StackLabel* Below(char* top) { return reinterpret_cast<StackLabel*>(top) - 1; }
 
-  const char* name;    // Of the task that it has begun. Null while it is idle.
-  void* outer_frame;   // The frame pointer of the function that runs its tasks.
+  const TaskProfile* owner;  // Of the task that it has begun. The script reads only what follows.
+  const char* name;          // Of that task. Null while it is idle.
+  void* outer_frame;         // The frame pointer of the function that runs its tasks.
   void* paused_frame;  // The frame pointer of the function that suspended it. Null while it runs.
 };
 

@@ -2,10 +2,11 @@
 
 #include <execinfo.h>
 
+#include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <map>
 #include <mutex>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,7 +14,7 @@
 #include "flare/base/metrics.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/internal/context/thread_ties.h"
-#include "flare/fiber/internal/diagnosis/unwinder.h"
+#include "flare/fiber/internal/diagnosis/symbols.h"
 
 namespace flare::internal {
 namespace {
@@ -44,17 +45,16 @@ bool Count(const TaskProfile& owner) {
 }
 
 void LogPlace(const char* name, const std::vector<void*>& return_addresses) {
-  Unwinder unwinder;
-  std::string stack;
-  for (void* address : return_addresses) {
-    const std::string& frame = unwinder.NameOf(reinterpret_cast<uintptr_t>(address) - 1);
-    if (stack.empty() && frame.starts_with("flare::internal::")) continue;
-    stack += (stack.empty() ? "" : " <- ") + frame;
-  }
+  std::vector<uintptr_t> stack;
+  stack.reserve(return_addresses.size());
+  for (void* address : return_addresses) stack.push_back(reinterpret_cast<uintptr_t>(address) - 1);
+  const std::vector<Frame> frames = Symbols(stack).FramesOf(stack);
+  const auto place = std::ranges::find_if(
+      frames, [](const Frame& frame) { return !frame.function.starts_with("flare::internal::"); });
   FLARE_LOG_WARNING(
       "{} waits while it holds a std::mutex or the like, or initialises a static, so it keeps its "
       "thread meanwhile. With a fiber::Mutex it would not. It waits in {}",
-      name, stack);
+      name, DescribeFrames({place, frames.end()}));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 
 #include "flare/fiber/internal/context/stack_directory.h"
 #include "flare/fiber/internal/diagnosis/stack_sample.h"
+#include "flare/fiber/internal/diagnosis/symbols.h"
 #include "flare/fiber/internal/diagnosis/unwinder.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/scheduler.h"
@@ -24,16 +25,11 @@ constexpr std::chrono::milliseconds kMinSampledStint{1};
 constexpr std::chrono::milliseconds kSampleTimeout{500};  // For all threads together.
 
 void CountSuspended(Unwinder& unwinder, Counts& counts) {
-  for (const uintptr_t address : StackListing::AllLabels()) {
-    const auto label = CopyObject<StackLabel>(address);
-    if (!label || !label->name || !label->paused_frame) continue;
-    const auto frame = reinterpret_cast<uintptr_t>(label->paused_frame);
-    const auto sample = SamplePausedFiber(frame, address);
-    const auto after = CopyObject<StackLabel>(address);
-    if (!after || after->name != label->name) continue;
-    const bool still = sample && after->paused_frame == label->paused_frame;
-    ++counts[{label->name, State::kSuspended,
-              still ? unwinder.Unwind(*sample) : std::vector<uintptr_t>()}];
+  for (const uintptr_t label : StackListing::AllLabels()) {
+    const std::optional<SuspendedFiber> fiber = SampleSuspendedFiber(label);
+    if (!fiber) continue;
+    ++counts[{fiber->name, State::kSuspended,
+              fiber->stack ? unwinder.Unwind(*fiber->stack) : std::vector<uintptr_t>()}];
   }
 }
 
@@ -67,11 +63,18 @@ std::vector<FiberCohort> TakeFiberCensus() {
     }
   }
 
+  std::vector<uintptr_t> addresses;
+  for (const auto& [key, count] : counts) {
+    const auto& [name, state, stack] = key;
+    addresses.insert(addresses.end(), stack.begin(), stack.end());
+  }
+  const Symbols symbols(addresses);
   std::vector<FiberCohort> cohorts;
   for (const auto& [key, count] : counts) {
-    const auto& [name, state, frames] = key;
+    const auto& [name, state, stack] = key;
     cohorts.push_back({.name = name, .state = state, .stack = {}, .count = count});
-    for (const uintptr_t frame : frames) cohorts.back().stack.push_back(unwinder.NameOf(frame));
+    for (const Frame& frame : symbols.FramesOf(stack))
+      cohorts.back().stack.push_back(frame.function);
   }
   std::sort(cohorts.begin(), cohorts.end(),
             [](const FiberCohort& a, const FiberCohort& b) { return a.count > b.count; });

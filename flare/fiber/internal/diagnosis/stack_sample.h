@@ -14,6 +14,14 @@
 
 namespace flare::internal {
 
+class TaskProfile;
+
+#if defined(__x86_64__)
+inline constexpr bool kCanReadStacks = true;
+#else
+inline constexpr bool kCanReadStacks = false;
+#endif
+
 // Has the kernel copy this process's memory, so any address will do, and others may be writing
 // there. Returns how many bytes came before the first that cannot be read. Safe in a signal
 // handler.
@@ -33,6 +41,7 @@ class MemorySnapshot {
  public:
   // Empty if nothing is mapped there.
   std::optional<uintptr_t> Word(uintptr_t address);
+  size_t size_bytes() const { return pages_.size() * kPageBytes; }
 
  private:
   static constexpr size_t kPageBytes = 4096;  // Divides every real page size.
@@ -41,6 +50,9 @@ class MemorySnapshot {
 };
 
 struct StackSample {
+  // Frames beyond these are read later, and seldom change in between.
+  static constexpr size_t kMaxBytes = size_t{32} * 1024;
+
   uintptr_t pc = 0;  // Within the instruction that it was at.
   uintptr_t sp = 0;
   std::optional<uintptr_t> frame_pointer;
@@ -53,8 +65,18 @@ struct StackSample {
 // moment before `deadline`, or the system does not allow it.
 std::optional<StackSample> SampleThread(pid_t thread, SteadyTime deadline);
 
-// Where a fiber was suspended, given its StackLabel::paused_frame. If the fiber has gone on since,
+// The same, at once, but only if it sleeps in the kernel.
+std::optional<StackSample> SampleSleeper(pid_t thread);
+
+struct SuspendedFiber {
+  const char* name;
+  const TaskProfile* owner;
+  std::optional<StackSample> stack;  // Empty if it went on meanwhile.
+};
+
+// `label` is one of StackListing::AllLabels. Empty unless a fiber is suspended on that stack. The
+// fiber is not held up: if it goes on and comes back to the same frame while its stack is copied,
 // the sample is of no use, but does no harm.
-std::optional<StackSample> SamplePausedFiber(uintptr_t paused_frame, uintptr_t stack_top);
+std::optional<SuspendedFiber> SampleSuspendedFiber(uintptr_t label);
 
 }  // namespace flare::internal

@@ -1,11 +1,14 @@
 #include "flare/fiber/internal/diagnosis/stall_report.h"
 
 #include <chrono>
+#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/diagnosis/stack_sample.h"
+#include "flare/fiber/internal/diagnosis/symbols.h"
 #include "flare/fiber/internal/diagnosis/unwinder.h"
 
 namespace flare::internal {
@@ -13,19 +16,16 @@ namespace {
 
 // A computing thread needs a tick of CPU time, and may have to queue for it.
 constexpr std::chrono::milliseconds kSampleTimeout{500};
+constexpr size_t kMaxLoggedFrames = 64;
 
 std::string DescribeStack(const Worker& worker, Worker::Stint stint) {
   const auto sample = SampleThread(worker.thread_id(), TimeAfter(kSampleTimeout));
   if (worker.stint() != stint) return "It went on before its stack could be read.";
-  Unwinder unwinder;
-  std::string stack;
-  if (sample) {
-    for (const uintptr_t frame : unwinder.Unwind(*sample)) {
-      stack += (stack.empty() ? "" : " <- ") + unwinder.NameOf(frame);
-    }
-  }
-  if (!sample || stack.empty()) return "Its stack cannot be read.";
-  return (sample->asleep ? "It is blocked in " : "It is computing in ") + stack;
+  std::vector<uintptr_t> stack = sample ? Unwinder().Unwind(*sample) : std::vector<uintptr_t>();
+  if (stack.empty()) return "Its stack cannot be read.";
+  if (stack.size() > kMaxLoggedFrames) stack.resize(kMaxLoggedFrames);
+  return (sample->asleep ? "It is blocked in " : "It is computing in ") +
+         DescribeFrames(Symbols(stack).FramesOf(stack));
 }
 
 }  // namespace

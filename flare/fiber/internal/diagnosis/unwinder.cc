@@ -1,16 +1,10 @@
 #include "flare/fiber/internal/diagnosis/unwinder.h"
 
-#include <cxxabi.h>
-#include <fmt/core.h>
 #include <libunwind.h>
-#include <link.h>
 
-#include <cerrno>
-#include <cstdlib>
 #include <cstring>
 #include <optional>
-#include <string_view>
-#include <unordered_map>
+#include <utility>
 
 #include "flare/fiber/internal/context/stack_directory.h"
 #include "flare/fiber/internal/diagnosis/stack_sample.h"
@@ -18,8 +12,10 @@
 namespace flare::internal {
 namespace {
 
-constexpr size_t kMaxFrames = 64;
-constexpr size_t kMaxNameBytes = 160;  // Templates run to kilobytes.
+constexpr size_t kMaxFrames = 128;
+constexpr size_t kMaxCachedBytes = size_t{16} << 20;
+constexpr uintptr_t kMaxStackBytes = uintptr_t{8} << 20;
+constexpr uintptr_t kRedZoneBytes = 128;  // Below the stack pointer, and still in use.
 constexpr int kMaxGuesses = 256;
 constexpr uintptr_t kLinkBytes = 16;  // At a frame pointer: the caller's, and the return address.
 
@@ -35,14 +31,15 @@ struct Target {
     uintptr_t word = 0;
     const size_t offset = address - sample.sp;
     if (address < sample.sp || offset + sizeof word > sample.bytes.size()) {
-      return memory.Word(address);
+      return (address + kRedZoneBytes - sample.sp < kMaxStackBytes ? stack : tables).Word(address);
     }
     std::memcpy(&word, sample.bytes.data() + offset, sizeof word);
     return word;
   }
 
   const StackSample& sample;
-  MemorySnapshot& memory;
+  MemorySnapshot& stack;   // For this sample alone.
+  MemorySnapshot& tables;  // These do not change, so all samples share them.
   uintptr_t frame_pointer;
 };
 
@@ -69,9 +66,17 @@ struct Walk {
   bool complete = false;  // It came to the fiber's outer frame, exactly.
 };
 
-bool HasUnwindTable(unw_addr_space_t space, Target& target, uintptr_t address) {
+// Empty if no unwind table covers `address`.
+std::optional<uintptr_t> FunctionAt(unw_addr_space_t space, Target& target, uintptr_t address) {
   unw_proc_info_t info;
-  return unw_get_proc_info_by_ip(space, address, &info, &target) == 0;
+  if (unw_get_proc_info_by_ip(space, address, &info, &target) != 0) return std::nullopt;
+  return info.start_ip;
+}
+
+// A direct call ends with the distance from its return address to the function.
+bool FollowsCallOf(uintptr_t function, uintptr_t return_address, const Target& target) {
+  const uintptr_t code = target.Word(return_address - sizeof(int32_t)).value_or(0);
+  return return_address + static_cast<int32_t>(code) == function;
 }
 
 Walk WalkUp(unw_addr_space_t space, Target target, uintptr_t outer_frame) {
@@ -92,84 +97,34 @@ Walk WalkUp(unw_addr_space_t space, Target target, uintptr_t outer_frame) {
 }
 
 // /proc does not give a sleeping thread's frame pointer, so the walk stops at the first function
-// that depends on it. It points at a link, further up: take the first from which the walk succeeds.
-// That may be a link that an earlier call left behind, which adds a frame that has ended.
+// that depends on it. It points at a link, further up, among others that earlier calls have left
+// behind. The right one follows a call of that function. If it was called indirectly, this takes
+// the first link from which the walk succeeds, which may add a frame that has ended.
 Walk GuessFramePointer(unw_addr_space_t space, Target target, uintptr_t outer_frame, Walk partial) {
+  const uintptr_t function = FunctionAt(space, target, partial.frames.back()).value_or(0);
+  std::optional<Walk> fallback;
   int guesses = 0;
   for (uintptr_t link = partial.sp; link <= outer_frame && guesses < kMaxGuesses;
        link += kLinkBytes) {
     const uintptr_t caller = target.Word(link + sizeof link).value_or(0);
-    if (caller == 0 || !HasUnwindTable(space, target, caller - 1)) continue;
+    if (caller == 0 || !FunctionAt(space, target, caller - 1)) continue;
     ++guesses;
+    const bool certain = FollowsCallOf(function, caller, target);
+    if (fallback && !certain) continue;
     target.frame_pointer = link;
     Walk walk = WalkUp(space, target, outer_frame);
-    if (walk.complete || walk.frames.size() == kMaxFrames) return walk;
+    if (!walk.complete && walk.frames.size() < kMaxFrames) continue;
+    if (certain) return walk;
+    fallback = std::move(walk);
   }
-  return partial;
-}
-
-// Drops the parameters, and what says nothing to a reader.
-std::string Shorten(std::string name) {
-  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
-  for (size_t at; (at = name.find(kAnonymous)) != std::string::npos;) {
-    name.erase(at, kAnonymous.size());
-  }
-  if (const size_t close = name.rfind(')'); close != std::string::npos) {
-    int depth = 0;
-    size_t at = close + 1;
-    do {
-      --at;
-      depth += (name[at] == ')') - (name[at] == '(');
-    } while (depth > 0 && at > 0);
-    name.resize(at);
-  }
-  if (name.size() > kMaxNameBytes) name.replace(kMaxNameBytes, std::string::npos, "...");
-  return name;
-}
-
-std::optional<std::string> SymbolAt(uintptr_t address) {
-  char mangled[2048];
-  unw_word_t offset = 0;
-  unw_proc_info_t function;
-  unw_addr_space_t local = unw_local_addr_space;
-  // It finds the nearest symbol, which in a stripped file may be that of another function.
-  if (unw_get_accessors(local)->get_proc_name(local, address, mangled, sizeof mangled, &offset,
-                                              nullptr) != 0 ||
-      unw_get_proc_info_by_ip(local, address, &function, nullptr) != 0 ||
-      address - offset < function.start_ip) {
-    return std::nullopt;
-  }
-  const std::unique_ptr<char, void (*)(void*)> demangled(
-      abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), free);
-  return Shorten(demangled && mangled[0] == '_' ? demangled.get() : mangled);
-}
-
-std::string FileAndOffsetOf(uintptr_t address) {
-  struct Search {
-    uintptr_t address;
-    std::string found;
-  } search{address, fmt::format("{:#x}", address)};
-  const auto visit = [](dl_phdr_info* file, size_t, void* data) {
-    auto& search = *static_cast<Search*>(data);
-    const uintptr_t offset = search.address - file->dlpi_addr;
-    for (const auto& segment : std::span(file->dlpi_phdr, file->dlpi_phnum)) {
-      if (segment.p_type != PT_LOAD || offset - segment.p_vaddr >= segment.p_memsz) continue;
-      const std::string_view path = *file->dlpi_name ? file->dlpi_name : program_invocation_name;
-      search.found = fmt::format("{}+{:#x}", path.substr(path.rfind('/') + 1), offset);
-      return 1;
-    }
-    return 0;
-  };
-  dl_iterate_phdr(visit, &search);
-  return search.found;
+  return std::move(fallback).value_or(std::move(partial));
 }
 
 }  // namespace
 
 struct Unwinder::Parts {
   unw_addr_space_t space = nullptr;
-  MemorySnapshot memory;
-  std::unordered_map<uintptr_t, std::string> names;
+  MemorySnapshot tables;
 };
 
 Unwinder::Unwinder() : parts_(std::make_unique<Parts>()) {
@@ -191,22 +146,20 @@ Unwinder::~Unwinder() {
 }
 
 std::vector<uintptr_t> Unwinder::Unwind(const StackSample& sample) {
+  if (!parts_->space) return {};
+  if (parts_->tables.size_bytes() > kMaxCachedBytes) parts_->tables = {};
+  MemorySnapshot stack;
+  const Target target{sample, stack, parts_->tables, sample.frame_pointer.value_or(0)};
   const auto label = CopyObject<StackLabel>(StackListing::LabelOfStackAt(sample.sp));
-  if (!label || !parts_->space) return {};
-  const auto outer_frame = reinterpret_cast<uintptr_t>(label->outer_frame);
-  const Target target{sample, parts_->memory, sample.frame_pointer.value_or(0)};
+  const auto outer_frame = label ? reinterpret_cast<uintptr_t>(label->outer_frame) : 0;
+  if (outer_frame == 0) return WalkUp(parts_->space, target, sample.sp + kMaxStackBytes).frames;
+
   Walk walk = WalkUp(parts_->space, target, outer_frame);
   if (!walk.complete && !sample.frame_pointer && walk.frames.size() < kMaxFrames) {
     walk = GuessFramePointer(parts_->space, target, outer_frame, std::move(walk));
   }
   if (walk.complete) walk.frames.pop_back();  // The same for every fiber.
   return walk.frames;
-}
-
-const std::string& Unwinder::NameOf(uintptr_t address) {
-  std::string& name = parts_->names[address];
-  if (name.empty()) name = SymbolAt(address).value_or(FileAndOffsetOf(address));
-  return name;
 }
 
 }  // namespace flare::internal
