@@ -80,7 +80,8 @@ target_link_libraries(flare_imports PUBLIC flare_base)
 target_link_libraries(flare_init PUBLIC flare_imports)
 
 # The status page is compiled in, each of its files as a string literal.
-foreach(asset admin/internal/status_page.html admin/internal/status_page.js)
+foreach(name page.html elements.js graphs.js page.js)
+  set(asset admin/internal/inspect/${name})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${asset})
   file(READ ${asset} text)
   file(CONFIGURE OUTPUT "${generated}/flare/${asset}.inc" CONTENT "R\"asset(@text@)asset\"" @ONLY)

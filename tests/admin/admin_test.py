@@ -46,16 +46,17 @@ def eventually(answer: Callable[[], Any]) -> Any:
 
 
 class WithProcesses(unittest.TestCase):
-    def spawn(self, *command: str, log: Path = Path(os.devnull)) -> None:
+    def spawn(self, *command: str, log: Path = Path(os.devnull)) -> subprocess.Popen[bytes]:
         with log.open("wb") as errors:
             process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors)
         self.addCleanup(process.wait)
         self.addCleanup(process.kill)
+        return process
 
     def serve(self, *flags: str) -> int:
         port, self.log = free_port(), self.scratch() / "log"
         usual = [f"--port={port}", "--logtostderr", "--flare_concurrency_hint=2"]
-        self.spawn(SERVER, *usual, *flags, log=self.log)
+        self.process = self.spawn(SERVER, *usual, *flags, log=self.log)
         eventually(lambda: ask(port, "/healthz"))
         return port
 
@@ -201,9 +202,9 @@ class StatusViews(WithProcesses):
         self.assertEqual(eventually(lambda: ask(admin, "/inspect", None, **proxied))[0], 200)
 
 
-class StatusPage(WithProcesses):
-    def setUp(self) -> None:
-        self.port = self.serve("--flare_server_inspect_can_call")
+class WithBrowser(WithProcesses):
+    def open(self, port: int) -> None:
+        """The status page of the last server."""
         self.driver = free_port()
         flags = [
             "--headless",
@@ -223,7 +224,7 @@ class StatusPage(WithProcesses):
         self.session = "/session"
         self.session += "/" + self.command("", wanted)["sessionId"]
         self.addCleanup(self.quit_browser)
-        self.command("/url", {"url": f"http://127.0.0.1:{self.port}/inspect{self.token()}"})
+        self.command("/url", {"url": f"http://127.0.0.1:{port}/inspect{self.token()}"})
 
     def quit_browser(self) -> None:
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.driver)) as peer:
@@ -242,20 +243,28 @@ class StatusPage(WithProcesses):
         self.evaluate(f"location.hash = '#{tab}'")
         eventually(lambda: text in self.evaluate("document.querySelector('main').innerText"))
 
+    def texts(self, selector: str) -> Any:
+        return self.evaluate(
+            f"[...document.querySelectorAll('{selector}')].map(e => e.textContent)"
+        )
+
+
+class StatusPage(WithBrowser):
     def test_it_draws_every_view_calls_a_method_and_keeps_text_as_text(self) -> None:
+        self.port = self.serve("--flare_server_inspect_can_call")
+        self.open(self.port)
         self.expect("server", "Reply")
         self.evaluate("""document.querySelector('textarea').value = '{"body": "<i>hi</i>"}'""")
         self.evaluate("document.querySelector('button').click()")
         self.expect("server", '200 {"body":')
 
         self.expect("methods", ECHO)
-        self.assertGreaterEqual(self.evaluate("document.querySelectorAll('polyline').length"), 4)
+        self.assertGreaterEqual(self.evaluate("document.querySelectorAll('path').length"), 5)
         self.expect("groups", "Blocking now")
         self.expect("connections", "127.0.0.1:")
         self.expect("fibers", "/inspect/fibers")
         self.expect("flags", "flare_concurrency_hint")
 
-        # The browser's own request for an icon may take the place of the first.
         def listed() -> bool:
             ask(self.port, "/rpc/<img/src=x>", "{}")
             return "<img" in str(json.loads(ask(self.port, "/inspect/calls" + self.token())[1]))

@@ -50,6 +50,7 @@ void AddBuiltinPages(ServerCore& served, ServerCore& host) {
   host.AddBuiltinPage("/metrics", KeepFromForeignPages(served, host, NewMetricsPage(host)));
   AddStatusPage(served, host);
   if (served.http_routes().has_rest()) host.AddBuiltinPage("/openapi.json", NewOpenApiPage(served));
+  AddProfilePages(served, host);
   if (&served != &host || !host.Speaks("grpc")) return;
   AddGrpcHealth(host);
   AddGrpcReflection(host);

@@ -1,11 +1,10 @@
 #include <dirent.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <chrono>
-#include <fstream>
 
 #include "flare/admin/internal/builtin_pages.h"
+#include "flare/admin/internal/memory_use.h"
 #include "flare/base/internal/metric_report.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/rpc/internal/server/server_core.h"
@@ -41,12 +40,9 @@ void ReportProcess(MetricReport& report) {
   getrusage(RUSAGE_SELF, &usage);
   report.Counter("process_cpu_seconds_total", "User and system CPU time.",
                  Seconds(usage.ru_utime) + Seconds(usage.ru_stime));
-  double mapped_pages = 0;
-  double resident_pages = 0;
-  if (std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages) {
-    const double page = Real(sysconf(_SC_PAGESIZE));
-    report.Gauge("process_virtual_memory_bytes", "Address space.", mapped_pages * page);
-    report.Gauge("process_resident_memory_bytes", "Resident memory.", resident_pages * page);
+  if (const auto memory = ReadMemoryUse()) {
+    report.Gauge("process_virtual_memory_bytes", "Address space.", memory->mapped_bytes);
+    report.Gauge("process_resident_memory_bytes", "Resident memory.", memory->resident_bytes);
     report.Gauge("process_open_fds", "Open descriptors.", CountEntries("/proc/self/fd") - 1);
     report.Gauge("process_threads", "Threads.", CountEntries("/proc/self/task"));
   }

@@ -12,7 +12,11 @@ extern "C" {
 
 // jemalloc reads this before main, unless the program has its own. By default it gives a block of
 // over 8 MiB back to the kernel at once, and faulting it in again doubles the cost of such a call.
-[[gnu::weak]] const char* malloc_conf = "oversize_threshold:0";
+//
+// Heap profiles can be switched on later only if they are prepared now. While they are off, each
+// thread still counts down to its next sample, so a long period would keep it out of a short one.
+[[gnu::weak]] const char* malloc_conf =
+    "oversize_threshold:0,prof:true,prof_active:false,lg_prof_sample:17";
 }
 
 namespace flare::internal {

@@ -196,7 +196,8 @@ std::vector<Rotation::Figures> Rotation::ReadFigures() {
   for (const auto& seat : seats_) {
     const Tally attempts = {seat->tally.calls + seat->times_gone,
                             seat->tally.errors + seat->times_gone};
-    all.push_back({seat->address, attempts, seat->ejections, !seat->health.healthy()});
+    all.push_back(
+        {seat->address, attempts, seat->ejections, !seat->health.healthy(), seat->latency});
   }
   return all;
 }

@@ -93,6 +93,7 @@ class alignas(kCacheLineBytes) Rotation {
     Tally attempts;
     uint64_t ejections = 0;
     bool ejected = false;
+    Duration latency{};  // A moving average.
   };
 
   // Whether a call that has tried every server may go to one of them again.

@@ -80,6 +80,14 @@ std::vector<CallMetrics::Totals> CallMetrics::ReadAll(Side side) {
   return totals;
 }
 
+Duration CallMetrics::TakeLongest() {
+  Duration longest{};
+  parts_.ForEach([&](const Part& part) {
+    longest = std::max(longest, Duration(part.longest_ns.exchange(0, std::memory_order_relaxed)));
+  });
+  return longest;
+}
+
 size_t CallMetrics::PlaceOf(int code) {
   for (size_t place = 0; place < kMaxCodes; ++place) {
     int there = codes_[place].load();

@@ -59,6 +59,9 @@ class CallMetrics {
   // Of the methods that have been called.
   static std::vector<Totals> ReadAll(Side side);
 
+  // The longest latency since this was last called, which only the status page's history may do.
+  Duration TakeLongest();
+
   // A call that has ended: on the client, or on a server that did not start it.
   void Record(int status, Duration latency) { Count(parts_.Local(), status, latency); }
 
@@ -87,6 +90,7 @@ class CallMetrics {
 
   struct Part {
     SoloCounter ok;
+    mutable std::atomic<int64_t> longest_ns{0};  // TakeLongest clears it.
     Times latency;
     Times queue_wait;
     Times handler;
@@ -98,6 +102,8 @@ class CallMetrics {
   void Count(Part& part, int status, Duration latency) {
     (status == 0 ? part.ok : part.failed[PlaceOf(status)]).Add();
     part.latency.Add(latency);
+    if (latency.count() > part.longest_ns.load(std::memory_order_relaxed)) [[unlikely]]
+      part.longest_ns.store(latency.count(), std::memory_order_relaxed);
   }
   size_t PlaceOf(int code);
   Totals Read() const;

@@ -67,6 +67,16 @@ Backend::~Backend() {
   }
 }
 
+size_t Backend::CountConnections() {
+  size_t count = 0;
+  for (Shard& shard : shards_) {
+    const SpinGuard guard(shard.lock);
+    count += shard.shared.size() - std::ranges::count_if(shard.shared, IsVacant);
+    count += shard.idle.size() - std::ranges::count_if(shard.idle, IsVacant);
+  }
+  return count;
+}
+
 // For `attempt`, or `stream` if that is not null. It takes a `place` in line if it has to wait.
 [[gnu::always_inline]] inline Backend::Lease Backend::Connect(Attempt& attempt,
                                                               AttemptStream* stream, Place& place) {

@@ -52,6 +52,9 @@ class Backend {
   Lease Connect(Attempt& attempt, AttemptStream& stream);
   void Return(Lease lease, const Attempt& attempt, bool reusable);
 
+  // Those that are shared or idle, and not closing.
+  size_t CountConnections();
+
   const Protocol& protocol() const { return protocol_; }
   const ConnectionOptions& options() const { return options_; }
   const Endpoint& address() const { return address_.endpoint; }

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <chrono>
+#include <mutex>
+#include <set>
 #include <string>
+#include <utility>
 
 #include "flare/base/internal/hash.h"
 #include "flare/fiber/internal/sched/current.h"
@@ -17,6 +20,16 @@
 
 namespace flare::internal {
 namespace {
+
+struct OpenSets {
+  std::mutex mutex;  // Also for each set's `targets_`, where that is not read by its own watcher.
+  std::set<std::pair<std::string_view, const BackendSet*>> by_uri;
+};
+
+OpenSets& TheOpenSets() {
+  static auto& sets = *new OpenSets;
+  return sets;
+}
 
 ConnectionOptions ConnectionOptionsOf(const RpcChannel::Options& options) {
   const auto bounded = [](std::chrono::milliseconds time) {
@@ -68,7 +81,37 @@ Expected<std::unique_ptr<BackendSet>> BackendSet::Open(const Protocol& protocol,
   } else {
     set->metrics_.emplace([self = set.get()](MetricReport& report) { self->Collect(report); });
   }
+  set->uri_ = WithoutPassword(uri);
+  const std::lock_guard lock(TheOpenSets().mutex);
+  TheOpenSets().by_uri.emplace(set->uri_, set.get());
   return set;
+}
+
+BackendSet::~BackendSet() {
+  const std::lock_guard lock(TheOpenSets().mutex);
+  TheOpenSets().by_uri.erase({uri_, this});
+}
+
+std::vector<BackendSet::Figures> BackendSet::ReadAll(size_t at_most) {
+  std::vector<Figures> all;
+  const std::lock_guard lock(TheOpenSets().mutex);
+  for (const auto& [uri, set] : TheOpenSets().by_uri) {
+    if (all.size() == at_most) break;
+    all.push_back(set->Read());
+  }
+  return all;
+}
+
+BackendSet::Figures BackendSet::Read() const {
+  Figures figures{.uri = uri_, .problem = watcher_->problem(), .balanced = !only_, .servers = {}};
+  std::map<std::string, Rotation::Figures> by_address = SumRotations();
+  for (const auto& [hash, target] : targets_) {
+    Backend& backend = target->backend;
+    figures.servers.push_back(
+        {by_address[backend.address().ToString()], backend.CountConnections()});
+    figures.servers.back().calls.address = backend.address();
+  }
+  return figures;
 }
 
 Status BackendSet::NoPeer() const {
@@ -101,7 +144,10 @@ void BackendSet::Update(const std::vector<NameResolver::Server>& servers) {
         std::make_shared<Target>(protocol_, ServerAddress{address, name, tls_, server.fallbacks},
                                  max_connections_, connection_options_);
   }
-  targets_.swap(targets);
+  {
+    const std::lock_guard lock(TheOpenSets().mutex);
+    targets_.swap(targets);
+  }
 
   std::vector<Rotation::Member> members;
   members.reserve(targets_.size());
@@ -111,7 +157,8 @@ void BackendSet::Update(const std::vector<NameResolver::Server>& servers) {
   for (const auto& rotation : rotations_) rotation->Update(members);
 }
 
-void BackendSet::Collect(MetricReport& report) const {
+// The latency is that of the group which finds the server slowest.
+std::map<std::string, Rotation::Figures> BackendSet::SumRotations() const {
   std::map<std::string, Rotation::Figures> by_address;
   for (const auto& rotation : rotations_) {
     for (const Rotation::Figures& part : rotation->ReadFigures()) {
@@ -120,9 +167,14 @@ void BackendSet::Collect(MetricReport& report) const {
       sum.attempts.errors += part.attempts.errors;
       sum.ejections += part.ejections;
       sum.ejected |= part.ejected;
+      sum.latency = std::max(sum.latency, part.latency);
     }
   }
-  for (const auto& [address, sum] : by_address) {
+  return by_address;
+}
+
+void BackendSet::Collect(MetricReport& report) const {
+  for (const auto& [address, sum] : SumRotations()) {
     const MetricLabels target = {{"target", address}};
     report.Counter("flare_client_target_attempts_total", "Attempts that a server was judged by.",
                    static_cast<double>(sum.attempts.calls), target);

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +17,22 @@ namespace flare::internal {
 // A channel's servers: it follows what the naming says, and picks among them. Thread-safe.
 class BackendSet {
  public:
+  // What the status page shows of a channel.
+  struct Figures {
+    struct Server {
+      Rotation::Figures calls;  // Only its address, unless the channel is balanced.
+      size_t connections = 0;
+    };
+
+    std::string uri;      // Without its password.
+    std::string problem;  // With the naming's latest answer.
+    bool balanced = false;
+    std::vector<Server> servers;
+  };
+
+  // Of the process's open channels, in the order of their URIs.
+  static std::vector<Figures> ReadAll(size_t at_most);
+
   // Waits for the naming's first answer. `target` is the part of `uri` after "://".
   static Expected<std::unique_ptr<BackendSet>> Open(const Protocol& protocol, std::string_view uri,
                                                     std::string_view target,
@@ -23,6 +40,7 @@ class BackendSet {
                                                     std::shared_ptr<TlsContext> tls);
 
   BackendSet(const Protocol& protocol, const RpcChannel::Options& options);
+  ~BackendSet();
 
   const ConnectionOptions& connection_options() const { return connection_options_; }
 
@@ -40,9 +58,12 @@ class BackendSet {
  private:
   Ticket Balance(Route& route, Rotation::Repeat repeat, SteadyTime now);
   void Update(const std::vector<NameResolver::Server>& servers);
+  std::map<std::string, Rotation::Figures> SumRotations() const;
+  Figures Read() const;
   void Collect(MetricReport& report) const;
 
   Target* only_ = nullptr;  // If there is one server, and will never be another.
+  std::string uri_;         // Without its password.
   const Protocol& protocol_;
   const int max_connections_;
   const ConnectionOptions connection_options_;

@@ -1,4 +1,4 @@
-#include "flare/admin/internal/status_views.h"
+#include "flare/admin/internal/inspect/views.h"
 
 #include <gflags/gflags.h>
 #include <google/protobuf/util/json_util.h>
@@ -8,7 +8,8 @@
 #include <cerrno>
 #include <chrono>
 
-#include "flare/admin/internal/status_views.pb.h"
+#include "flare/admin/internal/inspect/views.pb.h"
+#include "flare/admin/internal/memory_use.h"
 #include "flare/base/internal/secret.h"
 #include "flare/base/internal/text.h"
 #include "flare/base/logging.h"
@@ -30,22 +31,7 @@ constexpr std::chrono::milliseconds kLongStint{1};
 
 double Seconds(Duration time) { return std::chrono::duration<double>(time).count(); }
 
-// Its strings must hold UTF-8, so text from outside goes through ToPrintable.
-std::string ToJson(const google::protobuf::Message& view) {
-  google::protobuf::util::JsonPrintOptions options;
-  options.preserve_proto_field_names = true;
-#if GOOGLE_PROTOBUF_VERSION >= 5026000
-  options.always_print_fields_with_no_presence = true;
-#else
-  options.always_print_primitive_fields = true;
-#endif
-  std::string json;
-  const auto status = google::protobuf::util::MessageToJsonString(view, &json, options);
-  if (!status.ok()) FLARE_LOG_WARNING_EVERY_SECOND("/inspect: {}", status.ToString());
-  return json;
-}
-
-std::string Overview(ServerCore& server) {
+std::string Overview(ServerCore& server, const HttpRequest& /*request*/) {
   const std::string& name = server.options().service_name;
   inspect::Server view;
   view.set_name(ToPrintable(name.empty() ? program_invocation_short_name : name));
@@ -53,41 +39,11 @@ std::string Overview(ServerCore& server) {
   view.set_ready(server.ready() && !server.stopping());
   view.set_connections(server.CountConnections().open);
   view.set_calls_in_flight(server.admission().calls().taken());
+  view.set_resident_bytes(ReadMemoryUse().value_or(MemoryUse()).resident_bytes);
   if (server.options().inspect_can_call) {
     for (const auto& method : server.methods().Names())
       view.add_callable_methods(ToPrintable(method));
   }
-  return ToJson(view);
-}
-
-void AddMethod(const CallMetrics::Totals& totals, const Admission::Usage& usage,
-               inspect::Methods& view) {
-  auto& row = *view.add_methods();
-  row.set_name(ToPrintable(totals.method));
-  for (const auto& [status, count] : totals.by_status) {
-    row.set_calls(row.calls() + static_cast<double>(count));
-    if (status != "ok") row.set_failed(row.failed() + static_cast<double>(count));
-  }
-  row.set_in_flight(usage.in_flight);
-  row.mutable_limit()->set_null_value({});
-  if (usage.limit) row.mutable_limit()->set_number_value(static_cast<double>(*usage.limit));
-  row.set_queue_wait_s(totals.queue_wait.sum);
-  row.set_handler_s(totals.handler.sum);
-  for (const auto count : totals.latency.counts) row.add_latency_counts(static_cast<double>(count));
-}
-
-std::string Methods(ServerCore& server) {
-  auto usages = server.admission().ReadUsage(server.AllMethods());
-  inspect::Methods view;
-  for (const CallMetrics::Totals& totals : CallMetrics::ReadAll(CallMetrics::Side::kServer)) {
-    AddMethod(totals, usages[totals.method], view);
-    usages.erase(totals.method);
-  }
-  for (const auto& [name, usage] : usages) {  // None of their calls has ended.
-    if (usage.in_flight != 0) AddMethod({.method = name, .by_status = {}}, usage, view);
-  }
-  view.set_clock_s(Seconds(ReadSteadyClock().time_since_epoch()));
-  for (const double bound : kLatencyBounds) view.add_latency_bounds_s(bound);
   return ToJson(view);
 }
 
@@ -107,7 +63,7 @@ void AddWorkers(Group& group, inspect::Groups::Group& view) {
   }
 }
 
-std::string Groups(ServerCore& /*server*/) {
+std::string Groups(ServerCore& /*server*/, const HttpRequest& /*request*/) {
   inspect::Groups view;
   for (size_t i = 0; i < Scheduler::Get().group_count(); ++i) {
     Group& group = Scheduler::Get().group(i);
@@ -124,7 +80,7 @@ std::string Groups(ServerCore& /*server*/) {
   return ToJson(view);
 }
 
-std::string Connections(ServerCore& server) {
+std::string Connections(ServerCore& server, const HttpRequest& /*request*/) {
   inspect::Connections view;
   view.set_open(server.CountConnections().open);
   server.VisitConnections(kMaxConnectionsShown, [&](ServerConnection& connection) {
@@ -150,7 +106,7 @@ bool IsHarmless(const gflags::CommandLineFlagInfo& flag, const Server::Options& 
          std::find(shown.begin(), shown.end(), flag.name) != shown.end();
 }
 
-std::string Flags(ServerCore& server) {
+std::string Flags(ServerCore& server, const HttpRequest& /*request*/) {
   std::vector<gflags::CommandLineFlagInfo> all;
   gflags::GetAllFlags(&all);
   inspect::Flags view;
@@ -165,7 +121,7 @@ std::string Flags(ServerCore& server) {
   return ToJson(view);
 }
 
-std::string Calls(ServerCore& /*server*/) {
+std::string Calls(ServerCore& /*server*/, const HttpRequest& /*request*/) {
   inspect::Calls view;
   for (const RecentCall& call : ReadRecentCalls()) {
     auto& row = *view.add_calls();
@@ -176,11 +132,12 @@ std::string Calls(ServerCore& /*server*/) {
     row.set_handler_s(Seconds(call.handler));
     row.set_status(NameOfStatus(call.code));
     row.set_text(ToPrintable(call.text));
+    row.set_trace_id(ToPrintable(call.trace_id));
   }
   return ToJson(view);
 }
 
-std::string Fibers(ServerCore& /*server*/) {
+std::string Fibers(ServerCore& /*server*/, const HttpRequest& /*request*/) {
   using State = FiberCohort::State;
   inspect::Fibers view;
   for (const FiberCohort& cohort : TakeFiberCensus()) {
@@ -196,10 +153,25 @@ std::string Fibers(ServerCore& /*server*/) {
 }
 
 constexpr StatusView kViews[] = {
-    {"server", Overview}, {"methods", Methods}, {"groups", Groups}, {"connections", Connections},
-    {"flags", Flags},     {"calls", Calls},     {"fibers", Fibers}};
+    {"server", Overview},       {"methods", MethodsView}, {"history", HistoryView},
+    {"channels", ChannelsView}, {"groups", Groups},       {"connections", Connections},
+    {"flags", Flags},           {"calls", Calls},         {"fibers", Fibers}};
 
 }  // namespace
+
+std::string ToJson(const google::protobuf::Message& view) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = true;
+#if GOOGLE_PROTOBUF_VERSION >= 5026000
+  options.always_print_fields_with_no_presence = true;
+#else
+  options.always_print_primitive_fields = true;
+#endif
+  std::string json;
+  const auto status = google::protobuf::util::MessageToJsonString(view, &json, options);
+  if (!status.ok()) FLARE_LOG_WARNING_EVERY_SECOND("/inspect: {}", status.ToString());
+  return json;
+}
 
 std::span<const StatusView> StatusViews() { return kViews; }
 

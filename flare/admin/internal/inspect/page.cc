@@ -1,8 +1,10 @@
+#include <memory>
 #include <string>
 
 #include "flare/admin/internal/access.h"
 #include "flare/admin/internal/builtin_pages.h"
-#include "flare/admin/internal/status_views.h"
+#include "flare/admin/internal/inspect/history.h"
+#include "flare/admin/internal/inspect/views.h"
 #include "flare/base/logging.h"
 #include "flare/rpc/internal/server/server_core.h"
 
@@ -11,16 +13,20 @@ namespace {
 
 // The build wraps these files in string literals.
 constexpr std::string_view kHtml =
-#include "flare/admin/internal/status_page.html.inc"
+#include "flare/admin/internal/inspect/page.html.inc"
     ;
 constexpr std::string_view kScript =
-#include "flare/admin/internal/status_page.js.inc"
+#include "flare/admin/internal/inspect/elements.js.inc"
+// It needs the first, and the last needs both.
+#include "flare/admin/internal/inspect/graphs.js.inc"
+// This one starts the page.
+#include "flare/admin/internal/inspect/page.js.inc"
     ;
 
 // Even if a peer's text were taken for markup, it could neither run nor fetch anything.
 constexpr char kContentPolicy[] =
     "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
-    "frame-ancestors 'none'";
+    "img-src data:; frame-ancestors 'none'";
 
 template <class Render>
 std::unique_ptr<HttpHandler> NewPage(const char* type, Render render) {
@@ -53,9 +59,12 @@ void AddStatusPage(ServerCore& served, ServerCore& host) {
       [](const HttpRequest&) { return std::string(kScript); });
   for (const StatusView& view : StatusViews()) {
     add("/inspect/" + std::string(view.name), "application/json",
-        [&served, &view](const HttpRequest&) { return view.render(served) + '\n'; });
+        [&served, &view](const HttpRequest& request) {
+          return view.render(served, request) + '\n';
+        });
   }
   if (!added) return;
+  host.Own(std::make_shared<CallHistory>());
   for (const std::string& origin : host.Origins()) {
     FLARE_LOG_INFO("The status page is at {}/inspect?token={}", origin, served.inspect_token());
   }
