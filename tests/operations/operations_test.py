@@ -1,6 +1,7 @@
 """Logs and live changes, as an operator meets them.  operations_test.py SUBJECT [SUITE]"""
 
 import contextlib
+import http.client
 import json
 import os
 import re
@@ -54,6 +55,13 @@ class AccessLog(WithSubjects):
         expected |= {"path": '/hello/"\\', "status": "ok"}
         self.assertEqual(hello, hello | expected | {"http_status": 200, "reply_bytes": 9})
         self.assertEqual((nowhere["http_status"], large["http_status"]), (404, 413))
+
+    def test_a_stream_that_fails_later_has_the_http_status_that_it_began_with(self) -> None:
+        server = self.serve(self.flag)
+        self.assertRaises(http.client.IncompleteRead, ask, server.port, "GET", "/cut")
+        server.stop()
+        (line,) = lines_of(self.path)
+        self.assertEqual((line["status"], line["http_status"]), ("failed", 200))
 
     def test_a_file_that_is_moved_away_is_replaced_and_no_line_is_lost(self) -> None:
         server, rotated = self.serve(self.flag), self.path.with_suffix(".1")

@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "flare/base/logging.h"
 #include "flare/fiber/future.h"
 #include "flare/init.h"
 #include "flare/init/live_flag.h"
+#include "flare/rpc/http_stream.h"
 #include "flare/rpc/server.h"
 #include "flare/rpc/trace.h"
 #include "tests/rpc/probe.flare.pb.h"
@@ -74,9 +76,16 @@ std::unique_ptr<HttpHandler> NewHello(HttpMethod method) {
   });
 }
 
+void BreakOff(const HttpRequest& /*request*/, HttpResponse* /*response*/, HttpStream* stream,
+              HttpServerContext* /*context*/) {
+  stream->Write("begun");
+  throw std::runtime_error("broken off");
+}
+
 bool Serve(Server& server) {
   server.AddService(std::make_unique<Service>());
   server.AddHttpPrefixHandler("/hello", NewHello(HttpMethod::Get));
+  server.AddHttpHandler("/cut", NewHttpStreamHandler(HttpMethod::Get, BreakOff));
   server.ListenOn(EndpointFromIpv4("127.0.0.1", 0));
   return server.Start();
 }

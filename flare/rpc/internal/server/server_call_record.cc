@@ -27,7 +27,6 @@ void DescribeHttp(OpenSpan& span, const HttpSummary& http, std::string_view meth
   span.SetAttribute("http.request.method", http.verb);
   span.SetAttribute("url.path", http.path);
   span.SetAttribute("http.response.status_code", http.status);
-  if (http.status >= 500) span.SetError(std::to_string(http.status));
 }
 
 // As in HTTP, a server's span is no error if the fault is its caller's.
@@ -65,6 +64,7 @@ void ServerCall::EndSpan(OpenSpan& span, const Status& status) {
   if (!span.recording()) return;
   if (const std::optional<HttpSummary> http = SummarizeHttp()) {
     DescribeHttp(span, *http, method_->name());
+    if (status.ok() && http->status >= 500) span.SetError(std::to_string(http->status));
   } else {
     DescribeRpc(span, protocol(), method_->name(), status.code());
   }

@@ -9,9 +9,11 @@
 // answered in its own dialect, and is counted.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -210,9 +212,12 @@ class ExchangeCall : public Base {
  private:
   bool PassFilters() final { return exchange_->PassFilters(*this); }
 
+  // Whether it has yet to send its head, so that a failure can still be its HTTP status.
+  virtual bool owes_head() const { return true; }
+
   std::optional<HttpSummary> SummarizeHttp() override {
     if constexpr (requires(Base & call) { call.http_request(); }) {
-      const bool ok = this->status().ok();
+      const bool ok = this->status().ok() || !owes_head();
       const HttpStatus status = ok ? this->http_response().status() : exchange_->FailureStatus();
       return HttpSummary{ToStringView(this->http_request().method()), this->http_request().path(),
                          static_cast<int>(status), ok ? this->http_response().body_size() : 0};
@@ -231,8 +236,8 @@ class StreamingExchangeCallOn : public ExchangeCall<Base> {
 
  protected:
   // Whether the next output must have the head. TakeHead says so only once.
-  bool owes_head() const { return owes_head_; }
-  bool TakeHead() { return std::exchange(owes_head_, false); }
+  bool owes_head() const final { return owes_head_; }
+  bool TakeHead() { return owes_head_ && owes_head_.exchange(false); }
 
  private:
   bool HasRoom() final { return this->exchange().HasRoom() && StreamingCall::HasRoom(); }
@@ -240,7 +245,7 @@ class StreamingExchangeCallOn : public ExchangeCall<Base> {
     if (!this->stream()->full()) this->exchange().ResumeReceiving();
   }
 
-  bool owes_head_ = true;
+  std::atomic<bool> owes_head_{true};
 };
 
 using StreamingExchangeCall = StreamingExchangeCallOn<StreamingCall>;
