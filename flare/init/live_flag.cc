@@ -77,7 +77,7 @@ class LiveFlag<T>::State {
 };
 
 template <class T>
-LiveFlag<T>::LiveFlag(const char* name, T default_value, const char* help,
+LiveFlag<T>::LiveFlag(const char* name, const T& default_value, const char* help,
                       std::function<bool(const T&)> accepts, const char* file)
     : current_((new State(name, default_value, help, std::move(accepts), file))->current) {}
 

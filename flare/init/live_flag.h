@@ -24,7 +24,7 @@ class LiveFlag {
  public:
   // A value that `accepts` returns false for is refused. That runs under gflags' lock, so it must
   // not wait, or call gflags. The strings must last for ever.
-  LiveFlag(const char* name, T default_value, const char* help,
+  LiveFlag(const char* name, const T& default_value, const char* help,
            std::function<bool(const T&)> accepts = {}, const char* file = __builtin_FILE());
   LiveFlag(const LiveFlag&) = delete;
   LiveFlag& operator=(const LiveFlag&) = delete;

@@ -1,7 +1,7 @@
 // Limits that change under calls in flight, and servers that come and go on one admin port.
 #include <atomic>
 #include <memory>
-#include <optional>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
@@ -147,7 +147,7 @@ TEST(Spool, DeliversOrCountsEachRecordAndHoldsNoMoreThanItMay) {
   size_t delivered = 0;
   uint64_t dropped = 0;
   internal::Spool spool({"spool", kCapacity, /*batch=*/500, std::chrono::milliseconds(1)},
-                        [&](std::vector<std::string> records, uint64_t lost) {
+                        [&](std::span<std::string> records, uint64_t lost) {
                           gate.Pass();
                           delivered += records.size();
                           dropped += lost;

@@ -203,7 +203,7 @@ class Settings(WithAdminPort):
 
     def test_two_servers_share_the_flag_and_a_change_reaches_both(self) -> None:
         self.start("--two_servers")
-        ports = [int(port) for port in re.findall(r"server listens on \S+:(\d+)", self.server.log())]
+        ports = list(map(int, re.findall(r"server listens on \S+:(\d+)", self.server.log())))
         self.assertEqual(len(set(ports)), 2)
         self.assertEqual(self.put("flare_server_max_concurrent_connections=1")[0], 200)
         for port in ports:

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "flare/base/internal/per_thread.h"
 
@@ -45,7 +46,7 @@ class Spool::State {
       last = AwaitBatch();
       uint64_t dropped = 0;
       std::vector<std::string> records = Collect(&dropped);
-      if (!records.empty() || dropped != 0) deliver(std::move(records), dropped);
+      if (!records.empty() || dropped != 0) deliver(records, dropped);
     }
   }
 

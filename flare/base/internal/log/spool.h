@@ -10,8 +10,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
-#include <vector>
 
 #include "flare/base/chrono.h"
 #include "flare/base/internal/function.h"
@@ -29,7 +29,7 @@ class Spool {
 
   // Runs on the spool's own thread, and may block. It gets the records that have gathered, and the
   // number that were dropped meanwhile. It is destroyed on that thread.
-  using Deliver = Function<void(std::vector<std::string> records, uint64_t dropped)>;
+  using Deliver = Function<void(std::span<std::string> records, uint64_t dropped)>;
 
   Spool(const Options& options, Deliver deliver);
   // Closes it, and leaves a thread that has not finished to end by itself.

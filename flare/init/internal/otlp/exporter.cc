@@ -86,7 +86,7 @@ class OtlpExporter final : public SpanExporter {
              .capacity = settings_.queue_size,
              .batch = settings_.batch_size,
              .delay = settings_.delay},
-            [this](std::vector<std::string> spans, uint64_t dropped) { Deliver(spans, dropped); }) {
+            [this](std::span<std::string> spans, uint64_t dropped) { Deliver(spans, dropped); }) {
     FLARE_LOG_INFO("Spans are exported to {}", shown_url_);
   }
 

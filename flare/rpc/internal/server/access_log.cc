@@ -10,9 +10,9 @@
 #include <chrono>
 #include <climits>
 #include <iterator>
+#include <span>
 #include <system_error>
 #include <utility>
-#include <vector>
 
 #include "flare/base/internal/text.h"
 #include "flare/base/internal/unique_fd.h"
@@ -103,7 +103,7 @@ class LogFile {
     return {};
   }
 
-  void Write(std::vector<std::string> lines, uint64_t dropped) {
+  void Write(std::span<std::string> lines, uint64_t dropped) {
     if (dropped != 0) Lose(dropped, "they came faster than the file took them");
     if (WasMoved()) {
       if (const Status opened = Open(); !opened.ok()) {
@@ -163,8 +163,8 @@ Expected<std::unique_ptr<AccessLog>> AccessLog::Open(const std::string& path) {
   if (Status opened = file.Open(); !opened.ok()) return opened;
   DroppedLines();  // It shows from now on.
   return std::make_unique<AccessLog>(
-      [file = std::move(file)](std::vector<std::string> lines, uint64_t dropped) mutable {
-        file.Write(std::move(lines), dropped);
+      [file = std::move(file)](std::span<std::string> lines, uint64_t dropped) mutable {
+        file.Write(lines, dropped);
       });
 }
 
