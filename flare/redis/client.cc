@@ -96,11 +96,9 @@ class Client::Core {
 };
 
 Client::Client(std::string_view uri, RpcChannel::Options options)
-    : core_(std::make_unique<Core>(uri, options)) {
+    : core_(std::make_shared<Core>(uri, options)) {
   if (!GetOpenStatus().ok()) FLARE_LOG_WARNING("{}", GetOpenStatus().message());
 }
-
-Client::~Client() = default;
 
 const Status& Client::GetOpenStatus() const { return core_->status(); }
 

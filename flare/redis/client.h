@@ -15,9 +15,10 @@
 
 namespace flare::redis {
 
-// Any number of fibers and threads may use one at once, and their commands share connections. It
-// must outlive its calls. Each call waits for its reply, and has the timeout and the cancellation
-// of an RPC: those of its controller, and of the call that its fiber serves.
+// Any number of fibers and threads may use one at once, and their commands share connections, as do
+// those of its copies. It must outlive its calls. Each call waits for its reply, and has the
+// timeout and the cancellation of an RPC: those of its controller, and of the call that its fiber
+// serves.
 //
 // A command that may write is never sent twice. No Status quotes a key, a value or a password.
 class Client {
@@ -27,7 +28,6 @@ class Client {
   // is of no use, it logs why, and calls fail with that reason.
   explicit Client(std::string_view uri) : Client(uri, {}) {}
   Client(std::string_view uri, RpcChannel::Options options);
-  ~Client();
 
   // Why it is not open; ok if it is.
   const Status& GetOpenStatus() const;
@@ -56,7 +56,7 @@ class Client {
  private:
   class Core;
 
-  std::unique_ptr<Core> core_;
+  std::shared_ptr<Core> core_;
 };
 
 // Whether a call that may write has failed for want of a reply, so that it may have run, or may
