@@ -14,7 +14,7 @@ flare_add_program(library_server library_server.cc)
 target_link_libraries(library_server PRIVATE echo_serve library_proto)
 
 set(script -B "${CMAKE_CURRENT_SOURCE_DIR}/clients_test.py" $<TARGET_FILE:library_server>
-           $<TARGET_FILE:orders>)
+           $<TARGET_FILE:rest_orders>)
 add_test(NAME Rest.WorksWithCurl COMMAND python3 ${script} Curl)
 add_test(NAME Rest.OpenApiPassesAValidator
          COMMAND "${PROJECT_SOURCE_DIR}/tests/support/python_with"
