@@ -1,4 +1,4 @@
-"""Calls Echo over flare:// on a schedule, whatever the server does, and keeps each call's fate.
+"""Calls a method over flare:// on a schedule, whatever the server does, and keeps each call's fate.
 
 Unlike press, it can send calls with no deadline, and change the load within one run.
 """
@@ -13,15 +13,24 @@ from dataclasses import dataclass
 
 from .process import CLIENT_CPUS, BenchmarkError
 
-METHOD = b"example.protobuf_echo.EchoService.Echo"
 HEADER = struct.Struct("<4sIII")
 MAX_DRAIN_S = 30
 
 
 @dataclass(frozen=True)
+class Method:
+    name: bytes
+    other_fields: bytes = b""  # Of every request, as on the wire.
+    metadata: tuple[tuple[bytes, bytes], ...] = ()
+
+
+ECHO = Method(b"example.protobuf_echo.EchoService.Echo")
+
+
+@dataclass(frozen=True)
 class Call:
     due_s: float  # From the start of the run.
-    body: bytes = b""
+    body: bytes = b""  # The request's field 1.
 
 
 @dataclass(frozen=True)
@@ -74,11 +83,15 @@ def _take_replies(received: bytearray) -> list[tuple[int, int]]:
     return replies
 
 
-def offer(port: int, calls: Sequence[Call], timeout_s: float | None) -> list[Fate]:
+def offer(
+    port: int, calls: Sequence[Call], timeout_s: float | None, method: Method = ECHO
+) -> list[Fate]:
     """`calls` are in the order in which they are due. It pins the process to the client's CPUs."""
     os.sched_setaffinity(0, CLIENT_CPUS)
     timeout = field(4, round(timeout_s * 1000)) if timeout_s else b""
-    rest_of_meta = field(5, field(2, METHOD) + timeout) + field(7, 1)
+    entries = b"".join(field(1, field(1, k) + field(2, v)) for k, v in method.metadata)
+    metadata = field(1000, entries) if entries else b""
+    rest_of_meta = field(5, field(2, method.name) + timeout + metadata) + field(7, 1)
     fates: list[Fate] = []
     sent, unsent, received = 0, bytearray(), bytearray()
     with socket.create_connection(("127.0.0.1", port)) as peer:
@@ -90,7 +103,8 @@ def offer(port: int, calls: Sequence[Call], timeout_s: float | None) -> list[Fat
             if now > calls[-1].due_s + MAX_DRAIN_S:
                 raise BenchmarkError(f"{len(calls) - len(fates)} calls were never answered")
             while sent < len(calls) and calls[sent].due_s <= now:
-                meta, message = field(1, sent + 1) + rest_of_meta, field(1, calls[sent].body)
+                meta = field(1, sent + 1) + rest_of_meta
+                message = field(1, calls[sent].body) + method.other_fields
                 unsent += HEADER.pack(b"CPRF", len(meta), len(message), 0) + meta + message
                 sent += 1
             pause = calls[sent].due_s - now if sent < len(calls) else 1
