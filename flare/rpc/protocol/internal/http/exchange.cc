@@ -38,13 +38,15 @@ HttpConnectionState::HttpConnectionState(ServerConnection& owner)
 
 [[gnu::always_inline]] inline void HttpExchange::AskDialects() {
   for (HttpDialect* dialect : kHttpDialects) {
-    if ((pending_ = dialect(*this, shared_.head))) break;
+    pending_ = dialect(*this, shared_.head);
+    if (pending_) break;
   }
 }
 
 [[gnu::noinline]] void HttpExchange::OpenForPage() {
   cors_ = std::make_unique<CorsPass>(*this);
-  if ((pending_ = cors_->GrantPreflight(*this))) return;
+  pending_ = cors_->GrantPreflight(*this);
+  if (pending_) return;
   AskDialects();
   cors_->Judge(*this, *pending_);
 }

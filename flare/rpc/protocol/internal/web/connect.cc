@@ -135,7 +135,8 @@ class UnaryCall final : public ExchangeCall<ServerCall> {
 
  private:
   void ReadPost(const HttpRequestHead& head) {
-    if (!target_.streams() && (type_ = FindMediaType(kUnaryTypes, head.content_type))) return;
+    if (!target_.streams()) type_ = FindMediaType(kUnaryTypes, head.content_type);
+    if (type_) return;
     const MediaTypes types = target_.streams() ? MediaTypes(kStreamTypes) : kUnaryTypes;
     exchange().Refuse(*this, HttpStatus::UnsupportedMediaType,
                       fmt::format("Content-Type is \"{}\", and for this method must be {} or {}",
