@@ -249,7 +249,7 @@ class Browser(WithAdminPort):
             ask(self.driver, "DELETE", self.session)
 
     def test_no_page_changes_anything_even_with_the_token(self) -> None:
-        self.start("--flare_server_inspect_access=anyone")
+        self.start("--flare_server_inspect_access=anyone", "--flare_server_cors_origins=*")
         self.open_browser()
         script = """return Promise.all(arguments[0].map(([url, options]) =>
                         fetch(url, options).then(r => r.status, () => 'blocked')))"""
