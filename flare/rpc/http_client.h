@@ -56,7 +56,10 @@ class HttpClient {
     // Like "10.0.0.53:53,[::1]:53". Empty: those of /etc/resolv.conf.
     std::string dns_servers = {};
 
-    // How many hosts keep their connections and addresses. One more drops the least recently used.
+    // Calls and transfers in flight to one host, each of which has a connection. Further ones fail
+    // at once with STATUS_OVERLOADED. 0: no limit.
+    size_t max_calls_per_host = 10'000;
+    // How many hosts keep their connections and addresses. Beyond that, the least recently used go.
     size_t max_hosts = 256;
     // A connection or a host without calls is dropped after this long. 0: a connection before its
     // server would close it, and a host after a minute.

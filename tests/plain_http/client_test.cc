@@ -24,8 +24,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// "/go?status=302&to=URL" redirects, "/loop" does so for ever, and "/port" tells the client's port.
-// All else is answered with the request.
+// "/go?status=302&to=URL" redirects, "/loop" does so for ever, and "/port" and "/agent" tell the
+// client's. All else is answered with the request, but for the default User-Agent.
 class Mirror final : public HttpHandler {
   void HandleRequest(const HttpRequest& request, HttpResponse* response,
                      HttpServerContext* context) override {
@@ -33,12 +33,14 @@ class Mirror final : public HttpHandler {
       response->set_status(
           HttpStatus{std::stoi(request.TryGetQueryParameter("status").value_or("302"))});
       response->headers().Set("Location", request.TryGetQueryParameter("to").value_or("loop"));
+    } else if (request.path() == "/agent") {
+      response->set_body(request.headers().TryGet("User-Agent").value_or(""));
     } else if (request.path() == "/port") {
       response->set_body(std::to_string(context->remote_peer.Port()));
     } else {
       std::string text = fmt::format("{} {}\n", ToStringView(request.method()), request.uri());
       for (const auto& [name, value] : request.headers()) {
-        text += fmt::format("{}: {}\n", name, value);
+        if (value != "flare") text += fmt::format("{}: {}\n", name, value);
       }
       response->set_body(text + request.body());
     }
@@ -68,6 +70,27 @@ TEST_F(UrlClient, SendsWhatTheUrlSaysAndKeepsTextOutOfTheHead) {
   EXPECT_EQ(TextOf(client_.Get(site_.Url("?a b\r\nX:y#part"))), "GET /?a%20b%0D%0AX:y\n" + Host());
   EXPECT_EQ(TextOf(client_.Post(site_.Url("/p"), "text/plain", "hi")),
             "POST /p\n" + Host() + "Content-Type: text/plain\nContent-Length: 2\nhi");
+}
+
+TEST_F(UrlClient, NamesItselfUnlessItsCallerDoes) {
+  EXPECT_EQ(TextOf(client_.Get(site_.Url("/agent"))), "flare");
+  HttpRequest request;
+  request.headers().Set("user-agent", "shop/1");
+  EXPECT_EQ(TextOf(client_.Send(site_.Url("/agent"), request)), "shop/1");
+}
+
+TEST_F(UrlClient, GivesAHostThatHangsOnlySoManyConnections) {
+  const RawListener silent;
+  const std::string url = "http://" + silent.address().ToString();
+  const HttpClient client(Patient({.max_calls_per_host = 2}));
+  std::vector<HttpTransfer> held;
+  for (int i = 0; i != 2; ++i) held.push_back(client.Upload(url, RequestOf(HttpMethod::Put)));
+  EXPECT_TRUE(Has(TextOf(client.Get(url)), "max_calls_per_host"));
+  EXPECT_EQ(CodeOf(fiber::BlockingGet(client.GetAsync(url))), rpc::STATUS_OVERLOADED);
+  EXPECT_EQ(client.Download(url).status().code(), rpc::STATUS_OVERLOADED);
+  EXPECT_TRUE(client.Get(site_.Url("/go?to=/go?to=/go?to=/")));
+  held.pop_back();
+  EXPECT_TRUE(client.Upload(url, RequestOf(HttpMethod::Put)).status().ok());
 }
 
 TEST_F(UrlClient, ReportsFailuresInItsResultAndInTheController) {
@@ -272,7 +295,9 @@ TEST_F(UrlClient, WorksInProcessAsCallHttpDoes) {
   for_client.AddHttpPrefixHandler("/", std::make_unique<Mirror>());
   HttpClient client(Patient());
   ASSERT_TRUE(StartInProcess(&for_client, &client));
-  EXPECT_TRUE(TextOf(client.Get(site_.Url("/go?to=/in"))).starts_with("GET /in\nHost: localhost"));
+  EXPECT_EQ(TextOf(client.Get(site_.Url("/go?to=/in"))), "GET /in\n" + Host());
+  EXPECT_EQ(TextOf(client.Get(site_.Url("/go?to=https://shop.test/in"))),
+            "GET /in\nHost: shop.test\n");
 
   Server for_channel;
   for_channel.AddHttpPrefixHandler("/", std::make_unique<Mirror>());

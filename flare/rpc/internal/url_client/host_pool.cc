@@ -58,9 +58,7 @@ std::shared_ptr<HostPool::Host> HostPool::TakeSeat(const std::string& origin) {
   {
     const std::lock_guard lock(mutex_);
     is_new = !hosts_.contains(origin);
-    if (is_new && !hosts_.empty() && hosts_.size() >= options_.max_hosts) {
-      Drop(ByLatestUse().begin()->second, &dropped);
-    }
+    if (is_new && hosts_.size() >= options_.max_hosts) MakeRoom(&dropped);
     if (is_new) hosts_[origin] = std::make_shared<Host>();
     seat = std::make_shared<Seat>(Seat{hosts_[origin], ReadSteadyClock()});
     Shard& shard = OwnShard();
@@ -80,6 +78,7 @@ void HostPool::Open(const std::string& origin, Host& host) {
   options.dns_servers = options_.dns_servers;
   options.max_reply_bytes = options_.max_reply_bytes;
   options.idle_timeout = options_.idle_timeout;
+  options.max_async_calls = options_.max_calls_per_host;  // Every hop takes a Channel::Hold.
   options.distrust_period = {};  // An address that a name has lost may be a stranger's by now.
   const std::string& uri = sole_uri_.empty() ? origin : sole_uri_;
   const bool secure = uri.starts_with("https:");
@@ -112,6 +111,15 @@ void HostPool::DropIdleHosts() {
   const SteadyTime now = ReadSteadyClock();
   for (const auto& [used_at, origin] : ByLatestUse()) {
     if (now - used_at >= idle_timeout()) Drop(origin, &dropped);
+  }
+}
+
+// Ordering the hosts takes a look at each, so that is done once for an eighth of them.
+void HostPool::MakeRoom(Dropped* dropped) {
+  const size_t count = std::max<size_t>(hosts_.size() / 8, 1);
+  for (const auto& [used_at, origin] : ByLatestUse()) {
+    if (dropped->size() == count) break;
+    Drop(origin, dropped);
   }
 }
 

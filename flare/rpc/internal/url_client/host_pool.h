@@ -36,6 +36,7 @@ class HostPool : public std::enable_shared_from_this<HostPool> {
   explicit HostPool(HttpClient::Options options, std::string sole_uri = "");
 
   const HttpClient::Options& options() const { return options_; }
+  bool has_sole_uri() const { return !sole_uri_.empty(); }
 
   // `origin` is as Url::Origin gives it. Does not wait for the host to be opened.
   std::shared_ptr<Host> Find(const std::string& origin);
@@ -69,7 +70,8 @@ class HostPool : public std::enable_shared_from_this<HostPool> {
   Duration idle_timeout() const;
   void DropIdleHosts();
 
-  // These two are called under `mutex_`.
+  // These are called under `mutex_`.
+  void MakeRoom(Dropped* dropped);
   std::multimap<SteadyTime, std::string> ByLatestUse();
   void Drop(const std::string& origin, Dropped* dropped);
 

@@ -8,12 +8,15 @@
 
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/http/internal/redirect.h"
+#include "flare/rpc/internal/call/call_metrics.h"
 
 namespace flare::internal {
 
 UrlCall::UrlCall(std::string_view url, HttpRequest request, RpcClientController* controller,
                  Duration usual_timeout)
     : url_(Url::Parse(url)), request_(std::move(request)) {
+  // Some services, and many firewalls, refuse a request that has none.
+  if (!request_.headers().contains("User-Agent")) request_.headers().Append("User-Agent", "flare");
   RpcClientController defaults;
   stand_in_ = StandIn::For(controller ? controller : &defaults);
   RpcClientController::Settings& settings = stand_in_->controller().settings_;
@@ -46,12 +49,27 @@ Expected<std::shared_ptr<Channel>> UrlCall::FindChannel(HostPool& hosts, SteadyT
   }
   const RuntimeHold hold;
   if (hold.refusal()) return Channel::Refuse(hold.refusal(), controller());
+  place_.reset();
   request_.set_uri(url_->target);
+  if (hosts.has_sole_uri() && !request_.headers().contains("Host")) {
+    request_.headers().Append("Host", url_->Authority());
+  }
   const std::shared_ptr<HostPool::Host> host = hosts.Find(url_->Origin());
   if (!host->opened.cancelled()) {
-    if (Status failure = AwaitOpening(*host, until); !failure.ok()) return failure;
+    if (Status failure = AwaitOpening(*host, until); !failure.ok()) return Counted(failure);
   }
-  return std::shared_ptr<Channel>(host, host->channel.get());
+  std::shared_ptr<Channel> channel(host, host->channel.get());
+  if (place_.emplace(channel)) return channel;
+  return Counted(Status(rpc::STATUS_OVERLOADED,
+                        fmt::format("the call was not sent: {} has {} calls in flight "
+                                    "(HttpClient::Options::max_calls_per_host)",
+                                    url_->Origin(), hosts.options().max_calls_per_host)));
+}
+
+Status UrlCall::Counted(Status failure) const {
+  CallMetrics::Of(CallMetrics::Side::kClient, "HTTP")
+      .Record(failure.code(), ReadSteadyClock() - started_);
+  return failure;
 }
 
 Status UrlCall::AwaitOpening(HostPool::Host& host, SteadyTime until) {
@@ -84,6 +102,7 @@ Expected<bool> UrlCall::Follow(const HttpResponse& response, int max_redirects) 
 }
 
 Status UrlCall::End(Status status) {
+  place_.reset();
   RpcClientController::Outcome& outcome = controller().outcome_;
   outcome.status = status;
   outcome.sent = started_;

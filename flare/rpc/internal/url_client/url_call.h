@@ -35,11 +35,14 @@ class UrlCall {
  private:
   Expected<HttpResponse> MakeHops(HostPool& hosts);
   Status AwaitOpening(HostPool::Host& host, SteadyTime until);
+  // For a failure that no channel has seen.
+  Status Counted(Status failure) const;
 
   const SteadyTime started_ = ReadSteadyClock();
   Expected<Url> url_;
   HttpRequest request_;
   RefPtr<StandIn> stand_in_;
+  std::optional<Channel::Hold> place_;  // The hop's, under its host's limit.
   SteadyTime deadline_;
   int redirects_ = 0;
 };
