@@ -39,8 +39,8 @@ void CheckDetails(std::string_view base64) {
   internal::DecodeDetails(written, &again);
   FLARE_CHECK(again.message().empty() && internal::EncodeDetails(again) == written);
 
-  const Status relayed = internal::BoundDetails(failure);
-  FLARE_CHECK(internal::EncodeDetails(relayed).size() * 3 / 4 <= internal::kMaxDetailBytes);
+  const Status relayed = internal::BoundDetails(failure, internal::kMaxDetailBytesInAField);
+  FLARE_CHECK(internal::EncodeDetails(relayed).size() * 3 / 4 <= internal::kMaxDetailBytesInAField);
   google::protobuf::Struct parsed;
   const Status read = internal::ParseJson(internal::GoogleStatusJson(relayed), &parsed);
   FLARE_CHECK(read.ok(), "{}", read.message());

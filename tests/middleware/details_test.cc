@@ -1,12 +1,12 @@
 // The details of a failure.
 #include <google/protobuf/duration.pb.h>
+#include <google/protobuf/field_mask.pb.h>
 #include <google/protobuf/wrappers.pb.h>
 #include <gtest/gtest.h>
 
 #include <string>
 
 #include "flare/base/internal/base64.h"
-#include "flare/rpc/internal/call/error_details.h"
 #include "flare/rpc/protocol/internal/google_status.h"
 #include "tests/middleware/fixture.h"
 #include "tests/support/nginx.h"
@@ -26,8 +26,9 @@ std::string HeldBy(const Status& status) {
   return status.GetDetail<BytesValue>().value_or(Holding("no such detail")).value();
 }
 
-// With its type's URL and the framing, it is exactly at the limit.
-const std::string kLargest(internal::kMaxDetailBytes - 58, '\xFF');
+// With their type's URL and the framing, these are exactly at the limits.
+const std::string kLargest(16384 - 58, '\xFF');
+const std::string kLargestInAField(2048 - 58, '\xFF');
 
 TEST(StatusDetails, AreFoundByTypeAndBelongToEachCopy) {
   Status first(1400);
@@ -72,6 +73,10 @@ class Details : public OverAProtocol {
     Serve([=](RpcServerController* controller) { controller->SetFailed(failure); });
     Start();
   }
+  // For a stream, after its first message.
+  bool TravelInAField(Kind kind) const {
+    return protocol_ == "grpc" || (protocol_.starts_with("http") && kind == Kind::kUnary);
+  }
 };
 INSTANTIATE_TEST_SUITE_P(, Details, kEveryProtocol);
 
@@ -91,8 +96,13 @@ TEST_P(Details, ArriveInOrderBeforeAndAfterMessages) {
 }
 
 TEST_P(Details, UpToTheLimitArriveBesideALongText) {
-  FailWith(Status(1400, std::string(100'000, '%')).AddDetail(Holding(kLargest)));
-  for (const Kind kind : Kinds()) EXPECT_EQ(HeldBy(Call(kind, "a")), kLargest);
+  Serve([this](RpcServerController* controller) { controller->SetFailed(failure_); });
+  Start();
+  for (const Kind kind : Kinds()) {
+    const std::string& largest = TravelInAField(kind) ? kLargestInAField : kLargest;
+    failure_ = Status(1400, std::string(100'000, '%')).AddDetail(Holding(largest));
+    EXPECT_TRUE(HeldBy(Call(kind, "a")) == largest);
+  }
 }
 
 TEST_P(Details, BeyondTheLimitAreLeftOutAndTheTextSaysSo) {
@@ -100,8 +110,27 @@ TEST_P(Details, BeyondTheLimitAreLeftOutAndTheTextSaysSo) {
   for (const Kind kind : Kinds()) {
     const Status failure = Call(kind, "a");
     EXPECT_EQ(failure.ToString(),
-              "error 1400: why (1 of 2 error details left out: the limit is 2048 bytes)");
+              "error 1400: why (1 of 2 error details cut or left out: the limit is 16384 bytes)");
     EXPECT_EQ(HeldBy(failure), "small");
+  }
+}
+
+// Like a BadRequest with 50 violations.
+TEST_P(Details, ThatAreALongListArriveWholeOrElseWithItsFirstItems) {
+  google::protobuf::FieldMask list;
+  for (int i = 10; i != 60; ++i) list.add_paths(std::to_string(i) + std::string(96, 'x'));
+  FailWith(Status(1400, "why").AddDetail(list).AddDetail(Holding("small")));
+  for (const Kind kind : Kinds()) {
+    const Status failure = Call(kind, "a");
+    const auto got = failure.GetDetail<google::protobuf::FieldMask>();
+    ASSERT_TRUE(got) << failure.message();
+    ASSERT_EQ(got->paths_size(), TravelInAField(kind) ? 19 : 50);
+    EXPECT_EQ(got->paths(18), list.paths(18));
+    EXPECT_EQ(HeldBy(failure), "small");
+    EXPECT_EQ(failure.message(),
+              TravelInAField(kind)
+                  ? "why (1 of 2 error details cut or left out: the limit is 2048 bytes)"
+                  : "why");
   }
 }
 
@@ -125,7 +154,8 @@ using DetailsBehindNginx = OverAProtocol;
 INSTANTIATE_TEST_SUITE_P(, DetailsBehindNginx, ::testing::Values("http+pb", "grpc"));
 
 TEST_P(DetailsBehindNginx, FitItsDefaultBuffers) {
-  failure_ = Status(1400, std::string(5000, '%')).AddDetail(Holding(kLargest));
+  failure_ = Status(1400, std::string(5000, '%')).AddDetail(Holding(kLargestInAField));
+  failure_.AddDetail(Holding(kLargestInAField));
   Serve([this](RpcServerController* controller) { controller->SetFailed(failure_); });
   host_.Start();
   const Nginx nginx({.pass = protocol_ == "grpc" ? Nginx::Pass::kGrpc : Nginx::Pass::kProxy,
@@ -135,7 +165,7 @@ TEST_P(DetailsBehindNginx, FitItsDefaultBuffers) {
     for (const char* body : {"", "a message"}) {
       const Status failure = Call(kind, body);
       EXPECT_EQ(failure.code(), 1400) << failure.message();
-      EXPECT_TRUE(HeldBy(failure) == kLargest);
+      EXPECT_TRUE(HeldBy(failure) == kLargestInAField);
     }
   }
 }

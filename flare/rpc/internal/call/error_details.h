@@ -7,11 +7,15 @@
 
 namespace flare::internal {
 
-// Details travel in a header field on some protocols, and proxies refuse a head of over 4 KiB.
-inline constexpr size_t kMaxDetailBytes = 2048;
+// In base64, and beside the most metadata, that still fits the meta of a binary frame.
+inline constexpr size_t kMaxDetailBytes = size_t{16} * 1024;
+// Where they travel in a header field. nginx refuses a head of over 4 KiB, and gRPC's clients one
+// of over 8 KiB, and the caller then gets not even the failure's code.
+inline constexpr size_t kMaxDetailBytesInAField = 2048;
 
-// `failure` as a server sends it. A detail that does not fit beside the earlier ones is left out,
-// and the message then says so.
-Status BoundDetails(const Status& failure);
+// `failure` with at most `limit` bytes of details. One that does not fit beside the others keeps
+// the first items of the list that it ends with, such as a BadRequest's violations, or else is left
+// out. The message then says so.
+Status BoundDetails(const Status& failure, size_t limit);
 
 }  // namespace flare::internal

@@ -348,7 +348,7 @@ void ServerCall::Reply(State next) {
   if (scope && !controller_.IsCanceled()) scope->Release();
   const bool handler_failed = !status().ok();
   if (!status().details().empty()) [[unlikely]] {
-    Fail(BoundDetails(status()));
+    Fail(BoundDetails(status(), kMaxDetailBytes));
     MakeResponseMetadata();  // Where binary protocols carry them, so their codecs look only once.
   }
   if (cancelled() && !never_started_) Fail(StatusOf(cancellation_));

@@ -9,6 +9,7 @@
 #include "flare/base/internal/base64.h"
 #include "flare/base/internal/text.h"
 #include "flare/http/internal/syntax.h"
+#include "flare/rpc/internal/call/error_details.h"
 #include "flare/rpc/protocol/internal/google_status.h"
 #include "flare/rpc/protocol/internal/http/codec.h"
 #include "flare/rpc/status_code.h"
@@ -59,8 +60,9 @@ int CodeOfHttpStatus(int status) {
   }
 }
 
-// With a text that fits. Clients expect the details to repeat it exactly.
-Status AsSent(const Status& failure) {
+// With details and a text that fit. Clients expect the details to repeat that text exactly.
+Status AsSent(const Status& whole) {
+  const Status failure = BoundDetails(whole, kMaxDetailBytesInAField);
   if (failure.details().empty()) {
     return Status(failure.code(), std::string(Truncate(failure.message(), kMaxStatusTextBytes)));
   }

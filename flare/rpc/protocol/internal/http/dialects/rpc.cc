@@ -13,6 +13,7 @@
 
 #include "flare/base/internal/text.h"
 #include "flare/http/internal/syntax.h"
+#include "flare/rpc/internal/call/error_details.h"
 #include "flare/rpc/internal/call/http_compression.h"
 #include "flare/rpc/internal/call/metadata.h"
 #include "flare/rpc/internal/server/server_connection.h"
@@ -123,6 +124,7 @@ class RpcCall : public Base {
   }
 
   void SendFailure() {
+    this->Fail(BoundDetails(this->status(), kMaxDetailBytesInAField));
     HttpResponse page = this->exchange().FailurePage();
     if (seqno_) page.headers().Append(kRpcSeqNo, std::to_string(*seqno_));
     // Tencent's servers repeat the type even on a failure, so its clients may count on that.
@@ -225,7 +227,7 @@ class DownloadCall final : public RpcCall<StreamingExchangeCall> {
     } else if (status().ok()) {
       trailers.Append(kRpcErrorCode, kStreamSuccess);
     } else {
-      AddFailureFields(status(), &trailers);
+      AddFailureFields(BoundDetails(status(), kMaxDetailBytesInAField), &trailers);
       output.cut_short = !reads_trailers();
     }
     if (const ResponseMetadata* metadata = response_metadata()) {
