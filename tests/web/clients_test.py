@@ -175,6 +175,7 @@ class Browser(WithServer):
         for web in (False, True):
             self.assertEqual(self.run_on_page("buy", named_as, {"web": web}), "Unknown")
         self.assertEqual(self.run_on_page("sendSimpleRequests", named_as), "sent")
+        self.assertEqual(self.run_on_page("listen", named_as), "refused")
         self.assertEqual(ask(url + "/calls"), 0)
 
     def test_a_page_calls_only_a_server_that_names_its_origin(self) -> None:
@@ -188,6 +189,7 @@ class Browser(WithServer):
 
         url = self.serve("https://other.test", origin)
         self.check_that_both_transports_work(url)
+        self.assertEqual(self.run_on_page("listen", url), [" thé\n\nid: 9\n", "7 event: x"])
         before = ask(url + "/calls")
         self.assertEqual(self.run_on_page("sendSimpleRequests", url), "sent")
         self.assertEqual(ask(url + "/calls") - before, 7)  # The six for /form, and Look.

@@ -64,6 +64,17 @@ export async function buy(url, mode) {
   return (await observe((options) => clientOf(url, mode).buy({}, options))).error?.[0] ?? "served";
 }
 
+// The data of each event, until the server has seen the browser reconnect.
+export function listen(url) {
+  const source = new EventSource(url + "/events", { withCredentials: true });
+  const heard = [];
+  return new Promise((resolve) => {
+    source.onmessage = (event) => heard.push(event.data);
+    source.addEventListener("resumed", (event) => resolve([...heard, event.data]));
+    source.onerror = () => source.readyState === EventSource.CLOSED && resolve("refused");
+  }).finally(() => source.close());
+}
+
 function submitForm(action, enctype) {
   const frame = document.body.appendChild(document.createElement("iframe"));
   frame.contentDocument.body.innerHTML = `<form method=post><input name='{"a":"' value='"}'></form>`;
