@@ -8,7 +8,8 @@ namespace flare {
 // in which they were added, on the request's fiber. To guard flare:// and baidu-std:// as well, use
 // an Authenticator.
 //
-// A request for a handler that streams has no body here, and a new URI must lead to another such.
+// A request for a handler that streams has no body here. A new URI may lead to such a handler,
+// unless the old one has an ordinary handler of its own.
 //
 // A call on /rpc/ or over gRPC is such a request. Its body is its message as that arrived, or empty
 // if the method streams. Changes to its header fields reach the handler as metadata, and those of

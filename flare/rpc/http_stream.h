@@ -34,8 +34,9 @@ class HttpStream {
   bool Write(std::string_view bytes) { return Write(CreateBufferSlow(bytes)); }
 
   // Makes the response a text/event-stream, and sends its head. From then on a comment is sent
-  // every `heartbeat`, unless that is 0, so that no proxy takes the stream for dead. If it answers
-  // a GET, it ends as soon as the server closes its ports, since such clients reconnect.
+  // every `heartbeat`, unless that is 0, so that no proxy takes the stream for dead; never within
+  // an event that Write has begun. If it answers a GET, it ends as soon as the server closes its
+  // ports, since such clients reconnect.
   virtual bool BeginEvents(std::chrono::milliseconds heartbeat) = 0;
   bool BeginEvents() { return BeginEvents(std::chrono::seconds(15)); }
   // As Write. It begins the events unless that has been done.

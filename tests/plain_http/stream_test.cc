@@ -1,6 +1,7 @@
 // Handlers whose bodies stream, over both versions of HTTP, and HttpClient's transfers.
 #include <fmt/core.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
@@ -14,6 +15,7 @@
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/future.h"
 #include "flare/fiber/latch.h"
+#include "flare/fiber/this_fiber.h"
 #include "flare/rpc/http_stream.h"
 #include "flare/rpc/in_process_channel.h"
 #include "tests/plain_http/site.h"
@@ -115,9 +117,10 @@ class HttpStreams : public ::testing::Test {
 class HttpStreamsOn : public HttpStreams, public ::testing::WithParamInterface<HttpVersion> {
  protected:
   AnyHttpPeer Connect() const { return {site_->address, GetParam()}; }
-  std::string Curl() const {
+  std::string Curl(std::string_view path = "/") const {
     return fmt::format("curl -q -sS --noproxy '*' -m 60 {} {}",
-                       GetParam() == HttpVersion::V_2 ? "--http2-prior-knowledge" : "", Url());
+                       GetParam() == HttpVersion::V_2 ? "--http2-prior-knowledge" : "",
+                       site_->Url(path));
   }
   static std::string ReadChunk(AnyHttpPeer& peer) {
     RawHttpMessage message;
@@ -239,6 +242,29 @@ TEST_P(HttpStreamsOn, AResponseThatFailsDoesNotLookCompleteToCurl) {
   }
 }
 
+TEST_P(HttpStreamsOn, AResponseThatFailsIsCountedAndLoggedAsItWasSent) {
+  const std::string log = fmt::format("{}/streams.{}.log", ::testing::TempDir(), getpid());
+  const std::string path = GetParam() == HttpVersion::V_2 ? "/counted2" : "/counted1";
+  site_ = std::make_unique<Site>(Server::Options{.access_log = log});
+  Serve(site_->server, path + "short", [](HttpResponse* response, HttpStream* stream) {
+    response->headers().Set("Content-Length", "5");
+    stream->Write("some");
+  });
+  Serve(site_->server, path + "aborted", [](auto*, HttpStream* stream) { stream->Abort(); });
+  site_->Start();
+  for (const auto& [name, status] :
+       {std::pair("short", "serialize_response"), std::pair("aborted", "failed")}) {
+    Shell(Curl(path + name));
+    const std::string row =
+        fmt::format(R"(method="HTTP {}{}",status="{}"}} 1)", path, name, status);
+    EXPECT_TRUE(Has(TextOf(client_.Get(site_->Url("/metrics"))), row)) << row;
+  }
+  site_.reset();
+  EXPECT_TRUE(Has(Shell("grep short " + log).output, R"("http_status":200)"));
+  EXPECT_TRUE(Has(Shell("grep aborted " + log).output, R"("http_status":500)"));
+  unlink(log.c_str());
+}
+
 TEST_P(HttpStreamsOn, HeadEndsAnEndlessHandler) {
   Start([&](auto*, HttpStream* stream) {
     EXPECT_FALSE(stream->WriteEvent({}));
@@ -272,6 +298,25 @@ TEST_P(HttpStreamsOn, SilentEventsHaveAHeartbeat) {
   for (int i = 0; i != 3; ++i) EXPECT_TRUE(ReadChunk(peer).starts_with(":\n\n"));
 }
 
+TEST_F(HttpStreams, NoHeartbeatSplitsAnEventThatIsRelayedInPieces) {
+  Start([](auto*, HttpStream* stream) {
+    stream->BeginEvents(1ms);
+    for (const char* piece : {"data: o", "ne\r\n", "data: two\r\n\r", "\n"}) {
+      stream->Write(piece);
+      this_fiber::SleepFor(20ms);
+    }
+    stream->WaitForCancellation();
+  });
+  HttpTransfer events = client_.Download(Url());
+  std::string text;
+  while (!Has(text, "two") || !text.ends_with(":\n\n")) {
+    const auto piece = events.Read();
+    ASSERT_TRUE(piece);
+    text += FlattenSlow(*piece);
+  }
+  EXPECT_TRUE(Has(text, "data: one\r\ndata: two\r\n\r\n:\n\n")) << text;
+}
+
 TEST_P(HttpStreamsOn, StopEndsEventsAtOnceAndCleanly) {
   Start(
       [&](auto*, HttpStream* stream) {
@@ -295,6 +340,24 @@ TEST_P(HttpStreamsOn, HaveTheDeadlineThatIsAskedFor) {
   Start([](auto*, HttpStream* stream) { stream->WaitForCancellation(); });
   EXPECT_EQ(Connect().Send("GET / HTTP/1.1\r\nHost: h\r\nRpc-Timeout: 20\r\n\r\n").Read().status(),
             504);
+}
+
+TEST_F(HttpStreams, AnOrdinaryHandlerPassesItsDeadlineOnAsWell) {
+  const RawListener silent;
+  site_ = std::make_unique<Site>();
+  const auto relay = [&](auto&, auto*, auto*) {
+    RpcClientController onward;
+    onward.SetTimeout(10s);
+    EXPECT_FALSE(client_.Get("http://" + silent.address().ToString(), &onward));
+    EXPECT_LT(onward.GetTimestampReceived() - onward.GetTimestampSent(), 10s);
+  };
+  site_->server.AddHttpHandler("/", NewHttpGetHandler(relay));
+  site_->Start();
+  HttpRequest request;
+  request.headers().Set("Rpc-Timeout", "100");
+  EXPECT_TRUE(client_.Send(Url(), request));
+  request.headers().Set("Rpc-Timeout", "soon");
+  EXPECT_TRUE(Has(TextOf(client_.Send(Url(), request)), "Rpc-Timeout is not a number"));
 }
 
 class Doorman final : public HttpFilter {
@@ -321,7 +384,6 @@ TEST_P(HttpStreamsOn, PassFiltersLimitsAndMetrics) {
     return fmt::format("GET {} HTTP/1.1\r\nHost: h\r\n\r\n", target);
   };
   EXPECT_EQ(Connect().Send(get("/held/1?stranger")).Read().status(), 401);
-  EXPECT_EQ(Connect().Send(get("/held/1?to=/whole")).Read().status(), 500);
   EXPECT_EQ(Connect().Send(get("/whole?to=/held/1")).Read().status(), 500);
 
   AnyHttpPeer holder = Connect();
@@ -330,6 +392,37 @@ TEST_P(HttpStreamsOn, PassFiltersLimitsAndMetrics) {
   EXPECT_EQ(Connect().Send(get("/held/2")).Read().status(), 503);
   const std::string metrics = TextOf(client_.Get(site_->Url("/metrics")));
   EXPECT_TRUE(Has(metrics, R"(method="HTTP /held",status="401"} 1)")) << metrics;
+}
+
+TEST_P(HttpStreamsOn, AFilterMayLeadToAHandlerOfTheOtherKind) {
+  site_ = std::make_unique<Site>(Server::Options{.maximum_packet_size = 1024});
+  site_->server.AddHttpFilter(std::make_unique<Doorman>());
+  Serve(site_->server, "/echo", Echo);
+  Serve(site_->server, "/events", [](auto*, HttpStream* stream) {
+    stream->WriteEvent({.data = "one"});
+    stream->WaitForCancellation();
+  });
+  site_->server.AddHttpHandler(
+      "/whole", NewHttpPutHandler([](const HttpRequest& request, auto* response, auto* context) {
+        EXPECT_FALSE(context->stream);
+        response->set_body(request.body());
+      }));
+  site_->Start();
+  const auto put = [&](const std::string& target, std::string_view source = "printf abc",
+                       std::string_view more = "") {
+    return Shell(fmt::format("{} | {} -T - -w ' %{{http_code}}' {}", source, Curl(target), more))
+        .output;
+  };
+  for (const std::string from : {"/api", "/echo"}) {
+    EXPECT_EQ(put(from + "?to=/echo"), "abc 200");
+    EXPECT_EQ(put(from + "?to=/whole"), "abc 200");
+    EXPECT_EQ(put(from + "?to=/whole", "printf abc | gzip", "-H Content-Encoding:gzip"), "abc 200");
+    EXPECT_TRUE(put(from + "?to=/whole", "seq 1000").ends_with("(maximum_packet_size)\n 413"));
+    EXPECT_TRUE(put(from + "?to=/none").ends_with(" 404"));
+  }
+  AnyHttpPeer peer = Connect();
+  EXPECT_EQ(peer.Send("GET /api?to=/events HTTP/1.1\r\nHost: h\r\n\r\n").Read().status(), 200);
+  EXPECT_EQ(ReadChunk(peer), "data: one\n\n");
 }
 
 TEST_F(HttpStreams, AClientThatClosesItsSendingHalfIsStillAnswered) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstddef>
 #include <string_view>
 
 #include "flare/base/internal/text.h"
@@ -23,13 +22,14 @@ constexpr bool IsValueChar(char c) {
 }
 
 // Out of line, or each function that compares names would pay for this loop's registers.
-[[gnu::noinline]] inline bool AreEqualInLowerCase(const char* a, const char* b, size_t size) {
-  return std::equal(a, a + size, b, [](char x, char y) { return ToLower(x) == ToLower(y); });
+[[gnu::noinline]] inline bool AreEqualInLowerCase(std::string_view a, std::string_view same_size) {
+  return std::equal(a.begin(), a.end(), same_size.begin(),
+                    [](char x, char y) { return ToLower(x) == ToLower(y); });
 }
 
 // Most peers spell names as we do.
 [[gnu::always_inline]] inline bool EqualsIgnoringCase(std::string_view a, std::string_view b) {
-  return a.size() == b.size() && (a == b || AreEqualInLowerCase(a.data(), b.data(), a.size()));
+  return a.size() == b.size() && (a == b || AreEqualInLowerCase(a, b));
 }
 
 // To HTTP, a stray CR or LF is an error and no white space.

@@ -1,7 +1,7 @@
 #include <string>
 
 #include "flare/fiber/internal/sched/current.h"
-#include "flare/rpc/internal/server/server_call.h"
+#include "flare/rpc/internal/server/streaming_call.h"
 #include "interop.flare.pb.h"
 #include "tests/interop/grpc/interop.h"
 

@@ -9,14 +9,14 @@
 
 namespace flare::internal {
 
-bool HttpCall::TakeBody() {
-  if (request().Empty()) return true;
-  const CompressionAlgorithm coding = CodingOf(http_request().headers());
-  compression().request.algorithm = coding;
-  if (!DecompressRequest()) return false;
-  coding == kUncompressed ? http_request().set_body(std::move(request()))
-                          : SetDecompressedBody(std::move(request()), &http_request());
-  request().Clear();
+bool MoveBody(ServerCall& call, HttpRequest* request) {
+  if (call.request().Empty()) return true;
+  const CompressionAlgorithm coding = CodingOf(request->headers());
+  call.compression().request.algorithm = coding;
+  if (!call.DecompressRequest()) return false;
+  coding == kUncompressed ? request->set_body(std::move(call.request()))
+                          : SetDecompressedBody(std::move(call.request()), request);
+  call.request().Clear();
   return true;
 }
 

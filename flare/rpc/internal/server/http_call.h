@@ -33,6 +33,10 @@ class HttpCallOn : public Base {
   HttpResponse http_response_;
 };
 
+// Moves the call's request(), unless that is empty, into `request` as its body, decompressed. Fails
+// the call if it returns false.
+bool MoveBody(ServerCall& call, HttpRequest* request);
+
 // One whose bodies are whole. Until it runs, its body is in request(), where it is counted like
 // that of any other call.
 class HttpCall : public HttpCallOn<ServerCall> {
@@ -41,20 +45,25 @@ class HttpCall : public HttpCallOn<ServerCall> {
 
   using HttpCallOn::HttpCallOn;
 
-  // Moves the body into http_request(), decompressed, unless it is there. Fails the call if it
-  // returns false.
-  bool TakeBody();
+  // Whether all of the request was there when the call began.
+  static bool came_whole() { return true; }
+  // Puts the body into http_request(), unless it is there. Fails the call if it returns false.
+  bool TakeBody() { return MoveBody(*this, &http_request()); }
 };
 
-// One whose handler streams.
+// One that can serve a handler that streams, and also one that does not, since a filter may have
+// the choice.
 class StreamingHttpCall : public HttpCallOn<StreamingCall> {
  public:
   static constexpr bool kStreams = true;
 
   using HttpCallOn::HttpCallOn;
 
-  static bool TakeBody() { return true; }  // That is left to the handler.
-  virtual HttpStream& http_stream() = 0;
+  // As HttpCall's. TakeBody waits for the rest of the body.
+  virtual bool came_whole() const = 0;
+  virtual bool TakeBody() = 0;
+  // For a handler that streams. A body that has been taken is its first piece.
+  virtual HttpStream& OpenStream() = 0;
 };
 
 inline HttpServerContext ContextOf(ServerCall& call) {

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <string>
 #include <utility>
 
@@ -59,14 +58,13 @@ class HttpRoutes::Route final : public Method {
   bool Accepts(HttpMethod method) const { return FindAccepting(method) != nullptr; }
   bool Serves(HttpMethod method) const { return FindHandler(method) != nullptr; }
 
-  // Nothing if the method has no handler.
-  std::optional<bool> Streams(HttpMethod method) const {
+  bool Streams(HttpMethod method) const {
     const Entry* entry = FindHandler(method);
-    return entry ? std::optional(entry->handler->Streams()) : std::nullopt;
+    return entry && entry->handler->Streams();
   }
 
   void Invoke(ServerCall& call) const override {
-    if (routes_.has_streams() && call.AsStreaming()) [[unlikely]]
+    if (call.AsStreaming()) [[unlikely]]
       return Serve(static_cast<StreamingHttpCall&>(call));
     Serve(static_cast<HttpCall&>(call));
   }
@@ -76,8 +74,7 @@ class HttpRoutes::Route final : public Method {
     HttpRequest& request = call.http_request();
     HttpServerContext context = ContextOf(call);
     const Route* route = guarded() ? PassGuards(call, &context) : this;
-    if (!route || !call.TakeBody()) return;
-    if constexpr (Call::kStreams) context.stream = &call.http_stream();
+    if (!route || !route->ProvideBody(call, &context)) return;
     route->Handle(request, &call.http_response(), &context);
     if (context.compress_response) GzipIfAccepted(request, &call.http_response());
     if (const size_t bytes = call.http_response().body_size();
@@ -93,15 +90,25 @@ class HttpRoutes::Route final : public Method {
     PathTemplate path;
   };
 
+  // In the form that the handler wants. Fails the call if it returns false.
+  static bool ProvideBody(HttpCall& call, HttpServerContext* /*context*/) {
+    return call.TakeBody();
+  }
+  bool ProvideBody(StreamingHttpCall& call, HttpServerContext* context) const {
+    if (!Streams(call.http_request().method())) return call.TakeBody();
+    context->stream = &call.OpenStream();
+    return true;
+  }
+
   // Returns the route that is to answer, as a filter may change the path; null if the call has its
   // answer.
   template <class Call>
   const Route* PassGuards(Call& call, HttpServerContext* context) const {
     HttpRequest& request = call.http_request();
     HttpResponse& response = call.http_response();
-    if (routes_.has_filters() &&
-        (!call.TakeBody() || !routes_.RunFilters(&request, &response, context))) {
-      return nullptr;
+    if (routes_.has_filters()) {
+      if (call.came_whole() && !call.TakeBody()) return nullptr;
+      if (!routes_.RunFilters(&request, &response, context)) return nullptr;
     }
     const Route& route = routes_.FindRoute(request.path());
     const Status refusal = call.Authenticate(route, &request);
@@ -111,11 +118,10 @@ class HttpRoutes::Route final : public Method {
     context->principal = call.controller().GetPrincipal();
     if (!refusal.ok()) {
       SetHttpError(HttpStatusOfFailure(refusal.code()), refusal.message(), &response);
-    } else if (routes_.has_streams() && route.Streams(request.method()) == !Call::kStreams) {
-      SetHttpError(
-          HttpStatus::InternalServerError,
-          "a filter has moved the request between a handler that streams and one that does not",
-          &response);
+    } else if (!Call::kStreams && routes_.has_streams() && route.Streams(request.method())) {
+      SetHttpError(HttpStatus::InternalServerError,
+                   "a filter has moved the request from an ordinary handler to one that streams",
+                   &response);
     } else {
       return &route;
     }
@@ -230,8 +236,11 @@ Status HttpRoutes::AddFilter(HttpFilter* filter) {
 
 const Method* HttpRoutes::Find(std::string_view path) const { return &FindRoute(path); }
 
-bool HttpRoutes::Streams(HttpMethod method, std::string_view path) const {
-  return FindRoute(path).Streams(method).value_or(false);
+HttpRoutes::Streaming HttpRoutes::Streams(HttpMethod method, std::string_view path) const {
+  const Route& route = FindRoute(path);
+  if (route.Streams(method)) return Streaming::kYes;
+  return has_filters() && (&route == NotFound() || !route.Serves(method)) ? Streaming::kPerhaps
+                                                                          : Streaming::kNo;
 }
 
 const Method* HttpRoutes::NotFound() const { return not_found_.get(); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -56,8 +57,11 @@ class HttpRoutes {
   // or answers 404 or 405. Each route is a method of its own, so that a slow one does not give the
   // others its name.
   const Method* Find(std::string_view path) const;
-  // Whether such a request's handler streams. Its call must then be a StreamingHttpCall instead.
-  bool Streams(HttpMethod method, std::string_view path) const;
+  // Whether such a request's handler streams. Unless it is kNo, the call must be a
+  // StreamingHttpCall. kPerhaps: the path has no handler of its own, and a filter may lead it to
+  // one that streams.
+  enum class Streaming : uint8_t { kNo, kYes, kPerhaps };
+  Streaming Streams(HttpMethod method, std::string_view path) const;
   // What Find returns for a path that has no handler.
   const Method* NotFound() const;
   // All that Find may return.

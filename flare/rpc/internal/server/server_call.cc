@@ -26,12 +26,14 @@
 namespace flare::internal {
 namespace {
 
-constexpr size_t kPooledCallBytes = 512;
+// Binary calls are smaller than those of HTTP, and a backlog of them should stay so.
+constexpr size_t kSmallCallBytes = 512;
 constexpr size_t kFieldFramingBytes = 4;  // A colon, a space and a line's end.
 // A handler that returns this soon after its deadline has been waiting for it.
 constexpr std::chrono::milliseconds kTimeToGiveUp{100};
 constexpr std::chrono::seconds kLongPoll{5};
-using CallCache = ThreadCache<kPooledCallBytes, 1024>;
+using SmallCalls = ThreadCache<kSmallCallBytes, 1024>;
+using LargeCalls = ThreadCache<ServerCall::kMaxPooledBytes, 1024>;
 
 Status StatusOf(ServerCall::Cancellation why) {
   return why == ServerCall::Cancellation::kServerStopping
@@ -52,11 +54,13 @@ Status Unreadable(const Status& why) {
 }  // namespace
 
 void* ServerCall::operator new(size_t bytes) {
-  return bytes <= kPooledCallBytes ? CallCache::Allocate() : ::operator new(bytes);
+  if (bytes <= kSmallCallBytes) return SmallCalls::Allocate();
+  return bytes <= kMaxPooledBytes ? LargeCalls::Allocate() : ::operator new(bytes);
 }
 
 void ServerCall::operator delete(void* memory, size_t bytes) {
-  bytes <= kPooledCallBytes ? CallCache::Free(memory) : ::operator delete(memory);
+  if (bytes <= kSmallCallBytes) return SmallCalls::Free(memory);
+  bytes <= kMaxPooledBytes ? LargeCalls::Free(memory) : ::operator delete(memory);
 }
 
 ServerCall::ServerCall(ServerConnection& connection) : Task(nullptr), connection_(connection) {
@@ -263,8 +267,9 @@ bool ServerCall::DecompressRequest() {
 
 bool ServerCall::ChargeExpansion(size_t before, size_t after) {
   if (after <= before) return true;
-  Status refusal = connection_.server().admission().Grow(
-      *method_, connection_.group_index(), request_bytes_, request_bytes_ + (after - before));
+  const size_t held = request_bytes_ + parsed_bytes_;
+  Status refusal = connection_.server().admission().Grow(*method_, connection_.group_index(), held,
+                                                         held + (after - before));
   if (!refusal.ok()) {
     Refuse(std::move(refusal));
     return false;
@@ -347,6 +352,8 @@ void ServerCall::Reply(State next) {
   CallScope* scope = scope_.load(std::memory_order_acquire);
   if (scope && !controller_.IsCanceled()) scope->Release();
   const bool handler_failed = !status().ok();
+  if (StreamingCall* streaming = AsStreaming()) [[unlikely]]
+    streaming->Settle();
   if (!status().details().empty()) [[unlikely]] {
     Fail(BoundDetails(status(), kMaxDetailBytes));
     MakeResponseMetadata();  // Where binary protocols carry them, so their codecs look only once.

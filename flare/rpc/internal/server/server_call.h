@@ -60,7 +60,8 @@ class ServerCall : public Task, public TracedCall {
   explicit ServerCall(ServerConnection& connection);
   virtual ~ServerCall();
 
-  // Calls are pooled.
+  // Calls up to this size are pooled. Each built-in protocol asserts that its unary call fits.
+  static constexpr size_t kMaxPooledBytes = 768;
   static void* operator new(size_t bytes);
   static void operator delete(void* memory, size_t bytes);
 
@@ -127,7 +128,7 @@ class ServerCall : public Task, public TracedCall {
   CallScope& scope() final;
   bool replied() const { return state_.load(std::memory_order_relaxed) >= State::kAnswered; }
 
-  virtual StreamingCall* AsStreaming() { return nullptr; }
+  inline StreamingCall* AsStreaming();  // In streaming_call.h. Null for any other call.
 
   bool RunsOn(const FiberContext* fiber) const {
     return fiber_.load(std::memory_order_relaxed) == fiber;
@@ -180,6 +181,7 @@ class ServerCall : public Task, public TracedCall {
  private:
   friend class OpenCalls;
   friend class ServerConnection;
+  friend class StreamingCall;
 
   // The steps, in their order.
   bool Admit();
@@ -224,6 +226,7 @@ class ServerCall : public Task, public TracedCall {
   std::atomic<bool> discouraged_{false};
   std::atomic<Cancellation> cancellation_{Cancellation::kNone};
   std::atomic<State> state_{State::kArriving};
+  bool streams_ = false;
   bool held_back_ = false;  // It has waited for its own peer, which says nothing about the server.
   bool never_started_ = false;
   bool capped_ = false;    // Admission's.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "flare/fiber/this_fiber.h"
 #include "flare/rpc/internal/server/server_connection.h"
@@ -96,7 +97,9 @@ class StreamingCall::ServerStream final : public Stream {
 };
 
 StreamingCall::StreamingCall(ServerConnection& connection)
-    : ServerCall(connection), stream_(std::make_shared<ServerStream>(*this)) {}
+    : ServerCall(connection), stream_(std::make_shared<ServerStream>(*this)) {
+  streams_ = true;
+}
 
 void StreamingCall::Open(uint64_t id) {
   static_cast<ServerStream&>(*stream_).Connect(
@@ -125,13 +128,17 @@ void StreamingCall::OnConsumed(size_t /*bytes*/) {
   if (!stream_->full()) connection().ResumeReading();
 }
 
-void StreamingCall::WriteReply(const Payload& response) {
+void StreamingCall::Settle() {
   // A handler that has overlooked a broken stream must not report success.
   if (status().ok()) Fail(stream_->status());
   if (status().ok() && !controller().GetResponseAttachment().Empty()) {
     Fail(Status(rpc::STATUS_NOT_SUPPORTED, "the response has an attachment; streams carry none"));
   }
   stream_->Abort(Status(rpc::STATUS_CANCELLED, "the call has been answered"));
+  if (Status fault = CheckEnd(); status().ok()) Fail(std::move(fault));
+}
+
+void StreamingCall::WriteReply(const Payload& response) {
   if (listed_) connection().streams().Remove(id_);
   connection().ResumeReading();
   WriteEnd(status().ok() && has_response() ? &response : nullptr);

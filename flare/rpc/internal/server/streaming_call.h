@@ -19,7 +19,9 @@ class StreamingCall : public ServerCall, protected StreamCodec {
   void Open(uint64_t id);
 
   const std::shared_ptr<Stream>& stream() const { return stream_; }
-  StreamingCall* AsStreaming() final { return this; }
+
+  // For Reply, before the call is counted: ends the stream, and fails the call if that has failed.
+  void Settle();
 
   // These do not end the call, but a subclass may. As in OpenCalls::ForEach, they must not wait.
   // Its client has closed the sending half of a connection, on a protocol whose clients do that.
@@ -28,6 +30,8 @@ class StreamingCall : public ServerCall, protected StreamCodec {
   virtual void OnServerStopping() {}
 
  protected:
+  // For Settle, once no writer waits any more: why what has been sent is no valid response.
+  virtual Status CheckEnd() { return {}; }
   // Ends the call with status(), after one last message unless that is null. Called once, like
   // WriteReply.
   virtual void WriteEnd(const Payload* message) = 0;
@@ -45,5 +49,9 @@ class StreamingCall : public ServerCall, protected StreamCodec {
   uint64_t id_ = 0;
   bool listed_ = false;
 };
+
+inline StreamingCall* ServerCall::AsStreaming() {
+  return streams_ ? static_cast<StreamingCall*>(this) : nullptr;
+}
 
 }  // namespace flare::internal

@@ -144,6 +144,7 @@ class BaiduCall final : public ServerCall {
 
   const uint64_t id_;
 };
+static_assert(sizeof(BaiduCall) <= ServerCall::kMaxPooledBytes);
 
 class BaiduServerCodec final : public ServerCodec {
  public:

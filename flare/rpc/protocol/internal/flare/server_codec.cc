@@ -1,6 +1,6 @@
-#include "flare/rpc/internal/server/server_call.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
+#include "flare/rpc/internal/server/streaming_call.h"
 #include "flare/rpc/protocol/internal/flare/codec.h"
 #include "flare/rpc/protocol/internal/flare/frame.h"
 
@@ -58,6 +58,7 @@ class FlareCall final : public ServerCall {
   const uint64_t id_;
   const bool announces_;  // The request announced extensions, so its reply does.
 };
+static_assert(sizeof(FlareCall) <= ServerCall::kMaxPooledBytes);
 
 class FlareServerCodec final : public ServerCodec {
  public:

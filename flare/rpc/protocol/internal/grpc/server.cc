@@ -63,6 +63,7 @@ class GrpcUnaryCall final : public ExchangeCall<ServerCall> {
     SendSuccess(exchange(), *this, &response, /*with_head=*/true);
   }
 };
+static_assert(sizeof(GrpcUnaryCall) <= ServerCall::kMaxPooledBytes);
 
 class GrpcStreamingCall final : public RecordStreamingCall {
   using RecordStreamingCall::RecordStreamingCall;

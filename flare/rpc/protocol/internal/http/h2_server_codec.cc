@@ -189,7 +189,7 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
   void OnEnd() override { End(); }
   bool WantsData() override { return WantsBody(); }
   bool IsOpenEnded() const override {
-    return (stream_ && (!framing_ || framing_->open_ended)) || expired_;
+    return (stream_ && framing_ && framing_->open_ended) || expired_;
   }
   void OnRoom() override {
     if (stream_) stream_->OnRoom();

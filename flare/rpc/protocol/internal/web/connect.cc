@@ -210,6 +210,7 @@ class UnaryCall final : public ExchangeCall<ServerCall> {
   const MediaType* type_ = nullptr;
   const bool is_get_;
 };
+static_assert(sizeof(UnaryCall) <= ServerCall::kMaxPooledBytes);
 
 class StreamCall final : public RecordStreamingCall {
  public:

@@ -104,6 +104,7 @@ class WebUnaryCall final : public WebCall<ExchangeCall<ServerCall>> {
     End(MakeGrpcRecord(response, gzip), /*with_head=*/true, gzip);
   }
 };
+static_assert(sizeof(WebUnaryCall) <= ServerCall::kMaxPooledBytes);
 
 class WebStreamingCall final : public WebCall<RecordStreamingCall> {
   using WebCall::WebCall;

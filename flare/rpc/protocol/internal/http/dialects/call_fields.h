@@ -1,9 +1,11 @@
 // What /rpc/, Connect and REST do alike with header fields, and with a filter's answer.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "flare/base/internal/text.h"
 #include "flare/http/internal/syntax.h"
 #include "flare/rpc/internal/call/http_compression.h"
 #include "flare/rpc/protocol/internal/http/exchange.h"
@@ -18,6 +20,12 @@ namespace flare::internal {
   } else {
     call.AddMetadata(name, value);
   }
+}
+
+// For the value of Rpc-Timeout.
+inline void ReadTimeout(std::string_view value, ServerCall& call) {
+  if (const auto timeout_ms = ParseDecimal<uint64_t>(value)) return call.SetTimeout(*timeout_ms);
+  call.Fail(Status(rpc::STATUS_PARSE_REQUEST, "Rpc-Timeout is not a number of milliseconds"));
 }
 
 // A response of known size has no trailers, so the handler's go into its head too.

@@ -9,6 +9,7 @@
 #include "flare/rpc/internal/server/http_call.h"
 #include "flare/rpc/internal/server/server_connection.h"
 #include "flare/rpc/internal/server/server_core.h"
+#include "flare/rpc/protocol/internal/http/dialects/call_fields.h"
 #include "flare/rpc/protocol/internal/http/dialects/table.h"
 
 namespace flare::internal {
@@ -25,12 +26,17 @@ class PlainCall final : public ExchangeCall<HttpCall> {
     exchange().Respond(exchange().FailurePage());
   }
 };
+static_assert(sizeof(PlainCall) <= ServerCall::kMaxPooledBytes);
 
 // Gives `call` its request and its route.
 template <class Call>
 [[gnu::always_inline]] inline std::unique_ptr<ServerCall> Prepare(std::unique_ptr<Call> call,
                                                                   HttpExchange& exchange,
                                                                   const HttpRequestHead& head) {
+  for (const auto& [name, value] : head.fields) {
+    if (EqualsIgnoringCase(name, kRpcTimeout)) [[unlikely]]
+      ReadTimeout(value, *call);
+  }
   HttpRequest& request = call->http_request();
   exchange.Describe(head, &request);
   // No other dialect asks for it, as Tencent's clients send none.
@@ -48,13 +54,15 @@ template <class Call>
   return call;
 }
 
-// Null unless the request's handler streams.
+// Null unless the request's handler streams, or may.
 [[gnu::noinline]] std::unique_ptr<ServerCall> TryStream(HttpExchange& exchange,
                                                         const HttpRequestHead& head) {
   const std::string_view path = head.target.substr(0, head.target.find('?'));
   const HttpRoutes& routes = exchange.connection().server().http_routes();
-  if (!routes.Streams(head.method, path.empty() ? "/" : path)) return nullptr;
-  return Prepare(NewPlainStreamCall(exchange, head), exchange, head);
+  const HttpRoutes::Streaming streaming = routes.Streams(head.method, path.empty() ? "/" : path);
+  if (streaming == HttpRoutes::Streaming::kNo) return nullptr;
+  const bool whole = streaming == HttpRoutes::Streaming::kPerhaps;
+  return Prepare(NewPlainStreamCall(exchange, head, whole), exchange, head);
 }
 
 }  // namespace

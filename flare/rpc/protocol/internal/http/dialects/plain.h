@@ -9,9 +9,9 @@
 
 namespace flare::internal {
 
-// It has neither its request nor its method yet.
+// It has neither its request nor its method yet. It starts at once, unless it is to come `whole`.
 std::unique_ptr<StreamingHttpCall> NewPlainStreamCall(HttpExchange& exchange,
-                                                      const HttpRequestHead& head);
+                                                      const HttpRequestHead& head, bool whole);
 
 // For a handler that has given `response` a status which cannot be sent: logs that, and returns
 // what the call fails with.

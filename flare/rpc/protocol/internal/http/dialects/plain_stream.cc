@@ -11,6 +11,7 @@
 #include <string_view>
 #include <utility>
 
+#include "flare/base/internal/compact.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/mutex.h"
 #include "flare/fiber/timer.h"
@@ -24,6 +25,7 @@ namespace flare::internal {
 namespace {
 
 constexpr std::string_view kHeartbeat = ":\n\n";  // An empty comment.
+constexpr size_t kBreaksAfterAnEvent = 2;
 
 // Whatever has arrived is a message.
 Status MeasurePiece(const NoncontiguousBuffer& bytes, size_t /*max_bytes*/, size_t* size) {
@@ -33,18 +35,23 @@ Status MeasurePiece(const NoncontiguousBuffer& bytes, size_t /*max_bytes*/, size
 
 constexpr HttpFraming kPieces = {.measure = MeasurePiece, .unwrap = nullptr, .open_ended = false};
 
+// How many line breaks a text ends with, if it ended with `before` until `bytes` were added.
+size_t FinalLineBreaks(size_t before, const NoncontiguousBuffer& bytes) {
+  for (std::string_view part : bytes) {
+    if (const size_t last = part.find_last_not_of("\r\n"); last != std::string_view::npos) {
+      part.remove_prefix(last);
+      before = 0;
+    }
+    before += std::ranges::count(part, '\n');
+  }
+  return before;
+}
+
 class PlainStreamCall final : public StreamingExchangeCallOn<StreamingHttpCall> {
  public:
-  PlainStreamCall(HttpExchange& exchange, const HttpRequestHead& head)
-      : StreamingExchangeCallOn(exchange), asked_with_(head.method) {
-    exchange.set_framing(&kPieces);
-    for (const auto& [name, value] : head.fields) {
-      if (!EqualsIgnoringCase(name, kRpcTimeout)) continue;
-      const auto milliseconds = ParseDecimal<uint64_t>(value);
-      milliseconds
-          ? SetTimeout(*milliseconds)
-          : Fail(Status(rpc::STATUS_PARSE_REQUEST, "Rpc-Timeout is not a number of milliseconds"));
-    }
+  PlainStreamCall(HttpExchange& exchange, const HttpRequestHead& head, bool whole)
+      : StreamingExchangeCallOn(exchange), asked_with_(head.method), came_whole_(whole) {
+    if (!whole) exchange.set_framing(&kPieces);
   }
 
  private:
@@ -75,7 +82,6 @@ class PlainStreamCall final : public StreamingExchangeCallOn<StreamingHttpCall> 
     PlainStreamCall& call_;
   };
 
-  HttpStream& http_stream() override { return handle_; }
   const Server::Options& options() const { return connection().server().options(); }
 
   // Ends the stream, and tells whoever waits or works for it.
@@ -86,7 +92,35 @@ class PlainStreamCall final : public StreamingExchangeCallOn<StreamingHttpCall> 
 
   // The request.
 
+  bool came_whole() const override { return came_whole_; }
+
+  bool TakeBody() override {
+    const size_t limit = options().maximum_packet_size;
+    while (auto piece = ReadPiece()) {
+      Status room = ChargeParsed(piece->ByteSize());
+      AppendCompactly(std::move(*piece), &request());
+      if (request().ByteSize() > limit) {
+        compression().request_too_large = true;
+        room = Status(rpc::STATUS_MALFORMED_DATA,
+                      fmt::format("the body exceeds {} bytes (maximum_packet_size)", limit));
+      }
+      if (!room.ok()) Break(std::move(room));
+    }
+    if (status().ok()) Fail(stream()->status());
+    return status().ok() && MoveBody(*this, &http_request());
+  }
+
+  // This sets `opened_` and then looks at `client_closed_`; OnEndOfInput does the reverse.
+  HttpStream& OpenStream() override {
+    taken_body_ = http_request().noncontiguous_body();
+    http_request().set_body(NoncontiguousBuffer());
+    opened_ = true;
+    if (client_closed_) Discourage();
+    return handle_;
+  }
+
   std::optional<NoncontiguousBuffer> ReadPiece() {
+    if (!taken_body_.Empty()) return std::exchange(taken_body_, {});
     const std::chrono::milliseconds timeout = options().request_read_timeout;
     NoncontiguousBuffer piece;
     const Stream::Arrival arrival = stream()->Receive(&piece, TimeAfter(PatienceOf(timeout)));
@@ -103,7 +137,10 @@ class PlainStreamCall final : public StreamingExchangeCallOn<StreamingHttpCall> 
   // A client that has gone looks like one that has only finished sending, and no write may come
   // that would tell them apart. So the handler is told, but what it writes without asking is still
   // sent.
-  void OnEndOfInput() override { Discourage(); }
+  void OnEndOfInput() override {
+    client_closed_ = true;
+    if (opened_) Discourage();
+  }
 
   bool AwaitCancellation(SteadyTime until) {
     if (!controller().WaitForCancellation(until)) return false;
@@ -116,13 +153,19 @@ class PlainStreamCall final : public StreamingExchangeCallOn<StreamingHttpCall> 
 
   bool WritePieces(NoncontiguousBuffer bytes) {
     if (!std::exchange(has_written_, true) && !BeginBody()) return false;
-    if (!stream()->status().ok() || !Conforms(meter_.Add(bytes.ByteSize()))) return false;
+    if (!stream()->status().ok()) return false;
+    if (Status fault = meter_.Add(bytes.ByteSize()); !fault.ok()) {
+      Break(Logged(std::move(fault)));
+      return false;
+    }
+    if (has_events_) final_line_breaks_ = FinalLineBreaks(final_line_breaks_, bytes);
     while (owes_head() || !bytes.Empty()) {
       const size_t size = std::min(bytes.ByteSize(), Stream::kPieceBytes);
       if (!stream()->WriteBytes(bytes.Cut(size), PatienceOf(options().idle_timeout))) {
         if (!replied()) Discourage();
         return false;
       }
+      sent_bytes_ += size;
     }
     return true;
   }
@@ -141,12 +184,12 @@ class PlainStreamCall final : public StreamingExchangeCallOn<StreamingHttpCall> 
     return stream()->status().ok();
   }
 
-  bool Conforms(const Status& length) {
-    if (length.ok()) return true;
-    FLARE_LOG_ERROR_EVERY_SECOND("Failing a response of {}: {}", method()->name(),
-                                 length.message());
-    Break(length);
-    return false;
+  Status Logged(Status length) const {
+    if (!length.ok()) {
+      FLARE_LOG_ERROR_EVERY_SECOND("Failing a response of {}: {}", method()->name(),
+                                   length.message());
+    }
+    return length;
   }
 
   // This sets `endless_` and then looks at the server; that closes and then looks at `endless_`.
@@ -163,9 +206,11 @@ class PlainStreamCall final : public StreamingExchangeCallOn<StreamingHttpCall> 
     return stream()->status().ok();
   }
 
+  // A relay writes pieces as they come, and one may end within an event.
   void Beat() {
     const std::unique_lock lock(writing_, std::try_to_lock);
-    if (lock) WritePieces(CreateBufferSlow(kHeartbeat));
+    if (lock && final_line_breaks_ >= kBreaksAfterAnEvent)
+      WritePieces(CreateBufferSlow(kHeartbeat));
   }
 
   void OnServerStopping() override {
@@ -187,16 +232,27 @@ class PlainStreamCall final : public StreamingExchangeCallOn<StreamingHttpCall> 
 
   // The end. The stream has been aborted, so no writer waits any more.
 
-  void WriteEnd(const Payload* /*unused*/) override {
+  Status CheckEnd() override {
     if (heartbeat_ != 0) fiber::KillTimerAndWait(heartbeat_);
+    if (!status().ok()) return {};
+    const HttpResponse& response = http_response();
+    return IsFinal(response.status()) ? Logged(meter_.End()) : ReportBadStatus(*this, response);
+  }
+
+  std::optional<HttpSummary> SummarizeHttp() override {
+    const bool refused = !status().ok() && owes_head();
+    const HttpStatus sent = refused ? FailurePage().status() : http_response().status();
+    const size_t whole_bytes = refused ? 0 : http_response().body_size();
+    return HttpSummary{ToStringView(http_request().method()), http_request().path(),
+                       static_cast<int>(sent), owes_head() ? whole_bytes : sent_bytes_.load()};
+  }
+
+  void WriteEnd(const Payload* /*unused*/) override {
     exchange().ResumeReceiving();  // What is left of the request is read, and dropped.
-    if (status().ok() && !IsFinal(http_response().status())) {
-      Fail(ReportBadStatus(*this, http_response()));
-    }
     if (!status().ok() && owes_head()) return exchange().Respond(FailurePage());
     if (!has_written_) return exchange().Respond(http_response());
-    const bool complete = status().ok() ? Conforms(meter_.End())
-                                        : endless_ && status().code() == rpc::STATUS_OUT_OF_SERVICE;
+    const bool complete =
+        status().ok() || (endless_ && status().code() == rpc::STATUS_OUT_OF_SERVICE);
     SendPart({.last = true, .cut_short = !complete});
   }
 
@@ -211,12 +267,18 @@ class PlainStreamCall final : public StreamingExchangeCallOn<StreamingHttpCall> 
 
   Handle handle_{*this};
   const HttpMethod asked_with_;
+  const bool came_whole_;
+  NoncontiguousBuffer taken_body_;  // The reader's.
+  std::atomic<bool> opened_{false};
+  std::atomic<bool> client_closed_{false};
   std::atomic<bool> upload_stalled_{false};
   std::atomic<bool> endless_{false};  // It has events, and its client reconnects by itself.
 
   fiber::Mutex writing_;
   BodyMeter meter_;
+  std::atomic<size_t> sent_bytes_{0};
   fiber::TimerId heartbeat_ = 0;
+  size_t final_line_breaks_ = kBreaksAfterAnEvent;
   bool has_written_ = false;
   bool has_events_ = false;
 };
@@ -224,8 +286,8 @@ class PlainStreamCall final : public StreamingExchangeCallOn<StreamingHttpCall> 
 }  // namespace
 
 std::unique_ptr<StreamingHttpCall> NewPlainStreamCall(HttpExchange& exchange,
-                                                      const HttpRequestHead& head) {
-  return std::make_unique<PlainStreamCall>(exchange, head);
+                                                      const HttpRequestHead& head, bool whole) {
+  return std::make_unique<PlainStreamCall>(exchange, head, whole);
 }
 
 }  // namespace flare::internal

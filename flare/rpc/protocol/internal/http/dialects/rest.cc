@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 #include <google/protobuf/descriptor.h>
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -96,7 +95,7 @@ class RestCall : public Base {
       if (EqualsIgnoringCase(name, kContentEncoding)) {
         coding = AddContentEncoding(coding, value);
       } else if (EqualsIgnoringCase(name, kRpcTimeout)) {
-        ReadTimeout(value);
+        ReadTimeout(value, *this);
       } else {
         ReadCallField(name, value, *this);
       }
@@ -132,11 +131,6 @@ class RestCall : public Base {
   }
 
  private:
-  void ReadTimeout(std::string_view value) {
-    if (const auto timeout_ms = ParseDecimal<uint64_t>(value)) return this->SetTimeout(*timeout_ms);
-    this->Fail(Status(rpc::STATUS_PARSE_REQUEST, "Rpc-Timeout is not a number of milliseconds"));
-  }
-
   int CountedCode() const final { return CodeToCount(this->status(), this->exchange()); }
   std::string_view protocol() const final { return "rest"; }
   size_t HeadBytes() final { return Base::HeadBytes() + transcoder_.bytes(); }
@@ -164,6 +158,7 @@ class UnaryCall final : public RestCall<ExchangeCall<ServerCall>> {
     exchange().Send({.head = &head, .message = &response, .last = true});
   }
 };
+static_assert(sizeof(UnaryCall) <= ServerCall::kMaxPooledBytes);
 
 // Each message is a line {"result":...}, and a failure after the first is a line {"error":...}. Raw
 // bodies are just joined, and a failure cuts them short.

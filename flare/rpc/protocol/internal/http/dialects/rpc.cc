@@ -179,6 +179,7 @@ class UnaryCall final : public RpcCall<ExchangeCall<ServerCall>> {
                             kMaxMetadataBytes)));
   }
 };
+static_assert(sizeof(UnaryCall) <= ServerCall::kMaxPooledBytes);
 
 // Its messages are frames, if the client asks for that. Otherwise each is one output, and so one
 // chunk of HTTP/1.1.
