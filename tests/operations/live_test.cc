@@ -3,11 +3,13 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
 #include "flare/base/internal/log/spool.h"
 #include "flare/fiber/future.h"
+#include "flare/fiber/internal/diagnosis/stack_sample.h"
 #include "flare/fiber/semaphore.h"
 #include "flare/rpc/internal/server/admission/quota.h"
 #include "flare/rpc/rpc_channel.h"
@@ -200,6 +202,82 @@ TEST_F(SharedAdminPort, TellsOfAllItsServersAndOutlivesTheFirst) {
   EXPECT_TRUE(Ask(admin, "/first").starts_with("404"));
   second = nullptr;
   NewServer(admin.ToString(), "/third")->Start();  // The port is free again.
+}
+
+bool Has(const std::string& text, const std::string& part) { return text.find(part) != text.npos; }
+
+TEST_F(SharedAdminPort, InspectsAllItsServersWhicheverStopsFirst) {
+  const auto first = NewServer("127.0.0.1:0", "/first");
+  first->Start();
+  const Endpoint admin = first->server.GetAdminAddress();
+  auto second = NewServer(admin.ToString(), "/second");
+  second->server.AddHttpHandler("/shop", NewHttpGetHandler([](auto&&...) {}));
+  second->Start();
+  second->server.SetReady(false);
+  EXPECT_PRED2(Has, Ask(admin, "/inspect/history"), "HTTP /shop");
+  EXPECT_PRED2(Has, Ask(admin, "/inspect/server"), R"("ready":false)");
+  EXPECT_PRED2(Has, Ask(admin, "/inspect?token=" + second->server.GetInspectToken()),
+               "page.js?token=" + second->server.GetInspectToken());
+  Probe_SyncStub stub(second->Uri());
+  ASSERT_TRUE(CallFirst(stub, "hello"));
+  EXPECT_PRED2(Has, Ask(admin, "/inspect/connections"), R"("open":1,)");
+
+  second = nullptr;
+  EXPECT_PRED2(Has, Ask(admin, "/inspect/server"), R"("ready":true)");
+  EXPECT_FALSE(Has(Ask(admin, "/inspect/history"), "HTTP /shop"));
+}
+
+TEST_F(SharedAdminPort, ShowsWhatAChannelHasSentToEachBackend) {
+  const auto first = NewServer("127.0.0.1:0", "/first");
+  first->Start();
+  const Endpoint admin = first->server.GetAdminAddress();
+  const auto second = NewServer(admin.ToString(), "/second");
+  second->Start();
+  const std::string other = second->Uri().substr(std::string_view("flare://").size());
+  Probe_SyncStub stub(first->Uri() + "," + other);
+  for (int i = 0; i < 10; ++i) ASSERT_TRUE(CallFirst(stub, "hello"));
+  const std::string view = Ask(admin, "/inspect/channels");
+  constexpr std::string_view kAttempts = R"("attempts":)";
+  int attempts = 0;
+  for (size_t at = 0; (at = view.find(kAttempts, at)) != std::string::npos;) {
+    at += kAttempts.size();
+    attempts += std::stoi(view.substr(at));
+  }
+  EXPECT_EQ(attempts, 10) << view;
+  EXPECT_PRED2(Has, view, other + R"(","connections":)");
+}
+
+TEST_F(SharedAdminPort, EndsAProfileEarlyWhenAServerLeaves) {
+  if (!internal::kCanReadStacks) GTEST_SKIP() << "there are no profiles here";
+  auto first = NewServer("127.0.0.1:0", "/first");
+  first->Start();
+  const Endpoint admin = first->server.GetAdminAddress();
+  const auto second = NewServer(admin.ToString(), "/second");
+  second->Start();
+  std::string profile;
+  std::thread asking([&] { profile = Ask(admin, "/debug/pprof/wall?seconds=120&format=text"); });
+  EXPECT_TRUE(Eventually([&] { return Has(Ask(admin, "/inspect/fibers"), "/debug/pprof/wall"); }));
+  first = nullptr;
+  asking.join();
+  EXPECT_EQ(profile.substr(0, 3), "200") << profile;
+  EXPECT_EQ(Ask(admin, "/readyz"), "200 ready\n");
+}
+
+TEST_F(SharedAdminPort, IsAsClosedAsItsStrictestServerWhicheverStartsFirst) {
+  using enum Server::InspectAccess;
+  for (const auto& order : {std::vector{kAnyone, kNobody}, std::vector{kNobody, kAnyone}}) {
+    std::vector<std::unique_ptr<ProbeServer>> servers;
+    Endpoint admin = EndpointFromIpv4("127.0.0.1", 0);
+    for (const Server::InspectAccess access : order) {
+      Server::Options options = WithAdminAt(admin.ToString());
+      options.inspect_access = access;
+      servers.emplace_back(std::make_unique<ProbeServer>(options))->Start();
+      admin = servers.back()->server.GetAdminAddress();
+    }
+    for (const char* path : {"/inspect/calls", "/debug/pprof/", "/settings"}) {
+      EXPECT_EQ(Ask(admin, path).substr(0, 3), "404") << path;
+    }
+  }
 }
 
 TEST_F(SharedAdminPort, RefusesAServerWhosePathIsTakenAndGoesOn) {

@@ -22,7 +22,16 @@ bool NamesNoSite(std::string_view host) {
          name.find_first_not_of("0123456789.") == std::string_view::npos;
 }
 
+// As an image or a frame, say, which comes with no Origin. That site cannot read the response, but
+// it could keep a profile running. A link that the reader follows is no such part.
+bool IsPartOfAnotherSite(const HttpHeaders& fields) {
+  const auto site = fields.TryGet("Sec-Fetch-Site");
+  return (site == "cross-site" || site == "same-site") &&
+         fields.TryGet("Sec-Fetch-Dest") != "document";
+}
+
 bool MayBeForeignPage(const HttpHeaders& fields) {
+  if (IsPartOfAnotherSite(fields)) return true;
   const std::string_view host = fields.TryGet("Host").value_or("");
   const auto origin = fields.TryGet("Origin");
   return !NamesNoSite(host) || (origin && !origin->ends_with("://" + std::string(host)));
@@ -45,62 +54,75 @@ void KeepResponsePrivate(HttpResponse* response) {
   response->headers().Set("X-Content-Type-Options", "nosniff");
 }
 
-class GuardedPage final : public HttpHandler {
+bool IsAdminPort(const ServerCore& host) { return host.subjects().front() != &host; }
+
+template <class F>
+bool AllSubjectsAllow(const ServerCore& host, F allows) {
+  return std::ranges::all_of(host.subjects(), [&](const ServerCore* server) {
+    return allows(server->options().inspect_access);
+  });
+}
+
+// Stands in front of a page, and is in every other way like it.
+class Guard : public HttpHandler {
  public:
-  enum class Rule { kPrivate, kOpenToPrograms };
+  Guard(const ServerCore& host, std::shared_ptr<HttpHandler> page)
+      : host_(host), page_(std::move(page)) {}
 
-  GuardedPage(const ServerCore& served, bool on_admin_port, Rule rule,
-              std::unique_ptr<HttpHandler> page)
-      : served_(served), on_admin_port_(on_admin_port), rule_(rule), page_(std::move(page)) {}
-
-  bool Accepts(HttpMethod method) const override { return page_->Accepts(method); }
+  bool Accepts(HttpMethod method) const final { return page_->Accepts(method); }
+  bool Streams() const final { return page_->Streams(); }
 
   void HandleRequest(const HttpRequest& request, HttpResponse* response,
-                     HttpServerContext* context) override {
+                     HttpServerContext* context) final {
     KeepResponsePrivate(response);
-    if (NeedsNoToken(request.headers(), context->remote_peer) || HasToken(served_, request)) {
-      return page_->HandleRequest(request, response, context);
-    }
-    SetHttpError(HttpStatus::Forbidden,
-                 "this page needs ?token=..., which the server logged as it started. On the admin "
-                 "port, ask for localhost or a numeric address instead (inspect_access)",
-                 response);
-  }
-
- private:
-  bool NeedsNoToken(const HttpHeaders& fields, const Endpoint& peer) const {
-    const Access access = served_.options().inspect_access;
-    if (access == Access::kAnyone) return true;
-    if (rule_ == Rule::kOpenToPrograms) return !IsFromBrowser(fields) || !MayBeForeignPage(fields);
-    if (MayBeForeignPage(fields)) return false;
-    return access == Access::kLoopback ? SeemsLocal(fields, peer) : on_admin_port_;
-  }
-
-  const ServerCore& served_;
-  const bool on_admin_port_;
-  const Rule rule_;
-  const std::unique_ptr<HttpHandler> page_;
-};
-
-// No script can keep a browser from showing itself. It sends Origin with all but GET and HEAD, even
-// to the page's own site, and Sec-Fetch-Site with any request to localhost or over TLS.
-class OperatorsPage final : public HttpHandler {
- public:
-  OperatorsPage(std::vector<ServerCore*> servers, std::shared_ptr<HttpHandler> page)
-      : servers_(std::move(servers)), page_(std::move(page)) {}
-
-  bool Accepts(HttpMethod method) const override { return page_->Accepts(method); }
-
-  void HandleRequest(const HttpRequest& request, HttpResponse* response,
-                     HttpServerContext* context) override {
-    KeepResponsePrivate(response);
-    const char* refusal = WhyNot(request, context->remote_peer);
+    const char* refusal = WhyNot(host_, request, context->remote_peer);
     if (refusal) return SetHttpError(HttpStatus::Forbidden, refusal, response);
     page_->HandleRequest(request, response, context);
   }
 
  private:
-  const char* WhyNot(const HttpRequest& request, const Endpoint& peer) const {
+  // Null if the request may pass.
+  virtual const char* WhyNot(const ServerCore& host, const HttpRequest& request,
+                             const Endpoint& peer) const = 0;
+
+  const ServerCore& host_;
+  const std::shared_ptr<HttpHandler> page_;
+};
+
+class ReadersGuard final : public Guard {
+ public:
+  enum class Rule { kPrivate, kOpenToPrograms };
+
+  ReadersGuard(const ServerCore& host, Rule rule, std::unique_ptr<HttpHandler> page)
+      : Guard(host, std::move(page)), rule_(rule) {}
+
+ private:
+  const char* WhyNot(const ServerCore& host, const HttpRequest& request,
+                     const Endpoint& peer) const override {
+    const HttpHeaders& fields = request.headers();
+    const auto needs_no_token = [&](Access access) {
+      if (access == Access::kAnyone) return true;
+      if (MayBeForeignPage(fields)) return rule_ == Rule::kOpenToPrograms && !IsFromBrowser(fields);
+      if (rule_ == Rule::kOpenToPrograms) return true;
+      return access == Access::kLoopback ? SeemsLocal(fields, peer) : IsAdminPort(host);
+    };
+    if (AllSubjectsAllow(host, needs_no_token) || !TokenIn(request, host).empty()) return nullptr;
+    return "this page needs ?token=..., which the server logged as it started. On the admin "
+           "port, ask for localhost or a numeric address instead (inspect_access)";
+  }
+
+  const Rule rule_;
+};
+
+// No script can keep a browser from showing itself. It sends Origin with all but GET and HEAD, even
+// to the page's own site, and Sec-Fetch-Site with any request to localhost or over TLS.
+class OperatorsGuard final : public Guard {
+ public:
+  using Guard::Guard;
+
+ private:
+  const char* WhyNot(const ServerCore& host, const HttpRequest& request,
+                     const Endpoint& peer) const override {
     const HttpHeaders& fields = request.headers();
     const bool browser =
         fields.contains("Origin") || fields.contains("Sec-Fetch-Site") || IsFromBrowser(fields);
@@ -108,44 +130,46 @@ class OperatorsPage final : public HttpHandler {
       return "a browser may change nothing here; use a program such as curl";
     }
     if (!browser && SeemsLocal(fields, peer) && !MayBeForeignPage(fields)) return nullptr;
-    const auto opens = [&](const ServerCore* server) { return HasToken(*server, request); };
-    if (std::any_of(servers_.begin(), servers_.end(), opens)) return nullptr;
+    if (!TokenIn(request, host).empty()) return nullptr;
     return "this needs ?token=..., which the server logged as it started, unless a program on the "
            "server's own host asks for localhost or a numeric address";
   }
-
-  const std::vector<ServerCore*> servers_;
-  const std::shared_ptr<HttpHandler> page_;
 };
 
 }  // namespace
 
-bool HasToken(const ServerCore& served, const HttpRequest& request) {
-  const std::string& token = served.inspect_token();
-  return MatchesSecret(request.TryGetQueryParameter("token").value_or(""), token) ||
-         MatchesSecret(request.headers().TryGet("Authorization").value_or(""), "Bearer " + token);
+std::string_view TokenIn(const HttpRequest& request, const ServerCore& host) {
+  for (const ServerCore* server : host.subjects()) {
+    const std::string& token = server->inspect_token();
+    if (MatchesSecret(request.TryGetQueryParameter("token").value_or(""), token) ||
+        MatchesSecret(request.headers().TryGet("Authorization").value_or(""), "Bearer " + token)) {
+      return token;
+    }
+  }
+  return {};
 }
 
-bool AddPrivatePage(ServerCore& served, ServerCore& host, std::string_view path,
-                    std::unique_ptr<HttpHandler> page) {
-  const Access access = served.options().inspect_access;
-  const bool on_admin_port = &host != &served;
-  if (access == Access::kNobody || (access == Access::kAdminPort && !on_admin_port)) return false;
+bool HasPrivatePages(const ServerCore& host) {
+  return AllSubjectsAllow(host, [&](Access access) {
+    return access != Access::kNobody && (access != Access::kAdminPort || IsAdminPort(host));
+  });
+}
+
+bool AddPrivatePage(ServerCore& host, std::string_view path, std::unique_ptr<HttpHandler> page) {
+  if (!HasPrivatePages(host)) return false;
   return host.AddBuiltinPage(
-      path, std::make_unique<GuardedPage>(served, on_admin_port, GuardedPage::Rule::kPrivate,
-                                          std::move(page)));
+      path, std::make_unique<ReadersGuard>(host, ReadersGuard::Rule::kPrivate, std::move(page)));
 }
 
-std::unique_ptr<HttpHandler> KeepFromForeignPages(ServerCore& served, ServerCore& host,
+std::unique_ptr<HttpHandler> KeepFromForeignPages(const ServerCore& host,
                                                   std::unique_ptr<HttpHandler> page) {
-  if (&host == &served) return page;
-  return std::make_unique<GuardedPage>(served, /*on_admin_port=*/true,
-                                       GuardedPage::Rule::kOpenToPrograms, std::move(page));
+  if (!IsAdminPort(host)) return page;
+  return std::make_unique<ReadersGuard>(host, ReadersGuard::Rule::kOpenToPrograms, std::move(page));
 }
 
-std::unique_ptr<HttpHandler> KeepForOperators(std::vector<ServerCore*> servers,
+std::unique_ptr<HttpHandler> KeepForOperators(const ServerCore& host,
                                               std::shared_ptr<HttpHandler> page) {
-  return std::make_unique<OperatorsPage>(std::move(servers), std::move(page));
+  return std::make_unique<OperatorsGuard>(host, std::move(page));
 }
 
 }  // namespace flare::internal

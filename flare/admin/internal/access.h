@@ -4,7 +4,6 @@
 
 #include <memory>
 #include <string_view>
-#include <vector>
 
 #include "flare/rpc/http_handler.h"
 
@@ -12,24 +11,27 @@ namespace flare::internal {
 
 class ServerCore;
 
-// Has `host` serve `page`, which tells about `served`, to those whom `served` allows. Its responses
-// are neither cached nor usable by another site, and pass their URL on to nobody. Returns false if
-// `host` does not serve such pages, or if the application has taken the path.
-bool AddPrivatePage(ServerCore& served, ServerCore& host, std::string_view path,
-                    std::unique_ptr<HttpHandler> page);
+// A `host` serves pages that tell about its subjects: itself, or the servers of an admin port. A
+// peer needs no token if none of them asks for one, and the token of any of them will do.
 
-// Whether the request has the token of `served`, in its query or as a bearer token.
-bool HasToken(const ServerCore& served, const HttpRequest& request);
+// False if the inspect_access of a subject rules private pages out here.
+bool HasPrivatePages(const ServerCore& host);
+
+// The page's responses are neither cached nor usable by another site, and pass their URL on to
+// nobody. Returns false if `host` has no such pages, or if the application has taken the path.
+bool AddPrivatePage(ServerCore& host, std::string_view path, std::unique_ptr<HttpHandler> page);
+
+// The token that the request has in its query, or as a bearer token. Empty unless it is right.
+std::string_view TokenIn(const HttpRequest& request, const ServerCore& host);
 
 // For a page that programs fetch by the server's name, with no token. On the admin port, a browser
 // gets it only as it would get a private page.
-std::unique_ptr<HttpHandler> KeepFromForeignPages(ServerCore& served, ServerCore& host,
+std::unique_ptr<HttpHandler> KeepFromForeignPages(const ServerCore& host,
                                                   std::unique_ptr<HttpHandler> page);
 
-// For a page on the admin port of `servers` that may change something, whatever their
-// inspect_access. A program must be on this host, or have the token of one of them. A browser must
-// have a token, and may only GET.
-std::unique_ptr<HttpHandler> KeepForOperators(std::vector<ServerCore*> servers,
+// For a page on an admin port that may change something, whatever the inspect_access. A program
+// must be on this machine, or have a token. A browser must have a token, and may only GET.
+std::unique_ptr<HttpHandler> KeepForOperators(const ServerCore& host,
                                               std::shared_ptr<HttpHandler> page);
 
 }  // namespace flare::internal

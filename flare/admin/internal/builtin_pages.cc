@@ -47,10 +47,10 @@ std::unique_ptr<HttpHandler> NewOpenApiPage(ServerCore& server) {
 void AddBuiltinPages(ServerCore& served, ServerCore& host) {
   host.AddBuiltinPage("/healthz", NewHttpGetHandler(AnswerLiveness), Builtin::kProbe);
   host.AddBuiltinPage("/readyz", NewReadinessProbe(host), Builtin::kProbe);
-  host.AddBuiltinPage("/metrics", KeepFromForeignPages(served, host, NewMetricsPage(host)));
-  AddStatusPage(served, host);
+  host.AddBuiltinPage("/metrics", KeepFromForeignPages(host, NewMetricsPage(host)));
+  AddStatusPage(host);
   if (served.http_routes().has_rest()) host.AddBuiltinPage("/openapi.json", NewOpenApiPage(served));
-  AddProfilePages(served, host);
+  AddProfilePages(host);
   if (&served != &host || !host.Speaks("grpc")) return;
   AddGrpcHealth(host);
   AddGrpcReflection(host);

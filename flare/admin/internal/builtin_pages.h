@@ -17,11 +17,11 @@ void AddBuiltinPages(ServerCore& served, ServerCore& host);
 // /metrics: every figure of the process, and those of the subjects of `host`, added up.
 std::unique_ptr<HttpHandler> NewMetricsPage(ServerCore& host);
 
-// Has `host` serve /inspect and its views of `served`, to the peers that `served` allows.
-void AddStatusPage(ServerCore& served, ServerCore& host);
+// Has `host` serve /inspect and its views of its subjects, to the peers that they allow.
+void AddStatusPage(ServerCore& host);
 
 // Has `host` serve the profiles below /debug/pprof/, to the same peers.
-void AddProfilePages(ServerCore& served, ServerCore& host);
+void AddProfilePages(ServerCore& host);
 
 // Has `server` answer grpc.health.v1.Health with what /readyz would say, for itself and for each of
 // its services, unless the application has its own.

@@ -62,21 +62,21 @@ class HostListener final : public Listener {
   Acceptor acceptor_;
 };
 
-// It tells of the first member where it can tell of only one.
+// /openapi.json is that of the first member.
 void AddPages(ServerCore& host, const std::vector<ServerCore*>& members) {
+  host.set_subjects(members);
   for (const ServerCore* member : members) {
     for (const auto& [path, handler] : member->admin_handlers()) {
       // The member owns the handler.
       std::unique_ptr<HttpHandler> guarded =
-          KeepForOperators(members, {std::shared_ptr<void>(), handler});
+          KeepForOperators(host, {std::shared_ptr<void>(), handler});
       host.NoteSetUp(host.http_routes().AddHandler(path, guarded.get()));
       host.Own(std::move(guarded));
     }
   }
-  if (members.front()->options().inspect_access != Server::InspectAccess::kNobody) {
-    host.AddBuiltinPage("/settings", KeepForOperators(members, NewSettingsPage(members)));
+  if (HasPrivatePages(host)) {
+    host.AddBuiltinPage("/settings", KeepForOperators(host, NewSettingsPage(members)));
   }
-  host.set_subjects(members);
   AddBuiltinPages(*members.front(), host);
 }
 

@@ -42,7 +42,7 @@ struct MethodRow {
   }
 
   CallMetrics::Totals totals;
-  bool own = false;  // The program has added it to this server.
+  bool own = false;  // The program has added it to one of these servers.
   Admission::Usage usage;
   CallSummary recent;
 };
@@ -70,11 +70,15 @@ std::vector<MethodRow> WorstFirst(Side side, const MethodRows& by_name) {
   return rows;
 }
 
-std::vector<MethodRow> ServedMethods(ServerCore& server) {
+std::vector<MethodRow> ServedMethods(ServerCore& host) {
   MethodRows rows = CalledMethods(Side::kServer);
-  for (const auto& [name, usage] : server.admission().ReadUsage(OwnMethodsOf(server))) {
-    rows[name].own = true;
-    rows[name].usage = usage;
+  for (ServerCore* server : host.subjects()) {
+    for (const auto& [name, usage] : server->admission().ReadUsage(OwnMethodsOf(*server))) {
+      MethodRow& row = rows[name];
+      row.own = true;
+      row.usage.in_flight += usage.in_flight;
+      if (usage.limit) row.usage.limit = row.usage.limit.value_or(0) + *usage.limit;
+    }
   }
   return WorstFirst(Side::kServer, rows);
 }
@@ -131,19 +135,19 @@ void Describe(BackendSet::Figures channel, inspect::Channels::Channel& view) {
 
 }  // namespace
 
-std::string MethodsView(ServerCore& server, const HttpRequest& /*request*/) {
+std::string MethodsView(ServerCore& host, const HttpRequest& /*request*/) {
   inspect::Methods view;
-  for (const MethodRow& method : ServedMethods(server)) Describe(method, *view.add_methods());
+  for (const MethodRow& method : ServedMethods(host)) Describe(method, *view.add_methods());
   view.set_clock_s(InSeconds(ReadSteadyClock().time_since_epoch()));
   for (const double bound : kLatencyBounds) view.add_latency_bounds_s(bound);
   return ToJson(view);
 }
 
-std::string HistoryView(ServerCore& server, const HttpRequest& request) {
+std::string HistoryView(ServerCore& host, const HttpRequest& request) {
   const std::optional<std::string> chosen = request.TryGetQueryParameter("method");
   inspect::History view;
   view.set_length_s(InSeconds(CallHistory::kLength));
-  for (const MethodRow& method : ServedMethods(server)) {
+  for (const MethodRow& method : ServedMethods(host)) {
     const std::string name = ToPrintable(method.totals.method);
     if (chosen ? name != *chosen : !method.own) continue;
     auto& row = *view.add_methods();
@@ -156,7 +160,7 @@ std::string HistoryView(ServerCore& server, const HttpRequest& request) {
   return ToJson(view);
 }
 
-std::string ChannelsView(ServerCore& /*server*/, const HttpRequest& /*request*/) {
+std::string ChannelsView(ServerCore& /*host*/, const HttpRequest& /*request*/) {
   inspect::Channels view;
   for (const MethodRow& method : WorstFirst(Side::kClient, CalledMethods(Side::kClient))) {
     Describe(method, *view.add_methods());

@@ -38,35 +38,34 @@ std::unique_ptr<HttpHandler> NewPage(const char* type, Render render) {
 }
 
 // The token goes only to a reader who has it already.
-std::string Html(const ServerCore& served, const HttpRequest& request) {
+std::string Html(const ServerCore& host, const HttpRequest& request) {
   constexpr std::string_view kScriptPath = "/inspect/page.js";
   std::string html(kHtml);
-  if (HasToken(served, request)) {
-    html.insert(html.find(kScriptPath) + kScriptPath.size(), "?token=" + served.inspect_token());
+  if (const std::string token(TokenIn(request, host)); !token.empty()) {
+    html.insert(html.find(kScriptPath) + kScriptPath.size(), "?token=" + token);
   }
   return html;
 }
 
 }  // namespace
 
-void AddStatusPage(ServerCore& served, ServerCore& host) {
+void AddStatusPage(ServerCore& host) {
   const auto add = [&](const std::string& path, const char* type, auto render) {
-    return AddPrivatePage(served, host, path, NewPage(type, render));
+    return AddPrivatePage(host, path, NewPage(type, render));
   };
   const bool added = add("/inspect", "text/html; charset=utf-8",
-                         [&served](const HttpRequest& request) { return Html(served, request); });
+                         [&host](const HttpRequest& request) { return Html(host, request); });
   add("/inspect/page.js", "text/javascript; charset=utf-8",
       [](const HttpRequest&) { return std::string(kScript); });
   for (const StatusView& view : StatusViews()) {
     add("/inspect/" + std::string(view.name), "application/json",
-        [&served, &view](const HttpRequest& request) {
-          return view.render(served, request) + '\n';
-        });
+        [&host, &view](const HttpRequest& request) { return view.render(host, request) + '\n'; });
   }
   if (!added) return;
   host.Own(std::make_shared<CallHistory>());
+  const std::string& token = host.subjects().back()->inspect_token();
   for (const std::string& origin : host.Origins()) {
-    FLARE_LOG_INFO("The status page is at {}/inspect?token={}", origin, served.inspect_token());
+    FLARE_LOG_INFO("The status page is at {}/inspect?token={}", origin, token);
   }
 }
 

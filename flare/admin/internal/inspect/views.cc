@@ -7,6 +7,9 @@
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <set>
+#include <string>
+#include <vector>
 
 #include "flare/admin/internal/inspect/views.pb.h"
 #include "flare/admin/internal/memory_use.h"
@@ -31,17 +34,24 @@ constexpr std::chrono::milliseconds kLongStint{1};
 
 double Seconds(Duration time) { return std::chrono::duration<double>(time).count(); }
 
-std::string Overview(ServerCore& server, const HttpRequest& /*request*/) {
-  const std::string& name = server.options().service_name;
+std::string Overview(ServerCore& host, const HttpRequest& /*request*/) {
   inspect::Server view;
-  view.set_name(ToPrintable(name.empty() ? program_invocation_short_name : name));
+  std::set<std::string> names;
+  view.set_ready(true);
+  for (ServerCore* server : host.subjects()) {
+    const std::string& given = server->options().service_name;
+    const std::string name = ToPrintable(given.empty() ? program_invocation_short_name : given);
+    if (names.insert(name).second)
+      view.set_name(view.name() + (names.size() > 1 ? ", " : "") + name);
+    view.set_ready(view.ready() && server->ready() && !server->stopping());
+    view.set_connections(view.connections() + server->CountConnections().open);
+    view.set_calls_in_flight(view.calls_in_flight() + server->admission().calls().taken());
+  }
   view.set_pid(getpid());
-  view.set_ready(server.ready() && !server.stopping());
-  view.set_connections(server.CountConnections().open);
-  view.set_calls_in_flight(server.admission().calls().taken());
   view.set_resident_bytes(ReadMemoryUse().value_or(MemoryUse()).resident_bytes);
-  if (server.options().inspect_can_call) {
-    for (const auto& method : server.methods().Names())
+  // The form calls the port that it came from.
+  if (host.options().inspect_can_call) {
+    for (const auto& method : host.methods().Names())
       view.add_callable_methods(ToPrintable(method));
   }
   return ToJson(view);
@@ -63,7 +73,7 @@ void AddWorkers(Group& group, inspect::Groups::Group& view) {
   }
 }
 
-std::string Groups(ServerCore& /*server*/, const HttpRequest& /*request*/) {
+std::string Groups(ServerCore& /*host*/, const HttpRequest& /*request*/) {
   inspect::Groups view;
   for (size_t i = 0; i < Scheduler::Get().group_count(); ++i) {
     Group& group = Scheduler::Get().group(i);
@@ -80,16 +90,19 @@ std::string Groups(ServerCore& /*server*/, const HttpRequest& /*request*/) {
   return ToJson(view);
 }
 
-std::string Connections(ServerCore& server, const HttpRequest& /*request*/) {
+std::string Connections(ServerCore& host, const HttpRequest& /*request*/) {
   inspect::Connections view;
-  view.set_open(server.CountConnections().open);
-  server.VisitConnections(kMaxConnectionsShown, [&](ServerConnection& connection) {
+  const auto add_row = [&](ServerConnection& connection) {
     auto& row = *view.add_connections();
     row.set_peer(ToPrintable(connection.peer().ToString()));
     row.set_group(connection.group_index());
     row.set_calls(connection.calls().size());
     row.set_unsent_bytes(static_cast<double>(connection.backlog()));
-  });
+  };
+  for (ServerCore* server : host.subjects()) {
+    view.set_open(view.open() + server->CountConnections().open);
+    server->VisitConnections(kMaxConnectionsShown / host.subjects().size(), add_row);
+  }
   return ToJson(view);
 }
 
@@ -99,29 +112,31 @@ bool IsBeside(const gflags::CommandLineFlagInfo& flag, const char* other_name) {
 }
 
 // Any string may hold a secret, whatever it is called. Our own flags and glog's are known not to.
-bool IsHarmless(const gflags::CommandLineFlagInfo& flag, const Server::Options& options) {
-  const std::vector<std::string>& shown = options.inspect_shown_flags;
+bool IsHarmless(const gflags::CommandLineFlagInfo& flag, const ServerCore& host) {
+  const auto shows = [&](const ServerCore* server) {
+    const std::vector<std::string>& shown = server->options().inspect_shown_flags;
+    return std::ranges::find(shown, flag.name) != shown.end();
+  };
   return flag.type == "bool" || (flag.type != "string" && !NamesSecret(flag.name)) ||
          IsBeside(flag, "flare_concurrency_hint") || IsBeside(flag, "log_dir") ||
-         std::find(shown.begin(), shown.end(), flag.name) != shown.end();
+         std::ranges::any_of(host.subjects(), shows);
 }
 
-std::string Flags(ServerCore& server, const HttpRequest& /*request*/) {
+std::string Flags(ServerCore& host, const HttpRequest& /*request*/) {
   std::vector<gflags::CommandLineFlagInfo> all;
   gflags::GetAllFlags(&all);
   inspect::Flags view;
   for (const gflags::CommandLineFlagInfo& flag : all) {
     auto& row = *view.add_flags();
     row.set_name(flag.name);
-    row.set_value(IsHarmless(flag, server.options()) ? ToPrintable(flag.current_value)
-                                                     : "(hidden)");
+    row.set_value(IsHarmless(flag, host) ? ToPrintable(flag.current_value) : "(hidden)");
     row.set_set(!flag.is_default);
     row.set_help(ToPrintable(flag.description));
   }
   return ToJson(view);
 }
 
-std::string Calls(ServerCore& /*server*/, const HttpRequest& /*request*/) {
+std::string Calls(ServerCore& /*host*/, const HttpRequest& /*request*/) {
   inspect::Calls view;
   for (const RecentCall& call : ReadRecentCalls()) {
     auto& row = *view.add_calls();
@@ -137,7 +152,7 @@ std::string Calls(ServerCore& /*server*/, const HttpRequest& /*request*/) {
   return ToJson(view);
 }
 
-std::string Fibers(ServerCore& /*server*/, const HttpRequest& /*request*/) {
+std::string Fibers(ServerCore& /*host*/, const HttpRequest& /*request*/) {
   using State = FiberCohort::State;
   inspect::Fibers view;
   for (const FiberCohort& cohort : TakeFiberCensus()) {

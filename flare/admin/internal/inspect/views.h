@@ -1,5 +1,5 @@
 // What the status page shows. Each view is served at /inspect/NAME, as the JSON of a message in
-// views.proto.
+// views.proto. It tells of all the subjects of the server that hosts it.
 #pragma once
 
 #include <span>
@@ -20,7 +20,7 @@ class ServerCore;
 
 struct StatusView {
   std::string_view name;
-  std::string (*render)(ServerCore& server, const HttpRequest& request);
+  std::string (*render)(ServerCore& host, const HttpRequest& request);
 };
 
 std::span<const StatusView> StatusViews();
@@ -29,8 +29,8 @@ std::span<const StatusView> StatusViews();
 std::string ToJson(const google::protobuf::Message& view);
 
 // These are in call_views.cc.
-std::string MethodsView(ServerCore& server, const HttpRequest& request);
-std::string HistoryView(ServerCore& server, const HttpRequest& request);
-std::string ChannelsView(ServerCore& server, const HttpRequest& request);
+std::string MethodsView(ServerCore& host, const HttpRequest& request);
+std::string HistoryView(ServerCore& host, const HttpRequest& request);
+std::string ChannelsView(ServerCore& host, const HttpRequest& request);
 
 }  // namespace flare::internal

@@ -184,10 +184,10 @@ void AnswerIndex(const HttpRequest&, HttpResponse* response, HttpServerContext*)
 
 }  // namespace
 
-void AddProfilePages(ServerCore& served, ServerCore& host) {
-  AddPrivatePage(served, host, "/debug/pprof/", NewHttpGetHandler(AnswerIndex));
+void AddProfilePages(ServerCore& host) {
+  AddPrivatePage(host, "/debug/pprof/", NewHttpGetHandler(AnswerIndex));
   for (Kind& kind : Kinds()) {
-    AddPrivatePage(served, host, fmt::format("/debug/pprof/{}", kind.name),
+    AddPrivatePage(host, fmt::format("/debug/pprof/{}", kind.name),
                    std::make_unique<ProfilePage>(host, kind));
   }
 }
