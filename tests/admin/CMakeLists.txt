@@ -9,6 +9,10 @@ set(admin_suites Metrics StatusViews)
 set(faults_suites CallViews)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   set(reads_stacks ON)
+endif()
+
+# ThreadSanitizer holds a signal back until the stack that it should sample has gone.
+if(reads_stacks AND NOT FLARE_SANITIZE MATCHES "thread")
   list(APPEND faults_suites TimeProfiles)
 endif()
 

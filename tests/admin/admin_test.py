@@ -258,6 +258,7 @@ class StatusPage(WithBrowser):
         self.evaluate("document.querySelector('button').click()")
         self.expect("server", '200 {"body":')
 
+        self.expect("methods", "The last minute")  # The form has the method's name too.
         self.expect("methods", ECHO)
         self.assertGreaterEqual(self.evaluate("document.querySelectorAll('path').length"), 5)
         self.expect("groups", "Blocking now")
