@@ -9,7 +9,7 @@
 namespace flare {
 
 // A flag that can also be changed while the program runs, at /settings on the admin port. It is one
-// of gflags' in every other way. Define it at namespace scope:
+// of gflags', but a FlagSaver does not restore what Get returns. Define it at namespace scope:
 //
 //   flare::LiveFlag<int32_t> max_items("max_items", 100, "The most items in a cart.",
 //                                      [](int32_t items) { return items > 0; });
