@@ -7,12 +7,13 @@ import os
 import re
 import socket
 import threading
+import time
 import unittest
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from subject import FIRST, SAMPLED, TRACE_ID, WithSubjects, ask, eventually, free_port
+from subject import FIRST, PATIENCE_S, SAMPLED, TRACE_ID, WithSubjects, ask, eventually, free_port
 
 
 def lines_of(path: Path) -> list[dict[str, Any]]:
@@ -81,6 +82,48 @@ class AccessLog(WithSubjects):
         self.assertEqual(self.launch("--calls=1000", f"--next={server.uri('flare')}").wait(), 0)
         server.stop()
         self.assertIn("The access log is stuck", server.log())
+
+    def test_it_stays_where_it_was_when_the_program_changes_its_folder(self) -> None:
+        flags = f"--flare_server_access_log={self.path.name}", f"--folder={self.scratch()}"
+        with contextlib.chdir(self.path.parent):
+            server = self.serve(*flags)
+        server.call()
+        server.stop()
+        self.assertEqual(len(lines_of(self.path)), 1)
+
+    def test_stdout_may_be_a_file_that_the_log_shares(self) -> None:
+        server = self.serve("--flare_server_access_log=/dev/stdout")
+        for calls in range(1, 4):
+            server.call()
+            server.await_log(rf'(?s)(\{{"time":[^\n]*\}}\n.*){{{calls}}}')
+        server.stop()
+        self.assertEqual(server.log().count("First was called"), 3)
+
+    def test_stdout_may_be_a_socket_as_under_systemd(self) -> None:
+        journal, stdout = socket.socketpair()
+        self.addCleanup(journal.close)
+        journal.settimeout(PATIENCE_S)
+        with stdout:
+            server = self.serve("--flare_server_access_log=/dev/stdout", stdout=stdout.fileno())
+        server.call()
+        self.assertEqual(json.loads(journal.recv(4096))["method"], FIRST)
+
+    def test_its_thread_sleeps_while_there_are_no_calls(self) -> None:
+        server = self.serve(self.flag)
+        server.call()
+        eventually(lambda: lines_of(self.path))
+        threads = Path(f"/proc/{server.process.pid}/task").iterdir()
+        (thread,) = (one for one in threads if (one / "comm").read_text() == "flare-access\n")
+
+        def wake_ups() -> list[str]:
+            return re.findall(r"ctxt_switches.*", (thread / "status").read_text())
+
+        def sleeps() -> bool:
+            before = wake_ups()
+            time.sleep(0.5)
+            return wake_ups() == before
+
+        eventually(sleeps)
 
     def test_a_full_disk_is_logged_and_counted(self) -> None:
         server = self.serve("--flare_server_access_log=/dev/full")
@@ -200,6 +243,22 @@ class Settings(WithAdminPort):
                     for query in ("", self.token)
                 ]
                 self.assertEqual(statuses, [403, 200 if may_change else 403, 403, 200], fields)
+
+    def test_an_admin_handler_may_stream(self) -> None:
+        self.start()
+        self.assertEqual(ask(self.admin, "GET", "/dump"), (200, "all of it"))
+        self.assertEqual(ask(self.admin, "GET", "/dump", None, {"Host": "a.example"})[0], 403)
+
+    def test_another_site_may_link_to_a_profile_but_not_embed_one(self) -> None:
+        self.start()
+        for site, part, status in [
+            ("cross-site", "image", 403),
+            ("same-site", "iframe", 403),
+            ("cross-site", "document", 200),
+            ("same-origin", "empty", 200),
+        ]:
+            fields = {"Sec-Fetch-Site": site, "Sec-Fetch-Dest": part}
+            self.assertEqual(ask(self.admin, "GET", "/debug/pprof/", None, fields)[0], status)
 
     def test_two_servers_share_the_flag_and_a_change_reaches_both(self) -> None:
         self.start("--two_servers")

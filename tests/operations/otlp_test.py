@@ -288,9 +288,9 @@ class Trouble(WithCollector):
         server.call()
         eventually(lambda: self.collector.requests)
         self.assertEqual(self.launch("--calls=100", f"--next={server.uri('flare')}").wait(), 0)
+        self.assertEqual(server.metric("flare_spans_dropped_total"), 90)
         self.collector.answering.set()
-        eventually(lambda: server.metric("flare_spans_dropped_total") == 90)
-        self.assertEqual(server.metric("flare_spans_exported_total"), 11)
+        eventually(lambda: server.metric("flare_spans_exported_total") == 11)
         self.assertIn("OTEL_BSP_MAX_QUEUE_SIZE", server.await_log("Dropped 90 spans.*")[0])
 
         self.collector.answering.clear()

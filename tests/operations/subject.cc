@@ -1,6 +1,7 @@
 // The program that operations_test.py and otlp_test.py start.
 #include <gflags/gflags.h>
 #include <glog/logging.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <memory>
@@ -25,6 +26,7 @@ DEFINE_string(next, "", "The service that First calls.");
 DEFINE_string(redis, "", "The Redis that Second asks.");
 DEFINE_int32(calls, 0, "Call First of --next so many times, and exit.");
 DEFINE_bool(start_trace, false, "Make those calls in one trace.");
+DEFINE_string(folder, "", "Where to go once the servers have started.");
 DEFINE_bool(two_servers, false, "Start a second server.");
 
 namespace flare::test {
@@ -82,6 +84,11 @@ void BreakOff(const HttpRequest& /*request*/, HttpResponse* /*response*/, HttpSt
   throw std::runtime_error("broken off");
 }
 
+void Dump(const HttpRequest& /*request*/, HttpResponse* /*response*/, HttpStream* stream,
+          HttpServerContext* /*context*/) {
+  stream->Write("all of it");
+}
+
 bool Serve(Server& server) {
   server.AddService(std::make_unique<Service>());
   server.AddHttpPrefixHandler("/hello", NewHello(HttpMethod::Get));
@@ -95,8 +102,10 @@ int Main(int /*argc*/, char** /*argv*/) {
   Server server;
   server.AddAdminHandler("/cache", NewHello(HttpMethod::Get));
   server.AddAdminHandler("/cache", NewHello(HttpMethod::Post));
+  server.AddAdminHandler("/dump", NewHttpStreamHandler(HttpMethod::Get, Dump));
   std::optional<Server> second;
   if (!Serve(server) || (FLAGS_two_servers && !Serve(second.emplace()))) return 1;
+  if (!FLAGS_folder.empty() && chdir(FLAGS_folder.c_str()) != 0) return 1;
   FLARE_LOG_INFO("The subject is ready");
   WaitForQuitSignal();
   return 0;

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-PROGRAM = sys.argv.pop(1)
+PROGRAM = os.path.abspath(sys.argv.pop(1))
 FIRST = "flare.test.Probe.First"
 PATIENCE_S = 60
 TRACE_ID, PARENT_ID = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -86,22 +86,24 @@ class WithSubjects(unittest.TestCase):
         self.addCleanup(shutil.rmtree, folder, ignore_errors=True)
         return Path(folder)
 
-    def spawn(self, *command: str, **variables: str) -> Subject:
+    def spawn(self, *command: str, stdout: int | None = None, **variables: str) -> Subject:
         """It gets no OTEL_ variable of ours, so it exports only where the test says."""
         log = self.scratch() / "log"
         ours = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
         with log.open("wb") as output:
-            process = subprocess.Popen(command, stdout=output, stderr=output, env=ours | variables)
+            process = subprocess.Popen(
+                command, stdout=stdout or output, stderr=output, env=ours | variables
+            )
         self.addCleanup(process.wait)
         self.addCleanup(process.kill)
         return Subject(process, log)
 
-    def launch(self, *flags: str, **variables: str) -> Subject:
+    def launch(self, *flags: str, **variables: Any) -> Subject:
         usual = ["--logtostderr", "--flare_concurrency_hint=2"]
         usual.append(f"--flare_rpc_client_default_rpc_timeout_ms={PATIENCE_S * 1000}")
         return self.spawn(PROGRAM, *usual, *flags, **variables)
 
-    def serve(self, *flags: str, **variables: str) -> Subject:
+    def serve(self, *flags: str, **variables: Any) -> Subject:
         subject = self.launch(*flags, **variables)
         subject.await_log("The subject is ready")
         return subject

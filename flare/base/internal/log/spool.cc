@@ -29,15 +29,16 @@ class Spool::State {
     return false;
   }
 
-  void Push(std::string record) {
+  bool Push(std::string record) {
     const List& list = lists_.Local();
     const std::lock_guard lock(list.mutex);
     if (list.records.size() == list.places) list.places += Reserve();
     if (list.records.size() < list.places) {
       list.records.push_back(std::move(record));
-    } else {
-      ++list.dropped;
+      return true;
     }
+    ++list.dropped;
+    return false;
   }
 
   void Run(Deliver deliver) {
@@ -71,8 +72,8 @@ class Spool::State {
     mutable uint64_t dropped = 0;
   };
 
-  // Returns how many places it got. Whoever completes a batch wakes the thread, under the lock
-  // that the thread holds while it looks at the count.
+  // Returns how many places it got. Whoever begins or completes a batch wakes the thread, under
+  // the lock that the thread holds while it looks at the count.
   size_t Reserve() {
     size_t before = reserved_.load();
     size_t more = 0;
@@ -80,7 +81,7 @@ class Spool::State {
       more = std::min(step_, options_.capacity - before);
       if (more == 0) return 0;
     } while (!reserved_.compare_exchange_weak(before, before + more));
-    if (before < options_.batch && before + more >= options_.batch) {
+    if (before == 0 || (before < options_.batch && before + more >= options_.batch)) {
       const std::lock_guard lock(mutex_);
       changed_.notify_all();
     }
@@ -90,6 +91,7 @@ class Spool::State {
   // Returns whether the spool is closed.
   bool AwaitBatch() {
     std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return closed_ || reserved_.load() != 0; });
     changed_.wait_for(lock, options_.delay,
                       [this] { return closed_ || reserved_.load() >= options_.batch; });
     return closed_;
@@ -136,7 +138,7 @@ Spool::~Spool() { Close(ReadSteadyClock()); }
 
 bool Spool::HasRoom() { return state_->HasRoom(); }
 
-void Spool::Push(std::string record) { state_->Push(std::move(record)); }
+bool Spool::Push(std::string record) { return state_->Push(std::move(record)); }
 
 bool Spool::Close(SteadyTime deadline) { return state_->Close(deadline); }
 

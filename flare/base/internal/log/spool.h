@@ -37,11 +37,11 @@ class Spool {
   Spool(const Spool&) = delete;
   Spool& operator=(const Spool&) = delete;
 
-  // Adds what `make` returns, or counts a drop without calling it. Never waits for the destination.
-  // Thread-safe.
+  // Adds what `make` returns, which it does not call while it is full. Returns false if the record
+  // is dropped. Never waits for the destination. Thread-safe.
   template <class F>
-  void Add(F make) {
-    if (HasRoom()) Push(make());
+  bool Add(F make) {
+    return HasRoom() && Push(make());
   }
 
   // Has what waits delivered, as the last delivery. Returns whether that was done by `deadline`.
@@ -52,7 +52,7 @@ class Spool {
   class State;
 
   bool HasRoom();
-  void Push(std::string record);
+  bool Push(std::string record);
 
   const std::shared_ptr<State> state_;
 };

@@ -93,7 +93,9 @@ class OtlpExporter final : public SpanExporter {
   const Sampler& sampler() const override { return settings_.sampler; }
 
   void Export(const Span& span) override {
-    if (!InForkedChild()) spool_.Add([&] { return EncodeOtlpSpan(span); });
+    if (InForkedChild()) return;
+    // Counted here, as the spool's thread may be stuck.
+    if (!spool_.Add([&] { return EncodeOtlpSpan(span); })) dropped_.Add(1);
   }
 
   void Close() {
@@ -110,10 +112,11 @@ class OtlpExporter final : public SpanExporter {
       const size_t count = SizeOfFirstBatch(spans, settings_.batch_size);
       const Outcome outcome = Send(spans.first(count));
       exported_.Add(static_cast<double>(count - outcome.lost));
-      Lose(outcome.lost, outcome.why);
+      dropped_.Add(static_cast<double>(outcome.lost));
+      WarnOfLoss(outcome.lost, outcome.why);
       spans = spans.subspan(count);
     }
-    Lose(dropped, "they came faster than it took them (OTEL_BSP_MAX_QUEUE_SIZE)");
+    WarnOfLoss(dropped, "they came faster than it took them (OTEL_BSP_MAX_QUEUE_SIZE)");
   }
 
   Outcome Send(std::span<const std::string> batch) {
@@ -135,10 +138,8 @@ class OtlpExporter final : public SpanExporter {
     }
   }
 
-  void Lose(uint64_t spans, std::string_view why) {
-    if (spans == 0) return;
-    dropped_.Add(static_cast<double>(spans));
-    if (ReadSteadyClock() < quiet_until_) return;
+  void WarnOfLoss(uint64_t spans, std::string_view why) {
+    if (spans == 0 || ReadSteadyClock() < quiet_until_) return;
     quiet_until_ = TimeAfter(kTimeBetweenWarnings);
     FLARE_LOG_WARNING("Dropped {} spans for the collector at {}: {}", spans, shown_url_,
                       MaskSecrets(why));

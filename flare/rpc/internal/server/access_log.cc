@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <cerrno>
 #include <chrono>
 #include <climits>
+#include <filesystem>
 #include <iterator>
 #include <span>
 #include <system_error>
@@ -89,22 +91,29 @@ Counter& DroppedLines() {
   return dropped;
 }
 
+// The process's own streams are not opened again. That fails for a socket, which is what systemd
+// gives, and for another user's pipe. In a file, it would have a position of its own.
+int OpenToAppend(const std::string& path) {
+  if (path == "/dev/stdout") return fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+  if (path == "/dev/stderr") return fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+  // Without O_NONBLOCK, opening a pipe that nobody reads would wait for ever.
+  return open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0640);
+}
+
 // The spool's thread has it to itself.
 class LogFile {
  public:
   explicit LogFile(std::string path) : path_(std::move(path)) {}
 
-  // Without O_NONBLOCK, opening a pipe that nobody reads would wait for ever.
   Status Open() {
-    UniqueFd file(
-        open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0640));
-    if (!file || fcntl(file.get(), F_SETFL, O_APPEND) != 0) return Failure("open");
+    UniqueFd file(OpenToAppend(path_));
+    if (!file) return Failure("open");
     file_ = std::move(file);
     return {};
   }
 
   void Write(std::span<std::string> lines, uint64_t dropped) {
-    if (dropped != 0) Lose(dropped, "they came faster than the file took them");
+    if (dropped != 0) WarnOfLoss(dropped, "they came faster than the file took them");
     if (WasMoved()) {
       if (const Status opened = Open(); !opened.ok()) {
         FLARE_LOG_WARNING_EVERY_SECOND("{}; writing on to the old file", opened.message());
@@ -127,8 +136,7 @@ class LogFile {
                                      std::generic_category().message(error)));
   }
 
-  static void Lose(uint64_t lines, std::string_view why) {
-    DroppedLines().Add(static_cast<double>(lines));
+  static void WarnOfLoss(uint64_t lines, std::string_view why) {
     FLARE_LOG_WARNING_EVERY_SECOND("Dropped {} lines of the access log: {}", lines, why);
   }
 
@@ -139,12 +147,23 @@ class LogFile {
            named.st_dev != opened.st_dev || named.st_ino != opened.st_ino;
   }
 
+  // As a write that blocks.
+  ssize_t WriteSome(std::string_view bytes) const {
+    for (pollfd room{.fd = file_.get(), .events = POLLOUT, .revents = 0};; poll(&room, 1, -1)) {
+      const ssize_t written = write(file_.get(), bytes.data(), bytes.size());
+      if (written >= 0 || errno != EAGAIN) return written;
+    }
+  }
+
   void WriteAll(std::string_view lines) {
-    if (torn_ && write(file_.get(), "\n", 1) == 1) torn_ = false;
+    if (torn_ && WriteSome("\n") == 1) torn_ = false;
     while (!lines.empty()) {
-      const ssize_t written = write(file_.get(), lines.data(), lines.size());
+      const ssize_t written = WriteSome(lines);
       if (written <= 0) {
-        return Lose(std::count(lines.begin(), lines.end(), '\n'), Failure("write").message());
+        const Status failure = Failure("write");
+        const auto lost = std::ranges::count(lines, '\n');
+        DroppedLines().Add(static_cast<double>(lost));
+        return WarnOfLoss(lost, failure.message());
       }
       torn_ = lines[written - 1] != '\n';
       lines.remove_prefix(written);
@@ -159,7 +178,9 @@ class LogFile {
 }  // namespace
 
 Expected<std::unique_ptr<AccessLog>> AccessLog::Open(const std::string& path) {
-  LogFile file(path);
+  // It is opened again later, when the program may be in another folder.
+  std::error_code no_folder;
+  LogFile file(std::filesystem::current_path(no_folder) / path);
   if (Status opened = file.Open(); !opened.ok()) return opened;
   DroppedLines();  // It shows from now on.
   return std::make_unique<AccessLog>(
@@ -171,7 +192,8 @@ Expected<std::unique_ptr<AccessLog>> AccessLog::Open(const std::string& path) {
 AccessLog::AccessLog(Spool::Deliver write) : spool_(kSpoolOptions, std::move(write)) {}
 
 void AccessLog::Add(const Entry& entry) {
-  spool_.Add([&] { return FormatLine(entry); });
+  // Counted here, as the spool's thread may be stuck.
+  if (!spool_.Add([&] { return FormatLine(entry); })) DroppedLines().Add(1);
 }
 
 void AccessLog::Close() {
