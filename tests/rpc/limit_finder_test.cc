@@ -24,6 +24,7 @@ using Random = std::mt19937_64;
 // Times are in seconds.
 constexpr double kForever = std::numeric_limits<double>::infinity();
 constexpr double kPause = 0.3;
+constexpr double kCancelTime = 0.002;
 constexpr int kSeeds = 5;
 
 double Chance(Random& random) { return (static_cast<double>(random() >> 11) + 0.5) * 0x1p-53; }
@@ -61,6 +62,7 @@ struct World {
   double bypassing = 0;  // The share of calls that need no connection, and take `bypass`.
   double bypass = 0.001;
   bool gives_up = false;  // A handler returns at its deadline, and the work goes on without it.
+  bool cancels = false;   // With that, the work ends too, as a database's statement does.
   double pause_at =
       kForever;  // From then on the host does nothing for kPause, and calls keep coming.
 };
@@ -146,11 +148,20 @@ class Simulation {
   }
 
   void Serve() {
+    while (world_.cancels && !waiting_.empty() && DeadlineOf(waiting_.front()) <= now_) {
+      waiting_.pop_front();
+    }
     if (waiting_.empty() || busy_ == world_.connections) return;
     ++busy_;
-    const double service = world_.service(now_) * world_.shape(random_);
-    events_.push({now_ + service, Kind::kConnectionFree, waiting_.front()});
+    double end = now_ + world_.service(now_) * world_.shape(random_);
+    if (world_.cancels) end = std::min(end, DeadlineOf(waiting_.front()) + kCancelTime);
+    events_.push({end, Kind::kConnectionFree, waiting_.front()});
     waiting_.pop_front();
+  }
+
+  // In the past, once it has ended.
+  double DeadlineOf(size_t call) const {
+    return arrived_[call] == kForever ? 0 : arrived_[call] + world_.timeout;
   }
 
   void End(size_t call) {
@@ -289,6 +300,19 @@ TEST(LimitFinder, HelpsHandlersThatGiveUpAtTheirDeadline) {
   }
 }
 
+// Its connections are slow to open, so not even its first calls are in time.
+TEST(LimitFinder, HelpsAServerThatStartsIntoOverload) {
+  for (const double times : {2, 10}) {
+    World world = Pool(Always(times * kCapacity), 0.2);
+    world.service = Step(0.5, 0.1, 0.02);
+    world.gives_up = world.cancels = true;
+    Try(world, [](Simulation& run) {
+      run.RunUntil(3);
+      EXPECT_GT(run.RunUntil(8).goodput, 0.85 * kCapacity);
+    });
+  }
+}
+
 // The pause hides how the queue began, and leaves the dependency with work that nobody waits for.
 TEST(LimitFinder, RecoversSoonFromAnOverloadThatBeginsWithAPause) {
   for (const double after : {0.05, 0.15, 0.3, 0.5}) {
@@ -352,7 +376,8 @@ TEST(LimitFinder, ServesASlowMethodInFullAsSoonAsOneCallGetsThroughAfterAHang) {
 
 TEST(LimitFinder, ServesCallsThatAreReleasedTogetherAtEachTick) {
   for (const double tick : {0.5, 2.0}) {
-    for (double phase = 0; phase < 1; phase += 0.125) {
+    for (int eighths = 0; eighths != 8; ++eighths) {
+      const double phase = eighths / 8.0;
       World world{.rate = Always(500), .timeout = 2.5 * tick};
       Random random(1);
       world.service = [=](double now) mutable {
@@ -419,8 +444,10 @@ TEST(LimitFinder, ServesAPoolThatIsNearlyFull) {
 }
 
 TEST(LimitFinder, ServesAMethodSomeOfWhoseCallsAreAlwaysLate) {
-  ExpectServedInFull({.rate = Always(500), .timeout = 1, .service = Always(3), .bypassing = 0.4},
-                     30);
+  for (const double quick : {0.2, 0.4}) {
+    ExpectServedInFull(
+        {.rate = Always(500), .timeout = 1, .service = Always(3), .bypassing = quick}, 30);
+  }
 }
 
 }  // namespace

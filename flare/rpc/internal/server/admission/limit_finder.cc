@@ -46,7 +46,7 @@ void LimitFinder::Observe(const Period& period) {
   } else if (limit_) {
     Steer(period);
   } else if (HasCollapsed(period)) {
-    Impose(healthy_goodput_);
+    Impose(GoodputToExpect(period));
     OpenRound();
   } else if (CloseRound(surge_.round_length())) {
     Watch();
@@ -88,12 +88,18 @@ bool LimitFinder::HasCollapsed(const Period& period) {
   const auto late = static_cast<double>(period.late);
   const double in_time = static_cast<double>(period.ended()) - late;
   if (late > kMost * (late + in_time) &&
-      in_time < kFew * healthy_goodput_ * period.length.count()) {
+      in_time < kFew * GoodputToExpect(period) * period.length.count()) {
     collapse_ = {collapse_.periods + 1, collapse_.calls + period.late};
   } else {
     collapse_ = {};
   }
   return collapse_.periods >= kPeriodsOfCollapse && collapse_.calls >= 3 * Surge::kEnoughCalls;
+}
+
+// A method that starts into overload has never shown what it can do. Any should serve a few calls.
+double LimitFinder::GoodputToExpect(const Period& period) const {
+  const double rate = static_cast<double>(period.ended()) / period.length.count();
+  return std::max(healthy_goodput_, kFew * rate);
 }
 
 void LimitFinder::Impose(double capacity) {

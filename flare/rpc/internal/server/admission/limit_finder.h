@@ -5,8 +5,8 @@
 //  - They are shed from a standing queue, before they start (see standing_queue.h).
 //  - They queue anywhere (see surge.h), and either a new call would wait for longer than its caller
 //    will, or the queue has grown steeply for a while, to a quarter of that.
-//  - Nearly all are late, where they used to be in time. This is how a queue looks if its handlers
-//    give up at the deadline, as the pile then stops growing.
+//  - Nearly all are late, and far fewer are in time than could be expected. This is how a queue
+//    looks if its handlers give up at the deadline, as the pile then stops growing.
 //  - None at all has ended, long after it was due: what they wait for has hung.
 //
 // By Little's law, a bottleneck that ends X calls a second adds 1/X of latency for each call in its
@@ -92,6 +92,7 @@ class LimitFinder {
   void Watch();
   bool IsOverload(const Surge::Queue& queue) const;
   bool HasCollapsed(const Period& period);
+  double GoodputToExpect(const Period& period) const;
   void Impose(double capacity);
 
   void Steer(const Period& period);
