@@ -30,7 +30,7 @@ class Pool {
     std::string name;  // For metrics and errors.
     size_t size = 0;   // The most items that exist at once. It must be set.
 
-    // Runs on a fiber of the pool's, so a caller that gives up wastes nothing. Several may run at
+    // Runs on a fiber of the pool's, so a caller that gives up wastes nothing. Up to 16 run at
     // once. It may wait or block, but must give up by itself. After a failure the pool tries again
     // 10 to 20 times a second, for as long as callers wait.
     std::function<Expected<std::unique_ptr<T>>()> make;
@@ -73,8 +73,7 @@ class Pool {
 
   // Fails with STATUS_TIMEOUT at `deadline` or that of the call which the fiber works for, with
   // STATUS_CANCELLED if that call is cancelled, and with the error of `make` if there is no item
-  // and a try that began after this call has failed. Under overload it times out a little early,
-  // if callers that had so little time left have not been finishing.
+  // and a try that began after this call has failed.
   Expected<Lease> Acquire(SteadyTime deadline = SteadyTime::max()) {
     Expected<internal::PoolLoan> loan = core_.Acquire(deadline);
     if (!loan) return std::move(loan).error();

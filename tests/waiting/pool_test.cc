@@ -121,36 +121,71 @@ TEST_F(Pools, AWaitEndsWithItsCall) {
   EXPECT_EQ(Metric("idle"), 1);
 }
 
+TEST_F(Pools, OnlyACancellationAtAboutTheDeadlineIsASignOfAQueue) {
+  Pool<Item> pool(OfSize(1));
+  const auto held = pool.Acquire();
+  for (const auto left : {15ms, 1'000'000ms}) {
+    test::Call call(
+        [&] {
+          internal::CallScope::Current()->Cancel();
+          EXPECT_FALSE(pool.Acquire());
+        },
+        ReadSteadyClock() + left);
+    call.Join();
+    EXPECT_EQ(call.scope().saw_timeout(), left == 15ms);
+  }
+}
+
 // The first caller gets the item at 6 ticks, and needs all until its deadline at 10. The second has
-// 3 left by then, and the third any number. If the host is too slow for that, ticks get longer.
-TEST_F(Pools, ALineThatRunsCallersOutOfTimeWastesNoItemOnTheNext) {
+// 3 left by then. If the host is too slow for that, ticks get longer.
+TEST_F(Pools, ASlowLoanGetsNobodyTurnedAwayWhoHasTimeLeft) {
   for (auto tick = 20ms;; tick *= 2) {
     Pool<Item> pool(OfSize(1));
     std::optional held = pool.Acquire();
     const SteadyTime start = ReadSteadyClock();
     const auto before = [&](int ticks) { return ReadSteadyClock() < start + ticks * tick; };
-    const auto lined_up = [&](int callers) {
-      return Eventually([&] { return Metric("waiting") == callers || !before(1); }) && before(1);
+    const auto line_up = [&](int callers) {
+      Eventually([&] { return Metric("waiting") == callers || !before(1); });
     };
-    bool first_on_time = false;
-    bool second_served = false;
     Fiber first([&] {
       const auto lease = pool.Acquire(start + 10 * tick);
-      first_on_time = before(7);
       this_fiber::SleepUntil(start + 10 * tick);
     });
-    lined_up(1);
-    Fiber second([&] { second_served = pool.Acquire(start + 13 * tick).has_value(); });
-    lined_up(2);
+    line_up(1);
+    bool served = false;
+    Fiber second([&] {
+      served = pool.Acquire(start + 13 * tick).has_value();
+      EXPECT_TRUE(served || !before(13));
+    });
+    line_up(2);
     Fiber third([&] { EXPECT_TRUE(pool.Acquire()); });
-    const bool in_order = lined_up(3);
     this_fiber::SleepUntil(start + 6 * tick);
     held.reset();
     for (Fiber* caller : {&first, &second, &third}) caller->join();
-    if (!in_order || !first_on_time) continue;
-    EXPECT_FALSE(second_served);
-    break;
+    if (served || HasFailure()) break;
   }
+}
+
+TEST_F(Pools, ABurstDoesNotMakeAllItemsAtOnce) {
+  constexpr int kCallers = 100;
+  std::atomic<int> begun = 0;
+  Latch go_on(1);
+  auto options = OfSize(kCallers);
+  options.make = [&, make = options.make] {
+    ++begun;
+    go_on.wait();
+    return make();
+  };
+  Pool<Item> pool(options);
+  std::vector<Pool<Item>::Lease> leases(kCallers);
+  std::vector<Fiber> callers(kCallers);
+  for (int i = 0; i != kCallers; ++i) callers[i] = Fiber([&, i] { leases[i] = *pool.Acquire(); });
+  EXPECT_TRUE(AwaitWaiting(kCallers));
+  EXPECT_TRUE(Eventually([&] { return begun >= 16; }));
+  EXPECT_EQ(begun, 16);
+  go_on.count_down();
+  for (Fiber& caller : callers) caller.join();
+  EXPECT_EQ(alive_, kCallers);
 }
 
 TEST_F(Pools, AnItemThatIsSlowToMakeOutlivesTheCallThatAskedForIt) {

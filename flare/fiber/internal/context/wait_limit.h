@@ -28,8 +28,8 @@ class WaitLimit {
   // Waits until `event` is raised or the limit is reached. A cancellation raises it too.
   void Await(CancelSignal& event) const;
 
-  // The failure of a wait for `what`, once the limit is reached or too near. A timeout is noted in
-  // the call, where the server takes it as a sign of a queue.
+  // The failure of a wait for `what`, once the limit is reached. A timeout, the client's too, is
+  // noted in the call, where the server takes it as a sign of a queue.
   Status GiveUp(std::string_view what) const;
 
  private:

@@ -5,10 +5,8 @@
 // Every change ends in StartMakers, so whenever a caller waits and there is room, an item is being
 // made. Room is given up only after the old item is destroyed, so there are never too many.
 //
-// Under overload, the first in line is always about to time out. If items went to such callers, all
-// would fail. So when one that has spent most of its time in line then needs nearly all the rest,
-// the pool learns a margin, and turns away callers that have less than that left. Until then, and
-// once the margin has faded, it turns nobody away: so a burst that can be served in time is.
+// It turns nobody away early. That would refuse callers who could be served, and hide the line from
+// the server's automatic limit, which alone knows how long a whole call takes.
 #include "flare/fiber/internal/pool/pool_core.h"
 
 #include <fmt/core.h>
@@ -41,11 +39,8 @@ using Item = std::shared_ptr<void>;
 
 // Callers wait it out, so it is short: to fail them meanwhile would fail some that could be served.
 constexpr std::chrono::milliseconds kPauseAfterFailure{100};
-constexpr int kLoansToFade = 64;  // The margin loses this part of itself with each loan.
-
-bool HasSpentMostOfItsTime(SteadyTime arrival, SteadyTime deadline, SteadyTime now) {
-  return now - arrival > deadline - now;
-}
+// Many more at once would slow each other down, until all of them time out.
+constexpr size_t kMaxMakers = 16;
 
 // A fiber that shares nothing with the call that happened to start it, and works for `scope`.
 class Chore final : public Task {
@@ -89,7 +84,6 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
         is_usable_(std::move(is_usable)) {}
 
   Expected<PoolLoan> Acquire(SteadyTime deadline);
-  void NoteEnd(const PoolLoan::Terms& terms);
   void GiveBack(Item item);
   void Discard(Item item);
   void Mend(Item item, PoolCore::Test mend);
@@ -97,14 +91,12 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
 
  private:
   struct Caller {
-    SteadyTime arrival;
-    SteadyTime deadline;
     CancelSignal answered;
     Item item;
     Status failure;
   };
 
-  Expected<Item> Take(uint64_t* number, SteadyTime arrival, const WaitLimit& limit);
+  Expected<Item> Take(uint64_t* number, const WaitLimit& limit);
   Status GiveUp(const WaitLimit& limit);
   bool Passes(const PoolCore::Test& test, const Item& item) const;
   void MakeOne();
@@ -134,7 +126,6 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   bool closed_ = false;
   Status make_failure_;  // Of the latest try.
   SteadyTime next_try_;
-  Duration margin_{};
   uint64_t discarded_ = 0;
   uint64_t make_failures_ = 0;
   uint64_t gave_up_ = 0;
@@ -150,19 +141,17 @@ Expected<PoolLoan> PoolState::Acquire(SteadyTime deadline) {
   const WaitLimit limit = WaitLimit::OfCall(deadline);
   const SteadyTime began = ReadSteadyClock();
   uint64_t number = 0;
-  Expected<Item> item = Take(&number, began, limit);
+  Expected<Item> item = Take(&number, limit);
   while (item && is_usable_ && !Passes(is_usable_, *item)) {
     Discard(*std::move(item));
-    item = limit.reached() ? GiveUp(limit) : Take(&number, began, limit);
+    item = limit.reached() ? GiveUp(limit) : Take(&number, limit);
   }
-  const SteadyTime now = ReadSteadyClock();
-  wait_time_.Observe(now - began);
+  wait_time_.Observe(ReadSteadyClock() - began);
   if (!item) return std::move(item).error();
-  const bool pressed = HasSpentMostOfItsTime(began, limit.deadline(), now);
-  return PoolLoan(shared_from_this(), *std::move(item), {now, pressed ? limit.deadline() : kNever});
+  return PoolLoan(shared_from_this(), *std::move(item));
 }
 
-Expected<Item> PoolState::Take(uint64_t* number, SteadyTime arrival, const WaitLimit& limit) {
+Expected<Item> PoolState::Take(uint64_t* number, const WaitLimit& limit) {
   if (limit.cancelled()) return GiveUp(limit);
   std::unique_lock lock(mutex_);
   if (*number == 0) *number = ++arrivals_;
@@ -172,8 +161,6 @@ Expected<Item> PoolState::Take(uint64_t* number, SteadyTime arrival, const WaitL
     return item;
   }
   Caller caller;
-  caller.arrival = arrival;
-  caller.deadline = limit.deadline();
   line_.emplace(*number, &caller);
   StartMakers();
   lock.unlock();
@@ -202,15 +189,6 @@ bool PoolState::Passes(const PoolCore::Test& test, const Item& item) const {
     return Status();
   });
   return passes;
-}
-
-void PoolState::NoteEnd(const PoolLoan::Terms& terms) {
-  if (terms.deadline == kNever) return;
-  const Duration had = terms.deadline - terms.began;
-  const Duration took = std::min(ReadSteadyClock() - terms.began, had);
-  if (took < had - had / 4) return;
-  const std::lock_guard lock(mutex_);
-  margin_ = std::max(margin_, 2 * took);
 }
 
 void PoolState::GiveBack(Item item) {
@@ -257,16 +235,7 @@ void PoolState::Close() {
 }
 
 void PoolState::Offer(Item item) {
-  margin_ -= margin_ / kLoansToFade;
   if (line_.empty()) return idle_.push_back(std::move(item));
-  const SteadyTime now = ReadSteadyClock();
-  const auto is_too_late = [&](const Caller& caller) {
-    return caller.deadline - now < margin_ &&
-           HasSpentMostOfItsTime(caller.arrival, caller.deadline, now);
-  };
-  while (line_.size() > 1 && is_too_late(*line_.begin()->second)) {
-    line_.extract(line_.begin()).mapped()->answered.Cancel();  // With nothing, so it gives up.
-  }
   Caller& first = *line_.extract(line_.begin()).mapped();
   first.item = std::move(item);
   first.answered.Cancel();
@@ -282,8 +251,8 @@ void PoolState::FailCallersUpTo(uint64_t number, const Status& failure) {
 
 // While making fails, one tries for all.
 void PoolState::StartMakers() {
-  while (items_ + makers_ < size_ && makers_ < line_.size() &&
-         (makers_ == 0 || make_failure_.ok())) {
+  const size_t most = make_failure_.ok() ? kMaxMakers : 1;
+  while (items_ + makers_ < size_ && makers_ < std::min(line_.size(), most)) {
     const RuntimeHold hold;
     if (hold.refusal()) {
       return FailCallersUpTo(arrivals_, Status(WaitFailure::kNoRuntime, hold.refusal()));
@@ -361,22 +330,19 @@ void PoolState::Report(MetricReport& report) {
 }
 
 // In a forked child the items are the parent's, and destroying one might say goodbye to its peer.
-bool PoolLoan::End() {
-  if (item_ && InForkedChild()) Abandon(std::move(item_));
-  if (item_) pool_->NoteEnd(terms_);
-  return item_ != nullptr;
-}
-
 PoolLoan::~PoolLoan() {
-  if (End()) pool_->GiveBack(std::move(item_));
+  if (!item_) return;
+  InForkedChild() ? Abandon(std::move(item_)) : pool_->GiveBack(std::move(item_));
 }
 
 void PoolLoan::Discard() {
-  if (End()) pool_->Discard(std::move(item_));
+  if (!item_) return;
+  InForkedChild() ? Abandon(std::move(item_)) : pool_->Discard(std::move(item_));
 }
 
 void PoolLoan::Mend(PoolCore::Test mend) {
-  if (End()) pool_->Mend(std::move(item_), std::move(mend));
+  if (!item_) return;
+  InForkedChild() ? Abandon(std::move(item_)) : pool_->Mend(std::move(item_), std::move(mend));
 }
 
 PoolCore::PoolCore(std::string name, size_t size, Make make, Test is_usable)

@@ -17,19 +17,13 @@ class PoolState;
 // An item that is out of its pool, or nothing.
 class PoolLoan {
  public:
-  struct Terms {
-    SteadyTime began;
-    SteadyTime deadline = kNever;  // Its caller's, if that has spent most of its time in line.
-  };
-
   PoolLoan() = default;
-  PoolLoan(std::shared_ptr<PoolState> pool, std::shared_ptr<void> item, Terms terms)
-      : pool_(std::move(pool)), item_(std::move(item)), terms_(terms) {}
+  PoolLoan(std::shared_ptr<PoolState> pool, std::shared_ptr<void> item)
+      : pool_(std::move(pool)), item_(std::move(item)) {}
   PoolLoan(PoolLoan&&) noexcept = default;
   PoolLoan& operator=(PoolLoan other) noexcept {
     std::swap(pool_, other.pool_);
     std::swap(item_, other.item_);
-    std::swap(terms_, other.terms_);
     return *this;
   }
   ~PoolLoan();
@@ -40,12 +34,8 @@ class PoolLoan {
   void Mend(std::function<bool(void*)> mend);
 
  private:
-  // Returns whether there is an item to hand in.
-  bool End();
-
   std::shared_ptr<PoolState> pool_;
   std::shared_ptr<void> item_;  // Never shared: this is the pointer that forgets its type.
-  Terms terms_;
 };
 
 class PoolCore {
