@@ -354,6 +354,18 @@ TEST_F(Redis, AConnectionToAReplicaIsGivenUpWhenItRefusesAWrite) {
   EXPECT_NE(ConnectionId(), next);
 }
 
+TEST_F(Redis, AReplicaIsNoticedWhereverARequestWritesAndNeverInAValue) {
+  const int64_t connection = ConnectionId();
+  ASSERT_TRUE(redis_.Pipeline({{"SET", "note", "\n-READONLY x"}, {"GET", "note"}}));
+  EXPECT_EQ(ConnectionId(), connection);
+
+  server_.Admin({"REPLICAOF", OwnLoopbackIp(), UnusedPort()});
+  const int64_t before = ConnectionId();
+  EXPECT_TRUE(Fails(redis_.Pipeline({{"ECHO", std::string(1000, 'x')}, {"INCR", "n"}}),
+                    rpc::STATUS_OUT_OF_SERVICE, "replica"));
+  EXPECT_NE(ConnectionId(), before);
+}
+
 TEST_F(Redis, SpansAndMetricsNameOnlyKnownCommands) {
   Strings spans;
   SetSpanHook([&](const Span& span) {

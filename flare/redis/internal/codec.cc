@@ -36,14 +36,10 @@ bool IsHarmlessForPing(const std::string& error) {
   return error.starts_with("NOPERM ") || error.starts_with("MISCONF ");
 }
 
-// A failover may have left the server's address to another, which a new connection would reach. The
-// error is looked for only where the first write of a request is likely to have it.
-bool SaysItIsAReplica(const NoncontiguousBuffer& group) {
-  constexpr size_t kSearchedBytes = 256;
-  const char first = group.FirstContiguous().front();
-  if (first != '-' && first != '+') return false;
-  const std::string start = FlattenSlow(group, kSearchedBytes);
-  return start.starts_with("-READONLY ") || start.find("\n-READONLY ") != std::string::npos;
+// A failover may have left the server's address to another, which a new connection would reach.
+// Redis 6 puts a script's error inside another. A value may say so too, which costs a connection.
+bool SaysItIsAReplica(const NoncontiguousBuffer& group_with_error) {
+  return FlattenSlow(group_with_error).find("-READONLY ") != std::string::npos;
 }
 
 class Codec final : public ClientCodec {
@@ -143,7 +139,7 @@ class Codec final : public ClientCodec {
   }
 
   void Deliver(NoncontiguousBuffer group, bool too_large) {
-    if (!too_large && SaysItIsAReplica(group)) connection_.Retire();
+    if (framer_.has_error() && SaysItIsAReplica(group)) connection_.Retire();
     Attempt* const attempt = connection_.ClaimNext();
     if (!attempt) return;  // It has timed out, or was cancelled.
     attempt->response = std::move(group);

@@ -16,6 +16,7 @@ void ReplyFramer::Expect(size_t replies, size_t max_bytes) {
   owed_ = replies;
   weight_ = 0;
   max_weight_ = max_bytes;
+  has_error_ = false;
 }
 
 ReplyFramer::Result ReplyFramer::Cut(NoncontiguousBuffer& input, NoncontiguousBuffer* group) {
@@ -75,6 +76,7 @@ ReplyFramer::State ReplyFramer::Step(char byte) {
 ReplyFramer::State ReplyFramer::BeginItem(char type) {
   --owed_;
   weight_ += sizeof(redis::Reply);
+  has_error_ |= type == '-';
   if (type == '+' || type == '-' || type == ':') return State::kText;
   is_array_ = type == '*';
   negative_ = false;

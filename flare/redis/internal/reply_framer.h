@@ -32,6 +32,9 @@ class ReplyFramer {
   // Takes what belongs to the group from the front of `input`. With kWhole, `group` gets all of it.
   Result Cut(NoncontiguousBuffer& input, NoncontiguousBuffer* group);
 
+  // Whether the group has an error, at any depth.
+  bool has_error() const { return has_error_; }
+
  private:
   enum class State : uint8_t {
     kType,
@@ -55,6 +58,7 @@ class ReplyFramer {
   uint64_t owed_ = 0;  // Items that have not begun.
   uint64_t weight_ = 0;
   size_t max_weight_ = 0;
+  bool has_error_ = false;
   NoncontiguousBuffer kept_;
 
   // Of the current item.
