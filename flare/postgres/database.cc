@@ -32,6 +32,7 @@ using internal::postgres::Failure;
 using internal::postgres::Statement;
 using internal::postgres::StatementRecord;
 using internal::postgres::Target;
+using internal::postgres::WithUnknownOutcome;
 using std::chrono::milliseconds;
 using Pool = fiber::Pool<Connection>;
 
@@ -77,10 +78,8 @@ Status RolledBack(std::string_view why) {
   return Failure(rpc::STATUS_ABORTED, fmt::format("the transaction was rolled back, as {}", why));
 }
 
-Status NotOpen() {
-  return Failure(rpc::STATUS_ABORTED,
-                 "the transaction has failed or ended, or is busy with another statement");
-}
+// Not STATUS_ABORTED, which asks for another try.
+Status AlreadyEnded() { return Failure(rpc::STATUS_INTERNAL, "the transaction has ended"); }
 
 }  // namespace
 
@@ -109,7 +108,7 @@ class Database::Shared {
     }
     Connection::Outcome outcome = connection->Run(statement, {limit, span, max_result_bytes_});
     if (outcome.abandoned && effect == Effect::kLasting) {
-      outcome.status = internal::postgres::WithUnknownOutcome(outcome.status);
+      outcome.status = WithUnknownOutcome(outcome.status);
     }
     if (Status status = record.End(std::move(outcome.status)); !status.ok()) return status;
     return outcome.rows;
@@ -130,15 +129,19 @@ class Database::Shared {
 };
 
 struct Transaction::State {
-  Borrowed TakeConnection() {
-    refused_statement |= !connection;
-    return std::move(connection);
+  Expected<Borrowed> TakeConnection() {
+    if (connection) return std::move(connection);
+    if (may_have_committed) return AlreadyEnded();
+    refused_statement = true;
+    return Failure(rpc::STATUS_ABORTED,
+                   "the transaction has failed, or is busy with another statement");
   }
 
   std::shared_ptr<Database::Shared> shared;
   milliseconds timeout;
   Borrowed connection = {};  // Empty while a statement has it, and once the transaction is over.
   bool refused_statement = false;
+  bool may_have_committed = false;
 };
 
 Expected<Database> Database::Open(std::string_view uri, const Options& options) {
@@ -175,10 +178,16 @@ Transaction::~Transaction() = default;
 // The server refuses to commit after an error of its own. After any other, the connection is not
 // put back, which rolls the transaction back.
 Expected<int64_t> Transaction::Run(const Statement& statement) const {
-  Borrowed connection = state_ ? state_->TakeConnection() : Borrowed();
-  if (!connection) return NotOpen();
+  Expected<Borrowed> taken = state_ ? state_->TakeConnection() : AlreadyEnded();
+  if (!taken) return std::move(taken).error();
+  Borrowed& connection = *taken;
   Expected<int64_t> rows =
       state_->shared->Run(statement, Effect::kProvisional, state_->timeout, connection);
+  if (rows && connection->state() == Connection::State::kIdle) {
+    state_->may_have_committed = true;
+    return WithUnknownOutcome(
+        Failure(rpc::STATUS_INTERNAL, "a transaction must be ended with Commit, or destroyed"));
+  }
   const bool goes_on = rows ? connection.in_transaction()
                             : connection->state() == Connection::State::kInFailedTransaction;
   if (goes_on && !state_->refused_statement) state_->connection = std::move(connection);
@@ -186,14 +195,16 @@ Expected<int64_t> Transaction::Run(const Statement& statement) const {
 }
 
 Status Transaction::Commit() {
-  Borrowed connection = state_ ? state_->TakeConnection() : Borrowed();
-  if (!connection) return NotOpen();
+  Expected<Borrowed> taken = state_ ? state_->TakeConnection() : AlreadyEnded();
+  if (!taken) return std::move(taken).error();
+  Borrowed& connection = *taken;
   if (!connection->IsAlive()) return RolledBack("its connection broke");
   if (connection->state() != Connection::State::kInTransaction) {
     return RolledBack("one of its statements failed");
   }
   Expected<int64_t> done =
       state_->shared->Run({"COMMIT"}, Effect::kLasting, state_->timeout, connection);
+  state_->may_have_committed = done || IsOutcomeUnknown(done.error());
   return done ? Status() : std::move(done).error();
 }
 

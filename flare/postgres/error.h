@@ -6,10 +6,11 @@
 //   STATUS_NOT_FOUND             no row for QueryOne, and nothing else
 //   STATUS_ABORTED               a deadlock or a conflict: try the whole transaction again
 //   STATUS_RESOURCE_EXHAUSTED    a result over the limit, or a server that is short of something
+//   STATUS_OUT_OF_SERVICE        a write to a server that only reads, as after a failover
 //   STATUS_TIMEOUT, STATUS_CANCELLED, STATUS_FAIL_TO_CONNECT, STATUS_IO_ERROR   as for a call
 //   STATUS_INTERNAL              the rest, such as a mistake in the SQL or in a result's types
 //
-// Its message has the server's, without the details that quote rows.
+// Its message has the server's, without the details that quote rows. It may quote a parameter.
 #pragma once
 
 #include <string_view>

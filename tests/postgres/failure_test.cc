@@ -3,7 +3,9 @@
 
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <iterator>
 #include <map>
 #include <memory>
@@ -86,6 +88,42 @@ TEST_F(Failures, AHandlersStatementIsCancelledOnTheServerAtItsClientsDeadline) {
   server.Join();
 }
 
+// The first in line always has too little time left, so no statement ends until calls are refused.
+TEST_F(Failures, AServerThatStartsIntoOverloadFindsItsLimit) {
+  cluster_->Freeze();
+  Server server;
+  server.AddService(std::make_unique<Sleeper>(Open({.max_connections = 2})));
+  const Endpoint address = server.ListenOn(EndpointFromIpv4("127.0.0.1", 0));
+  ASSERT_TRUE(server.Start());
+  example::protobuf_echo::EchoService_SyncStub stub("flare://" + address.ToString());
+  std::atomic<int> timed_out = 0;
+  std::atomic<bool> refused = false;
+  std::atomic<int> served_since = 0;
+  std::atomic<bool> stop = false;
+  std::vector<Fiber> callers(100);
+  for (size_t i = 0; i != callers.size(); ++i) {
+    callers[i] = Fiber([&, i] {
+      EchoRequest request;
+      request.set_body("0.04");
+      for (this_fiber::SleepFor(i * 5ms); !stop; this_fiber::SleepFor(50ms)) {
+        RpcClientController controller;
+        controller.SetTimeout(450ms);
+        const auto reply = stub.Echo(request, &controller);
+        served_since += reply && refused;
+        timed_out += !reply && reply.error().code() == rpc::STATUS_TIMEOUT;
+        if (!reply && reply.error().code() == rpc::STATUS_OVERLOADED) refused = true;
+      }
+    });
+  }
+  EXPECT_TRUE(Eventually([&] { return timed_out >= 20; }));
+  cluster_->Thaw();
+  EXPECT_TRUE(Eventually([&] { return served_since >= 20; }));
+  stop = true;
+  for (Fiber& caller : callers) caller.join();
+  server.Stop();
+  server.Join();
+}
+
 TEST_F(Failures, CancellingACallCancelsItsStatementOverEveryTransport) {
   for (const std::string& settings :
        {std::string(), std::string("sslmode=require"), "host=" + cluster_->folder().string()}) {
@@ -151,6 +189,53 @@ TEST_F(Failures, AConnectionIsNotLentWhileItsCancellationIsOnItsWay) {
   this_fiber::SleepFor(50ms);  // Room for it to begin, which it must not.
   cluster_->Thaw();
   next.join();
+}
+
+TEST_F(Failures, AStatementThatHasEndedNeedsNoCancellation) {
+  const Database db = Open({.max_connections = 1});
+  const int session = SessionOf(db);
+  cluster_->Freeze();
+  EXPECT_FALSE(db.ForEach<int>("VALUES (1), (2)", [](int) { return false; }).ok());
+  EXPECT_EQ(db.QueryOne<int>("SELECT pg_backend_pid()").value_or(0), session);
+  cluster_->Thaw();
+}
+
+TEST_F(Failures, AFrozenSessionCostsOneTimeoutAndItsLateReplyReachesNobody) {
+  const Database db = Open({.max_connections = 2});
+  const int session = SessionOf(db);
+  const auto is_stopped = [session] {
+    std::string state;
+    std::getline(std::ifstream(fmt::format("/proc/{}/stat", session)), state);
+    return state.find(") T ") != std::string::npos;
+  };
+  ASSERT_EQ(kill(session, SIGSTOP), 0);
+  EXPECT_TRUE(Eventually(is_stopped));
+  const auto lost = db.WithTimeout(100ms).QueryOne<int>("SELECT -1");
+  EXPECT_NE(SessionOf(db), session);
+  ASSERT_EQ(kill(session, SIGCONT), 0);
+  EXPECT_EQ(lost.error().code(), rpc::STATUS_TIMEOUT);
+  auto one = *db.Begin();
+  auto other = *db.Begin();
+  EXPECT_EQ(*one.QueryOne<int>("SELECT 1"), 1);
+  EXPECT_EQ(*other.QueryOne<int>("SELECT 2"), 2);
+}
+
+// After a failover, only a new connection reaches the server that takes writes.
+TEST_F(Failures, ASessionThatHasTurnedReadOnlyIsReplaced) {
+  const Database db = Open({.max_connections = 1});
+  ASSERT_TRUE(db.Execute("SET default_transaction_read_only = on"));
+  const Status refused = db.Execute("INSERT INTO accounts VALUES (1)").error();
+  EXPECT_EQ(refused.code(), rpc::STATUS_OUT_OF_SERVICE);
+  EXPECT_FALSE(IsOutcomeUnknown(refused));
+  EXPECT_TRUE(db.Execute("INSERT INTO accounts VALUES (1)"));
+
+  ASSERT_TRUE(db.Execute("SET default_transaction_read_only = on"));
+  auto transaction = *db.Begin();
+  ASSERT_TRUE(transaction.Execute("SAVEPOINT before"));
+  EXPECT_FALSE(transaction.Execute("INSERT INTO accounts VALUES (2)"));
+  EXPECT_TRUE(transaction.Execute("ROLLBACK TO SAVEPOINT before"));
+  EXPECT_TRUE(transaction.Commit().ok());
+  EXPECT_TRUE(db.Execute("INSERT INTO accounts VALUES (2)"));
 }
 
 TEST_F(Failures, ASilentServerOrNameServerCostsACallOnlyItsTimeout) {

@@ -208,6 +208,38 @@ TEST_F(Statements, ATransactionWithAFailedStatementCannotCommit) {
   }
 }
 
+// STATUS_ABORTED asks for another try, which would write twice.
+TEST_F(Statements, ATransactionThatItsOwnSqlHasEndedIsNotCalledAborted) {
+  auto transaction = *Open().Begin();
+  ASSERT_TRUE(transaction.Execute("INSERT INTO accounts VALUES (1)"));
+  const auto ended = transaction.Execute("COMMIT");
+  ASSERT_FALSE(ended);
+  EXPECT_EQ(ended.error().code(), rpc::STATUS_INTERNAL);
+  EXPECT_TRUE(postgres::IsOutcomeUnknown(ended.error()));
+  EXPECT_EQ(transaction.Commit().code(), rpc::STATUS_INTERNAL);
+  EXPECT_EQ(Accounts(), 1);
+}
+
+TEST_F(Statements, ASecondCommitIsNotCalledAborted) {
+  auto transaction = *Open().Begin();
+  ASSERT_TRUE(transaction.Commit().ok());
+  EXPECT_EQ(transaction.Commit().code(), rpc::STATUS_INTERNAL);
+  EXPECT_EQ(transaction.Execute("SELECT 1").error().code(), rpc::STATUS_INTERNAL);
+}
+
+TEST_F(Statements, AnExceptionFromACallbackRollsBackAndKeepsTheConnection) {
+  const Database db = Open({.max_connections = 1});
+  const int session = *db.QueryOne<int>("SELECT pg_backend_pid()");
+  auto transaction = *db.Begin();
+  ASSERT_TRUE(transaction.Execute("INSERT INTO accounts VALUES (1)"));
+  const auto fail = [](int) -> bool { throw std::runtime_error("a callback's"); };
+  EXPECT_THROW(std::ignore = transaction.ForEach<int>("SELECT generate_series(1, 2e9::int)", fail),
+               std::runtime_error);
+  EXPECT_EQ(transaction.Commit().code(), rpc::STATUS_ABORTED);
+  EXPECT_EQ(*db.QueryOne<int>("SELECT pg_backend_pid()"), session);
+  EXPECT_EQ(Accounts(), 0);
+}
+
 TEST_F(Statements, ATransactionGoesOnAfterASavepointOrAMissingRow) {
   auto transaction = *Open().Begin();
   ASSERT_TRUE(transaction.Execute("INSERT INTO accounts VALUES (1)"));
@@ -299,6 +331,7 @@ TEST_F(Statements, EachHasASpanAndMetricsWithoutItsParameters) {
     if (span.kind != Span::Kind::kClient) return;
     auto& seen = spans.emplace_back();
     seen = {{"name", std::string(span.name)}, {"parent", std::string(span.parent_span_id)}};
+    seen["status"] = span.status.message();
     for (const auto& [key, value] : span.attributes) {
       if (const auto* text = std::get_if<std::string>(&value)) seen[key] = *text;
     }
@@ -310,10 +343,11 @@ TEST_F(Statements, EachHasASpanAndMetricsWithoutItsParameters) {
       std::ignore = db.Execute("INSERT INTO accounts\n  VALUES (9, $1)", "private");
     }
     EXPECT_TRUE(db.Execute(Sql::Trusted(std::string("SELECT 'private'"))));
+    EXPECT_TRUE(Mentions(db.Execute("SELECT $1::int", "private").error(), "private"));
   }).join();
   SetSpanHook(nullptr);
 
-  ASSERT_EQ(spans.size(), 3U);
+  ASSERT_EQ(spans.size(), 4U);
   EXPECT_EQ(spans[0]["name"], "INSERT");
   EXPECT_EQ(spans[0]["parent"], root);
   EXPECT_EQ(spans[0]["db.system.name"], "postgresql");

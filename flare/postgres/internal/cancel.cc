@@ -16,6 +16,19 @@
 #include "flare/postgres/internal/failure.h"
 #include "flare/rpc/status_code.h"
 
+// From libpq 17 on. They are weak, as the libpq that runs may not be that of the build.
+// NOLINTBEGIN(readability-identifier-naming, readability-redundant-declaration)
+extern "C" {
+using PGcancelConn = struct pg_cancel_conn;
+[[gnu::weak]] PGcancelConn* PQcancelCreate(PGconn*);
+[[gnu::weak]] int PQcancelStart(PGcancelConn*);
+[[gnu::weak]] PostgresPollingStatusType PQcancelPoll(PGcancelConn*);
+[[gnu::weak]] int PQcancelSocket(const PGcancelConn*);
+[[gnu::weak]] char* PQcancelErrorMessage(const PGcancelConn*);
+[[gnu::weak]] void PQcancelFinish(PGcancelConn*);
+}
+// NOLINTEND(readability-identifier-naming, readability-redundant-declaration)
+
 namespace flare::internal::postgres {
 namespace {
 
@@ -24,11 +37,7 @@ Status Await(int socket, int16_t events, const WaitLimit& limit) {
   return PollWithin({&state, 1}, limit);
 }
 
-}  // namespace
-
-#ifdef LIBPQ_HAS_ASYNC_CANCEL  // From libpq 17 on.
-
-Status RequestCancel(PGconn* session, const WaitLimit& limit) {
+Status AskThroughLibpq(PGconn* session, const WaitLimit& limit) {
   const std::unique_ptr<PGcancelConn, decltype(&PQcancelFinish)> request(PQcancelCreate(session),
                                                                          PQcancelFinish);
   auto step = PQcancelStart(request.get()) ? PGRES_POLLING_WRITING : PGRES_POLLING_FAILED;
@@ -42,14 +51,10 @@ Status RequestCancel(PGconn* session, const WaitLimit& limit) {
   return Status(rpc::STATUS_IO_ERROR, OneLine(PQcancelErrorMessage(request.get())));
 }
 
-#else
-
-namespace {
-
 constexpr uint32_t kCancelRequestCode = 80877102;
 
-// Older releases have no call that gives a session's key, so it is read from a PGcancel. Up to
-// libpq 17 that begins like this, which the process id confirms.
+// Older releases have no call that gives a session's key, so it is read from a PGcancel. In all of
+// them that begins like this, which the process id confirms.
 struct CancelData {
   struct {
     sockaddr_storage bytes;
@@ -73,9 +78,7 @@ Expected<CancelData> CancelDataOf(PGconn* session) {
 
 Status SocketFailure() { return Status(rpc::STATUS_IO_ERROR, ErrnoText(errno)); }
 
-}  // namespace
-
-Status RequestCancel(PGconn* session, const WaitLimit& limit) {
+Status AskDirectly(PGconn* session, const WaitLimit& limit) {
   const Expected<CancelData> data = CancelDataOf(session);
   if (!data) return data.error();
   const Expected<UniqueFd> socket = ConnectSocket(
@@ -95,6 +98,10 @@ Status RequestCancel(PGconn* session, const WaitLimit& limit) {
   return size == 0 ? Status() : SocketFailure();
 }
 
-#endif
+}  // namespace
+
+Status RequestCancel(PGconn* session, const WaitLimit& limit) {
+  return &PQcancelCreate ? AskThroughLibpq(session, limit) : AskDirectly(session, limit);
+}
 
 }  // namespace flare::internal::postgres

@@ -11,6 +11,7 @@
 
 #include "flare/base/logging.h"
 #include "flare/fiber/descriptor.h"
+#include "flare/postgres/error.h"
 #include "flare/postgres/internal/cancel.h"
 #include "flare/postgres/internal/failure.h"
 #include "flare/rpc/status_code.h"
@@ -80,7 +81,7 @@ Connection::State Connection::state() const {
   if (broken_) return State::kBroken;
   switch (PQtransactionStatus(session_.get())) {
     case PQTRANS_IDLE:
-      return State::kIdle;
+      return read_only_ ? State::kBroken : State::kIdle;
     case PQTRANS_INTRANS:
       return State::kInTransaction;
     case PQTRANS_INERROR:
@@ -166,6 +167,7 @@ Connection::Outcome Connection::ReadResults(const Statement& statement, Limits l
       case PGRES_FATAL_ERROR:
         if (!IsRefusal(result)) return abandon(Break(PQresultErrorMessage(result)));
         outcome.status = RefusalOf(result);
+        read_only_ |= flare::postgres::SqlState(outcome.status) == kReadOnlyState;
         break;
       default:
         broken_ = true;
@@ -217,15 +219,21 @@ Status Connection::Break(std::string_view cause) {
   return Failure(rpc::STATUS_IO_ERROR, "the connection broke: " + OneLine(cause));
 }
 
+void Connection::DropResults(Duration patience) {
+  ReadResults({""}, {WaitLimit(TimeAfter(patience))});
+}
+
 bool Connection::Recover() {
   const WaitLimit limit(TimeAfter(kRecoveryTimeout));
+  // A cancellation costs the server a process, and the statement's end may be here already.
+  if (state() == State::kBusy) DropResults(Duration::zero());
   while (state() == State::kBusy) {
     if (const Status asked = RequestCancel(session_.get(), limit); !asked.ok()) {
       FLARE_LOG_WARNING_EVERY_SECOND("postgres: cannot cancel a statement, so it may run on: {}",
                                      asked.message());
       return false;
     }
-    ReadResults({""}, {WaitLimit(TimeAfter(kCancelPeriod))});  // And drops them.
+    DropResults(kCancelPeriod);
     if (limit.reached()) return false;
   }
   if (state() != State::kIdle && state() != State::kBroken) Run({"ROLLBACK"}, {limit});

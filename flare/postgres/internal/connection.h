@@ -62,6 +62,7 @@ class Connection {
   Status Queue(const Statement& statement);
   Status Flush(const WaitLimit& limit);
   Outcome ReadResults(const Statement& statement, Limits limits);
+  void DropResults(Duration patience);
   Status DeliverRow(const PGresult* row, const Statement& statement, size_t* room);
   // Null after the last.
   Expected<Result> NextResult(const WaitLimit& limit);
@@ -70,6 +71,9 @@ class Connection {
   Status Break(std::string_view cause);
 
   bool broken_ = false;  // Beyond what libpq knows.
+  // It has refused a write. After a failover a new session would reach the primary, so this one
+  // counts as broken once its transaction is over.
+  bool read_only_ = false;
   std::vector<Field> fields_;
   const Session session_;
 };

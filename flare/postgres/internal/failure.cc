@@ -22,11 +22,12 @@ constexpr std::pair<std::string_view, int> kCodes[] = {
     {"22", rpc::STATUS_INVALID_ARGUMENT},     // data_exception
     {"23505", rpc::STATUS_ALREADY_EXISTS},    // unique_violation
     {"23", rpc::STATUS_FAILED_PRECONDITION},  // integrity_constraint_violation
-    {"25P02", rpc::STATUS_ABORTED},           // in_failed_sql_transaction
-    {"40", rpc::STATUS_ABORTED},              // transaction_rollback
-    {"53", rpc::STATUS_RESOURCE_EXHAUSTED},   // insufficient_resources
-    {"55P03", rpc::STATUS_ABORTED},           // lock_not_available
-    {"57014", rpc::STATUS_TIMEOUT},           // query_canceled, as by statement_timeout
+    {internal::postgres::kReadOnlyState, rpc::STATUS_OUT_OF_SERVICE},
+    {"25P02", rpc::STATUS_ABORTED},          // in_failed_sql_transaction
+    {"40", rpc::STATUS_ABORTED},             // transaction_rollback
+    {"53", rpc::STATUS_RESOURCE_EXHAUSTED},  // insufficient_resources
+    {"55P03", rpc::STATUS_ABORTED},          // lock_not_available
+    {"57014", rpc::STATUS_TIMEOUT},          // query_canceled, as by statement_timeout
 };
 
 int CodeOf(std::string_view state) {

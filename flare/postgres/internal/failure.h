@@ -10,6 +10,8 @@
 
 namespace flare::internal::postgres {
 
+inline constexpr std::string_view kReadOnlyState = "25006";  // read_only_sql_transaction
+
 Status Failure(int code, std::string_view text);
 
 // One of libpq's messages, which may have several lines, as one.

@@ -54,11 +54,13 @@ void StatementRecord::NoteConnection() {
 Status StatementRecord::End(Status status) {
   CallMetrics::Of(CallMetrics::Side::kClient, method_)
       .Record(status.code(), ReadSteadyClock() - began_);
-  if (const std::string_view state = flare::postgres::SqlState(status); !state.empty()) {
+  const std::string_view state = flare::postgres::SqlState(status);
+  if (!state.empty()) {
     span_.SetAttribute("db.response.status_code", state);
     span_.SetAttribute("error.type", state);
   }
-  span_.SetStatus(status);
+  // The server's message may quote a parameter.
+  span_.SetStatus(state.empty() ? status : Status(status.code(), "SQLSTATE " + std::string(state)));
   return status;
 }
 
