@@ -718,9 +718,10 @@ TEST_P(HttpExchange, TakesExactlyOneFramedMessageForAUnaryCall) {
   RawHttpMessage response = AskAll(GrpcCall("Echo", Record("a")));
   EXPECT_EQ(response.body, Record<Response>("a"));
   EXPECT_EQ(response.trailers["grpc-status"], "0");
-  for (const std::string& body : {std::string(), Record("a") + Record("b"), Record("a").erase(6)}) {
-    EXPECT_EQ(Ask(GrpcCall("Echo", body)).header("grpc-status"), "13");
+  for (const std::string& body : {std::string(), Record("a") + Record("b")}) {
+    EXPECT_EQ(Ask(GrpcCall("Echo", body)).header("grpc-status"), "12");
   }
+  EXPECT_EQ(Ask(GrpcCall("Echo", Record("a").erase(6))).header("grpc-status"), "13");
   EXPECT_EQ(Ask(GrpcCall("Echo", h2::BigEndian(kMaxBodyBytes + 1, 5))).header("grpc-status"), "8");
 }
 
