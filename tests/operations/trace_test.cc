@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 #include <stdexcept>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "flare/fiber/execution_local.h"
 #include "flare/fiber/fiber.h"
 #include "flare/fiber/future.h"
+#include "flare/init/internal/otlp/settings.h"
 #include "flare/rpc/internal/call/tracing.h"
 #include "flare/rpc/internal/server/recent_calls.h"
 #include "tests/rpc/stream_fixture.h"
@@ -297,6 +299,33 @@ TEST(TraceParent, IsIgnoredUnlessItIsValid) {
   EXPECT_FALSE(valid(3, "A"));
   EXPECT_FALSE(valid(3, std::string(32, '0')));
   EXPECT_FALSE(valid(36, std::string(16, '0')));
+}
+
+TEST(OtlpSettings, AddThePathToThePathOfAnEndpointThatHasAHost) {
+  const auto url_for = [](const std::string& endpoint) {
+    std::vector<std::string> warnings;
+    const auto settings =
+        internal::ParseOtlpSettings({{"OTEL_EXPORTER_OTLP_ENDPOINT", endpoint}}, &warnings);
+    EXPECT_EQ(warnings.size(), settings ? 0U : 1U) << endpoint;
+    return settings ? settings->url : "none";
+  };
+  EXPECT_EQ(url_for("http://[::1]:4318/"), "http://[::1]:4318/v1/traces");
+  EXPECT_EQ(url_for("https://localhost/a?b=c/"), "https://localhost/a/v1/traces?b=c/");
+  // As from http://$HOST, where that is not set.
+  EXPECT_EQ(url_for("http://"), "none");
+  EXPECT_EQ(url_for("http://:4318"), "none");
+}
+
+TEST(OtlpSettings, WarnOfAFieldThatIsWrittenAsInHttpWithoutQuotingIt) {
+  std::vector<std::string> warnings;
+  const auto settings = internal::ParseOtlpSettings(
+      {{"OTEL_TRACES_EXPORTER", "otlp"},
+       {"OTEL_EXPORTER_OTLP_HEADERS", "Authorization: Basic c2VjcmV0MQ=="}},
+      &warnings);
+  ASSERT_TRUE(settings);
+  EXPECT_TRUE(settings->headers.empty());
+  ASSERT_EQ(warnings.size(), 1U);
+  EXPECT_EQ(warnings[0].find("c2Vj"), std::string::npos);
 }
 
 }  // namespace

@@ -79,7 +79,7 @@ class OtlpExporter final : public SpanExporter {
  public:
   explicit OtlpExporter(OtlpSettings settings)
       : settings_(std::move(settings)),
-        shown_url_(MaskSecrets(settings_.url)),
+        shown_url_(MaskSecrets(settings_.url.substr(0, settings_.url.find('?')))),
         client_({.max_redirects = 0, .max_reply_bytes = kMaxResponseBytes, .tls = settings_.tls}),
         spool_(
             {.thread_name = "flare-otlp",

@@ -47,6 +47,12 @@ std::optional<TextByName> ParsePairs(std::string_view text) {
   return pairs;
 }
 
+bool NamesHttpHost(std::string_view url) {
+  if (!url.starts_with("http://") && !url.starts_with("https://")) return false;
+  url.remove_prefix(url.find("//") + 2);
+  return !url.empty() && url.find_first_of("/:?#") != 0;
+}
+
 // It takes each variable out as it reads it, so those that are left are not supported.
 class Reader {
  public:
@@ -142,12 +148,14 @@ class Reader {
       return false;
     }
     std::string& url = settings_.url = endpoint ? endpoint.value : "http://localhost:4318";
-    if (!url.starts_with("http://") && !url.starts_with("https://")) {
-      Warn("No spans are exported, as {} must begin with http:// or https://", endpoint.name);
+    if (!NamesHttpHost(url)) {
+      Warn("No spans are exported, as {} must begin with http:// or https:// and a host",
+           endpoint.name);
       return false;
     }
     if (!endpoint.name.starts_with(kForTraces)) {
-      url += url.ends_with('/') ? "v1/traces" : "/v1/traces";
+      const size_t path_end = std::min(url.find('?'), url.size());
+      url.insert(path_end, url[path_end - 1] == '/' ? "v1/traces" : "/v1/traces");
     }
     return true;
   }
@@ -158,8 +166,13 @@ class Reader {
       Warn("{}={} is not supported. Spans are sent as http/protobuf, whose usual port is 4318",
            protocol.name, protocol.value);
     }
-    for (const auto& [name, value] : Pairs(TakeOption("HEADERS"))) {
-      settings_.headers.Set(name, value);
+    const Variable headers = TakeOption("HEADERS");
+    for (const auto& [name, value] : Pairs(headers)) {
+      if (std::ranges::all_of(name, IsTokenChar)) {
+        settings_.headers.Set(name, value);
+      } else {
+        Warn("{}: a field is ignored, as it must be like Name=value", headers.name);
+      }
     }
     const Variable compression = TakeOption("COMPRESSION");
     settings_.gzip = compression.Is("gzip");
