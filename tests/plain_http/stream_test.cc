@@ -251,9 +251,14 @@ TEST_P(HttpStreamsOn, AResponseThatFailsIsCountedAndLoggedAsItWasSent) {
     stream->Write("some");
   });
   Serve(site_->server, path + "aborted", [](auto*, HttpStream* stream) { stream->Abort(); });
+  site_->server.AddHttpHandler(path + "interim",
+                               NewHttpGetHandler([](auto&&, HttpResponse* response, auto&&) {
+                                 response->set_status(HttpStatus{103});
+                               }));
   site_->Start();
   for (const auto& [name, status] :
-       {std::pair("short", "serialize_response"), std::pair("aborted", "failed")}) {
+       {std::pair("short", "serialize_response"), std::pair("aborted", "failed"),
+        std::pair("interim", "failed")}) {
     Shell(Curl(path + name));
     const std::string row =
         fmt::format(R"(method="HTTP {}{}",status="{}"}} 1)", path, name, status);

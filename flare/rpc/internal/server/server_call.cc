@@ -352,8 +352,7 @@ void ServerCall::Reply(State next) {
   CallScope* scope = scope_.load(std::memory_order_acquire);
   if (scope && !controller_.IsCanceled()) scope->Release();
   const bool handler_failed = !status().ok();
-  if (StreamingCall* streaming = AsStreaming()) [[unlikely]]
-    streaming->Settle();
+  Settle();
   if (!status().details().empty()) [[unlikely]] {
     Fail(BoundDetails(status(), kMaxDetailBytes));
     MakeResponseMetadata();  // Where binary protocols carry them, so their codecs look only once.

@@ -155,6 +155,8 @@ class ServerCall : public Task, public TracedCall {
   Transcoder* transcoder() const { return transcoder_; }
   bool has_response() const { return response_ != nullptr; }
 
+  // Before the call is counted and answered: fails it if its protocol cannot carry the reply.
+  virtual void Settle() {}
   // Sends status() and, if that is ok, `response`, which is compressed as compression().reply says,
   // and the controller's attachment. Called once, on the call's fiber, or on the strand for a call
   // that never starts. Other calls of the connection may be replying at the same time.

@@ -20,9 +20,6 @@ class StreamingCall : public ServerCall, protected StreamCodec {
 
   const std::shared_ptr<Stream>& stream() const { return stream_; }
 
-  // For Reply, before the call is counted: ends the stream, and fails the call if that has failed.
-  void Settle();
-
   // These do not end the call, but a subclass may. As in OpenCalls::ForEach, they must not wait.
   // Its client has closed the sending half of a connection, on a protocol whose clients do that.
   virtual void OnEndOfInput() {}
@@ -30,6 +27,8 @@ class StreamingCall : public ServerCall, protected StreamCodec {
   virtual void OnServerStopping() {}
 
  protected:
+  // Ends the stream, and fails the call if that has failed.
+  void Settle() override;
   // For Settle, once no writer waits any more: why what has been sent is no valid response.
   virtual Status CheckEnd() { return {}; }
   // Ends the call with status(), after one last message unless that is null. Called once, like

@@ -59,7 +59,7 @@ class GrpcUnaryCall final : public ExchangeCall<ServerCall> {
   using ExchangeCall::ExchangeCall;
 
   void WriteReply(const Payload& response) override {
-    if (!RefuseAttachment().ok()) return SendFailure(exchange(), *this, /*with_head=*/true);
+    if (!status().ok()) return SendFailure(exchange(), *this, /*with_head=*/true);
     SendSuccess(exchange(), *this, &response, /*with_head=*/true);
   }
 };

@@ -200,13 +200,12 @@ class ExchangeCall : public Base {
 
  protected:
   HttpExchange& exchange() const { return *exchange_; }
-  // For a unary reply: fails the call if it has an attachment. Returns the call's status.
-  const Status& RefuseAttachment() {
+  void Settle() override {
+    Base::Settle();
     if (this->status().ok() && !this->controller().GetResponseAttachment().Empty()) {
       this->Fail(
           Status(rpc::STATUS_NOT_SUPPORTED, "the response has an attachment; HTTP carries none"));
     }
-    return this->status();
   }
 
  private:

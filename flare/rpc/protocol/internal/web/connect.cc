@@ -158,7 +158,7 @@ class UnaryCall final : public ExchangeCall<ServerCall> {
   }
 
   void WriteReply(const Payload& response) override {
-    if (!RefuseAttachment().ok()) return SendFailure();
+    if (!status().ok()) return SendFailure();
     HttpResponseHead head{.fields = {.list = {&type_->field, 1}, .constant = true},
                           .body_bytes = response.size()};
     const bool gzipped = compression().reply != kUncompressed && response.size() != 0;

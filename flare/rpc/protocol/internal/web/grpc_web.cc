@@ -99,7 +99,7 @@ class WebUnaryCall final : public WebCall<ExchangeCall<ServerCall>> {
   using WebCall::WebCall;
 
   void WriteReply(const Payload& response) override {
-    if (!RefuseAttachment().ok()) return End({}, /*with_head=*/true, /*gzip=*/false);
+    if (!status().ok()) return End({}, /*with_head=*/true, /*gzip=*/false);
     const bool gzip = compression().reply != kUncompressed;
     End(MakeGrpcRecord(response, gzip), /*with_head=*/true, gzip);
   }

@@ -18,11 +18,14 @@ namespace {
 class PlainCall final : public ExchangeCall<HttpCall> {
   using ExchangeCall::ExchangeCall;
 
-  void WriteReply(const Payload& /*unused*/) override {
-    if (status().ok()) {
-      if (IsFinal(http_response().status())) return exchange().Respond(http_response());
+  void Settle() override {
+    if (status().ok() && !IsFinal(http_response().status())) {
       Fail(ReportBadStatus(*this, http_response()));
     }
+  }
+
+  void WriteReply(const Payload& /*unused*/) override {
+    if (status().ok()) return exchange().Respond(http_response());
     exchange().Respond(exchange().FailurePage());
   }
 };

@@ -142,7 +142,7 @@ class UnaryCall final : public RestCall<ExchangeCall<ServerCall>> {
   using RestCall::RestCall;
 
   void WriteReply(const Payload& response) override {
-    if (!RefuseAttachment().ok()) return SendFailure();
+    if (!status().ok()) return SendFailure();
     HttpHeaders others;
     AddMetadataFields(response_metadata(), &others);
     if (compression().reply != kUncompressed && response.size() != 0) {

@@ -156,7 +156,7 @@ class UnaryCall final : public RpcCall<ExchangeCall<ServerCall>> {
   void WriteReply(const Payload& response) override {
     if (response_metadata()) [[unlikely]]
       BoundMetadata();
-    if (!RefuseAttachment().ok()) return SendFailure();
+    if (!status().ok()) return SendFailure();
     const bool gzipped = compression().reply != kUncompressed && response.size() != 0;
     if (!gzipped && !response_metadata()) [[likely]] {
       return SendFirst(nullptr, response.size(), {.message = &response, .last = true});
