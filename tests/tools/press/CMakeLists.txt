@@ -12,7 +12,8 @@ set_tests_properties(Press.UsesTheReflectionOfGrpcio PROPERTIES TIMEOUT ${test_t
                      ENVIRONMENT "PRESS=$<TARGET_FILE:press>")
 
 add_test(NAME Histogram.AgreesWithHdrHistogram
-         COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/hdrhistogram_test" $<TARGET_FILE:press>
-                 "${CMAKE_CURRENT_BINARY_DIR}/venv")
+         COMMAND "${PROJECT_SOURCE_DIR}/tests/support/python_with"
+                 "${CMAKE_CURRENT_SOURCE_DIR}/requirements.txt" "${CMAKE_CURRENT_BINARY_DIR}/venv"
+                 "${CMAKE_CURRENT_SOURCE_DIR}/hdrhistogram_test.py" $<TARGET_FILE:press>)
 set_tests_properties(Histogram.AgreesWithHdrHistogram PROPERTIES
                      TIMEOUT ${test_timeout_s} SKIP_RETURN_CODE 77)
