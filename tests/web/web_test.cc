@@ -410,7 +410,7 @@ TEST_P(Web, NoSimpleRequestFromAnotherOriginCausesACall) {
     ASSERT_TRUE(MakeFor(origins).Start());
     for (const std::string page :
          {kStranger, "Sec-Fetch-Site: same-site\r\n", "Origin: null\r\n", "Origin: http://h:81\r\n",
-          "Origin: http://h\r\nSec-Fetch-Site: cross-site\r\n"}) {
+          "Origin: file://\r\n", "Origin: http://h\r\nSec-Fetch-Site: cross-site\r\n"}) {
       for (const char* type : {"", "Content-Type: Text/Plain ;application/json\r\n",
                                "Content-Type: application/x-www-form-urlencoded\r\n",
                                "Content-Type: multipart/form-data; boundary=a\r\n"}) {
@@ -440,6 +440,35 @@ TEST_P(Web, RestRoutesAreOpenToNamedOriginsAlone) {
   EXPECT_EQ(Ask("GET /openapi.json", kApp).header(kAllowOrigin), "https://app.test");
 }
 
+TEST_P(Web, ANamedOriginsImagesAndLinksReachRestRoutes) {
+  struct Cart final : SyncCart {};
+  MakeFor({"https://app.test"}).AddService(std::make_unique<Cart>());
+  ASSERT_TRUE(server_->Start());
+  const auto from = [](std::string_view page) {
+    return fmt::format("Sec-Fetch-Site: same-site\r\nCookie: a=1\r\nReferer: {}\r\n", page);
+  };
+  EXPECT_EQ(Ask("GET /cart", from("https://app.test/")).status(), 501);
+  EXPECT_EQ(Ask("GET /cart", from("https://app.test/a?b")).status(), 501);
+  for (const char* page : {"https://app.test.example/", "https://a.test/https://app.test/", "*"}) {
+    EXPECT_EQ(Ask("GET /cart", from(page)).status(), 403) << page;
+  }
+  // As from a sandboxed frame of that site.
+  EXPECT_EQ(Ask("GET /cart", from("https://app.test/") + "Origin: null\r\n").status(), 403);
+  EXPECT_EQ(Ask("POST /cart:empty", from("https://app.test/")).status(), 403);
+}
+
+TEST_P(Web, ARequestThatTheBrowserSentUnaskedIsSimpleWhateverItsType) {
+  ASSERT_TRUE(Make().Start());
+  const std::string page = std::string(kStranger) + kJson;
+  for (const char* mode : {"Sec-Fetch-Mode: no-cors\r\n", "Sec-Fetch-Mode: navigate\r\n"}) {
+    EXPECT_EQ(Ask(kBuy, page + mode, kTea).status(), 403) << mode;
+    EXPECT_EQ(Ask("POST /form", page + mode).status(), 403) << mode;
+  }
+  EXPECT_EQ(shop_.calls, 0);
+  // A proxy has granted its preflight.
+  EXPECT_EQ(Ask(kBuy, page + "Sec-Fetch-Mode: cors\r\n", kTea).body, kTea);
+}
+
 TEST_P(Web, ASitesOwnPagesWorkBehindAProxy) {
   ASSERT_TRUE(Make().Start());
   const std::string site = "Origin: https://shop.test\r\n";
@@ -459,6 +488,7 @@ TEST_P(Web, AStarAdmitsAnyPageButNotItsUsersCookies) {
   EXPECT_EQ(reply.status(), 200);
   EXPECT_EQ(reply.header(kAllowOrigin), "*");
   EXPECT_EQ(reply.header("access-control-allow-credentials"), kAbsent);
+  EXPECT_EQ(Ask(kLook, page + "Authorization: Token a\r\n").status(), 200);  // The page's own.
   EXPECT_EQ(Ask("POST /form", page + "Cookie: a=1\r\n").status(), 403);
   EXPECT_EQ(Ask("POST /form", page + "Authorization: Basic YTph\r\n").status(), 403);
 }

@@ -43,7 +43,10 @@ bool IsPreflight(const HttpRequestHead& head) {
   return head.method == HttpMethod::Options && FindField(head, kRequestMethod);
 }
 
+// Whether a browser sends it without a preflight. In these two modes it never sends one.
 bool IsSimple(const HttpRequestHead& head) {
+  const auto mode = FindField(head, "Sec-Fetch-Mode");
+  if (mode == "no-cors" || mode == "navigate") return true;
   std::string_view rest = head.content_type;
   const std::string_view type = TrimBlanks(TakeUntil(&rest, ';'));
   const auto is_type = [&](std::string_view simple) { return EqualsIgnoringCase(type, simple); };
@@ -54,15 +57,23 @@ bool IsSimple(const HttpRequestHead& head) {
 
 // Whether it may have what a browser adds on the user's behalf.
 bool HasCredentials(const HttpRequestHead& head) {
-  const auto authorization = FindField(head, "Authorization");
-  return FindField(head, "Cookie") || (authorization && !authorization->starts_with("Bearer "));
+  std::string_view authorization = FindField(head, "Authorization").value_or("");
+  return FindField(head, "Cookie") ||
+         ListHas("Basic, Digest, Negotiate, NTLM", TakeUntil(&authorization, ' '));
+}
+
+// An image or a link has no Origin. Its page can leave Referer out, but cannot put another's there.
+std::string_view OriginOfReferer(const HttpRequestHead& head) {
+  const std::string_view url = FindField(head, "Referer").value_or("");
+  const size_t slashes = url.find("//");
+  return slashes == std::string_view::npos ? "" : url.substr(0, url.find('/', slashes + 2));
 }
 
 bool IsHostOf(std::string_view origin, std::string_view host) {
   const std::string_view scheme = TakeUntil(&origin, ':');
   const std::string_view usual_port = scheme == "https" ? ":443" : ":80";
   if (host.ends_with(usual_port)) host.remove_suffix(usual_port.size());
-  return origin.starts_with("//") && EqualsIgnoringCase(origin.substr(2), host);
+  return !host.empty() && origin.starts_with("//") && EqualsIgnoringCase(origin.substr(2), host);
 }
 
 // The browser's own word holds behind any proxy, but it gives that only over HTTPS and to
@@ -152,7 +163,10 @@ void CorsPass::Judge(HttpExchange& exchange, ServerCall& call) const {
   const HttpRequestHead& head = exchange.shared().head;
   if (!call.status().ok() || !(IsSimple(head) || IsPreflight(head))) return;
   if (head.method != HttpMethod::Post && !call.method()->descriptor()) return;
-  if (grant_ == Grant::kFull || (grant_ == Grant::kAnonymous && !HasCredentials(head))) return;
+  const bool is_link = varies_ && head.method != HttpMethod::Post && !FindField(head, kOrigin);
+  const Grant grant =
+      is_link ? exchange.connection().server().cors()->GrantTo(OriginOfReferer(head)) : grant_;
+  if (grant == Grant::kFull || (grant == Grant::kAnonymous && !HasCredentials(head))) return;
   if (!IsFromAnotherOrigin(exchange)) return;
   std::string cause = fmt::format(
       "a page on {} may not send this request. Name its origin in cors_origins; or, if it is this "
