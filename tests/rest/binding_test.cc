@@ -99,6 +99,25 @@ TEST(RestBinding, FailsStartOnlyIfTwoRoutesTakeTheSameRequests) {
   EXPECT_TRUE(both("get: '/healthz'", "custom { kind: 'HEAD' path: '/healthz' }"));
 }
 
+TEST(RestBinding, FailsStartIfConnectWouldHideARoute) {
+  const Runtime runtime;
+  EXPECT_FALSE(Starts("get: '/S/M'"));
+  EXPECT_TRUE(Starts("get: '/S/{name}'"));
+}
+
+TEST(RestBinding, LetsNoQueryReplaceAMessageThatThePathHasFilled) {
+  for (const auto& [field, parameter] :
+       {std::pair("boxed.value", "boxed=2"), std::pair("wait.seconds", "wait=2s")}) {
+    const ServiceWithRule service(std::string("get: '/{") + field + "}'");
+    const auto bindings = internal::ReadRestBindings(*service.GetDescriptor()->method(0));
+    Item request;
+    const Status status =
+        internal::RestTranscoder(bindings->front(), std::string("/1?") + parameter, "")
+            .Decode({}, &request);
+    EXPECT_TRUE(Has(status.message(), "belongs in the path")) << request.ShortDebugString();
+  }
+}
+
 TEST(RestBinding, KeepsTheRequiredFieldsAndClosedEnumsOfProto2) {
   const auto decode = [](const std::string& rule, std::string_view target, std::string_view body) {
     const ServiceWithRule service(rule, ".Old");

@@ -9,7 +9,7 @@ namespace flare::test {
 // Its methods echo. Watch does so page_size times, and then fails if `flag` is set.
 class LibraryService : public SyncLibrary {
  public:
-  // Runs before Echo returns.
+  // Runs before Echo or Watch returns.
   std::function<void(RpcServerController*)> on_echo = [](RpcServerController*) {};
 
  private:
@@ -27,6 +27,7 @@ class LibraryService : public SyncLibrary {
              RpcServerController* controller) override {
     for (int i = 0; i < request.page_size() && writer.Write(request); ++i) {
     }
+    on_echo(controller);
     if (request.flag()) controller->SetFailed(rpc::STATUS_ABORTED, "gone");
   }
 };

@@ -16,6 +16,7 @@
 #include "flare/rpc/server.h"
 #include "tests/rest/library.h"
 #include "tests/rpc/any_http_peer.h"
+#include "tests/support/eventually.h"
 
 namespace flare::test {
 namespace {
@@ -143,6 +144,7 @@ TEST_P(Rest, PicksTheMostSpecificRouteForTheMethod) {
   const RawHttpMessage refusal = Ask("PATCH /v1/items/new");
   EXPECT_TRUE(Fails(refusal, 405, 12));
   EXPECT_EQ(refusal.header("allow"), "GET, HEAD, POST, PUT, DELETE");
+  EXPECT_EQ(refusal.header("rpc-error-code"), std::to_string(rpc::STATUS_NOT_SUPPORTED));
 }
 
 TEST_P(Rest, ServesCustomMethods) {
@@ -206,6 +208,19 @@ TEST_P(Rest, NamesABadParameter) {
   }
 }
 
+TEST_P(Rest, ReadsTheQueryAsTheFiltersLeftIt) {
+  struct Filter : HttpFilter {
+    Action OnFilter(HttpRequest* request, HttpResponse*, HttpServerContext*) override {
+      if (request->TryGetQueryParameter("key")) request->set_uri("/elsewhere?pageSize=1");
+      return Action::KeepProcessing;
+    }
+  };
+  server().AddHttpFilter(std::make_unique<Filter>());
+  EXPECT_TRUE(Echoes(Ask("GET /v1/items/1?pageSize=9"), "id: 1 page_size: 9"));
+  EXPECT_TRUE(Echoes(Ask("GET /v1/items/1?pageSize=9&key=k"), "id: 1 page_size: 1"));
+  EXPECT_EQ(Ask("GET /v1/watch/a?key=k").body, "{\"result\":{\"name\":\"a\",\"pageSize\":1}}\n");
+}
+
 // Bodies.
 
 TEST_P(Rest, TakesOneFieldFromTheBodyAndTheOthersFromTheQuery) {
@@ -260,6 +275,25 @@ TEST_P(Rest, PassesAnHttpBodyAsItIs) {
                      "name: 'f' id: 1 file { content_type: 'text/csv' data: 'a,b' }"));
   const RawHttpMessage split = Ask("PUT /v1/upload/f", R"({"file":{"contentType":"a\r\nb: c"}})");
   EXPECT_EQ(split.header("content-type"), "a  b: c");
+}
+
+TEST_P(Rest, LetsAHandlerAndAFilterDescribeADownload) {
+  struct Filter : HttpFilter {
+    Action OnFilter(HttpRequest*, HttpResponse* response, HttpServerContext*) override {
+      response->headers().Set("Content-Security-Policy", "sandbox");
+      response->headers().Set("Content-Encoding", "br");
+      return Action::KeepProcessing;
+    }
+  };
+  server().AddHttpFilter(std::make_unique<Filter>());
+  service_.on_echo = [](RpcServerController* call) {
+    const auto disposition = call->GetRequestMetadata().TryGet("Content-Disposition");
+    call->SetResponseMetadata("Content-Disposition", disposition.value_or(""));
+  };
+  const RawHttpMessage reply = Ask("PUT /v1/upload/f", "{}", "Content-Disposition: attachment\r\n");
+  EXPECT_EQ(reply.header("content-disposition"), "attachment");
+  EXPECT_EQ(reply.header("content-security-policy"), "sandbox");
+  EXPECT_FALSE(reply.headers.contains("content-encoding"));
 }
 
 TEST_P(Rest, RefusesABodyThatIsNotJsonOrTooLarge) {
@@ -359,6 +393,19 @@ TEST_P(Rest, StreamsALineForEachMessageAndOneForAFailure) {
   EXPECT_TRUE(Fails(Ask("GET /v1/watch/a?pageSize=x"), 400, 3, "\"pageSize\""));
 }
 
+TEST_P(Rest, TellsASilentStreamThatItsClientHasGone) {
+  static std::atomic<bool> told;
+  told = false;
+  options_.shutdown_timeout = {};
+  service_.on_echo = [](RpcServerController* call) { told = call->WaitForCancellation(); };
+  {
+    const auto peer = Send("GET /v1/watch/a?pageSize=1");
+    RawHttpMessage reply = peer->Read();
+    ASSERT_TRUE(peer->ReadChunk(&reply));  // With input unread, closing would reset the connection.
+  }
+  EXPECT_TRUE(Eventually([] { return told.load(); }));
+}
+
 TEST_P(Rest, JoinsAStreamOfHttpBodies) {
   const RawHttpMessage reply =
       Ask("POST /v1/download?pageSize=3", "ab", "Content-Type: text/csv\r\n");
@@ -433,7 +480,9 @@ TEST_P(Rest, SharesTheLimitAndTheMetricsOfItsMethod) {
   };
   const auto first = Send("POST /rpc/flare.test.Library.Echo", "{}");
   entered.wait();
-  EXPECT_TRUE(Fails(Ask("GET /"), 503, 8, "max_ongoing_requests"));
+  const RawHttpMessage refusal = Ask("GET /");
+  EXPECT_TRUE(Fails(refusal, 503, 14, "max_ongoing_requests"));
+  EXPECT_EQ(refusal.header("rpc-never-started"), "1");
   released.count_down();
   EXPECT_EQ(first->Read().status(), 200);
   EXPECT_TRUE(

@@ -10,10 +10,19 @@
 namespace flare::internal {
 namespace {
 
-constexpr std::string_view kReservedPrefixes[] = {"content-", "rpc-", "grpc-"};
-constexpr std::string_view kReservedNames[] = {
-    "host",    "connection", "keep-alive", "transfer-encoding", "te",
-    "trailer", "upgrade",    "expect",     "accept-encoding"};
+constexpr std::string_view kReservedPrefixes[] = {"rpc-", "grpc-"};
+constexpr std::string_view kReservedNames[] = {"content-type",
+                                               "content-length",
+                                               "content-encoding",
+                                               "host",
+                                               "connection",
+                                               "keep-alive",
+                                               "transfer-encoding",
+                                               "te",
+                                               "trailer",
+                                               "upgrade",
+                                               "expect",
+                                               "accept-encoding"};
 
 }  // namespace
 

@@ -26,6 +26,20 @@ constexpr size_t kTokenBytes = 16;
 // What ALPN may agree on. A client that names none of these is told apart by its first bytes.
 constexpr char kAlpnProtocols[] = "\x02h2\x08http/1.1";
 
+// Connect takes every request for a method's own path, before REST is asked.
+Status CheckNoRouteIsHidden(const HttpRoutes& routes, const MethodTable& methods) {
+  for (const RestBinding* binding : routes.RestBindings()) {
+    const std::string_view name = binding->name;
+    if (const Method* method = methods.FindUnlessRouted(name.substr(name.find('/')))) {
+      return Status(rpc::STATUS_FAILED,
+                    fmt::format("the route {} is at the path where Connect serves {}; move it, or "
+                                "name the server's protocols and leave out connect or http+json",
+                                name, method->name()));
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 ServerCore::ServerCore(Server::Options options)
@@ -135,6 +149,9 @@ Status ServerCore::Start(const Extras& extras) {
   admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());
   if (extras.add_pages && !options_.no_builtin_pages) extras.add_pages(*this, *this);
   methods_.AssignPaths(http_routes_);
+  if (Speaks("connect")) {
+    if (Status status = CheckNoRouteIsHidden(http_routes_, methods_); !status.ok()) return status;
+  }
   PrepareMethods(extras.method_limits_flag);
   if (extras.open_admin_port) {
     if (Status status = extras.open_admin_port(*this); !status.ok()) return status;

@@ -4,6 +4,7 @@
 #include <google/protobuf/any.pb.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -89,6 +90,18 @@ std::string GoogleStatusJson(const Status& status) {
   }
   return fmt::format(R"({{"code":{},"message":{},"details":[{}]}})", GoogleCodeOf(status.code()),
                      QuoteJson(status.message()), details);
+}
+
+int CodeForWeb(int code) {
+  if (code == rpc::STATUS_PARSE_REQUEST) return rpc::STATUS_INVALID_ARGUMENT;
+  return code == rpc::STATUS_OVERLOADED ? rpc::STATUS_OUT_OF_SERVICE : code;
+}
+
+int HttpStatusForWeb(int code) {
+  // By Google's codes, as google/rpc/code.proto pairs them.
+  constexpr std::array kStatuses = {200, 499, 500, 400, 504, 404, 409, 403, 429,
+                                    400, 409, 400, 501, 500, 503, 500, 401};
+  return kStatuses.at(GoogleCodeOf(CodeForWeb(code)));
 }
 
 std::string EncodeDetails(const Status& status) {

@@ -18,6 +18,12 @@ std::string SerializeGoogleStatus(const Status& status);
 // as "value", beside its "@type".
 std::string GoogleStatusJson(const Status& status);
 
+// The code that Connect and REST report for `code`. Two differ from gRPC's, so that the HTTP status
+// blames the right side, and invites a retry.
+int CodeForWeb(int code);
+// The HTTP status that goes with that.
+int HttpStatusForWeb(int code);
+
 // Our own protocols carry the code and the message elsewhere. They send a google.rpc.Status with
 // only the details, in base64, under this name.
 inline constexpr std::string_view kRpcErrorDetails = "Rpc-Error-Details";

@@ -90,7 +90,7 @@ Expected<RestBinding> Bind(const MethodDescriptor& method, const rest::Rule& rul
     const auto body = FindBody(*method.input_type(), rule.body() == "*" ? "" : rule.body());
     if (!body) return body.error();
     binding.request_body = *body;
-    if (binding.InPath({body->field})) {
+    if (binding.InPath({body->field}) && !body->field->message_type()) {
       return Mistake(fmt::format("{} cannot be both the body and in the path", rule.body()));
     }
   }
@@ -103,7 +103,9 @@ Expected<RestBinding> Bind(const MethodDescriptor& method, const rest::Rule& rul
 }  // namespace
 
 bool RestBinding::InPath(const FieldPath& field) const {
-  return std::ranges::find(path_fields, field) != path_fields.end();
+  return std::ranges::any_of(path_fields, [&](const FieldPath& variable) {
+    return std::ranges::mismatch(field, variable).in1 == field.end();
+  });
 }
 
 bool RestBinding::InBody(const FieldPath& field) const {

@@ -28,7 +28,7 @@ struct RestBody {
 
 // One way to call a method: an HTTP method, a path, and where the messages' fields travel.
 struct RestBinding {
-  // Whether the path or the body carries `field` of the request, which the query then cannot.
+  // Whether the path or the body carries `field` of the request; for the path, also a part of it.
   bool InPath(const FieldPath& field) const;
   bool InBody(const FieldPath& field) const;
 

@@ -211,9 +211,9 @@ std::vector<FieldPath> QueryFieldsOf(const RestBinding& binding) {
       const FieldDescriptor& field = *type->field(i);
       FieldPath path = parent;
       path.push_back(&field);
-      if (binding.InPath(path) || binding.InBody(path)) continue;
+      if (binding.InBody(path)) continue;
       if (FitsInParameter(field)) {
-        fields.push_back(std::move(path));
+        if (!binding.InPath(path)) fields.push_back(std::move(path));
       } else if (!field.is_repeated() && !HasOwnJson(*field.message_type())) {
         messages.push_back(std::move(path));
       }

@@ -179,9 +179,9 @@ Expected<FieldPath> FindQueryField(const RestBinding& binding, std::string_view 
       return Bad(fmt::format("nests deeper than {} levels", kMaxTextNesting));
     }
   }
-  if (binding.InPath(path)) return Bad("belongs in the path");
   if (binding.InBody(path)) return Bad("belongs in the body");
   if (!FitsInParameter(*path.back())) return Bad("is a message; give each of its fields instead");
+  if (binding.InPath(path)) return Bad("belongs in the path");
   return path;
 }
 

@@ -113,6 +113,10 @@ RestTranscoder::RestTranscoder(const RestBinding& binding, std::string_view targ
       target_(target),
       request_type_(binding.request_body && binding.request_body->raw ? content_type : "") {}
 
+void RestTranscoder::ReplaceQuery(std::string_view query) {
+  target_ = target_.substr(0, target_.find('?')).append("?").append(query);
+}
+
 size_t RestTranscoder::Weigh(const NoncontiguousBuffer& body, const Message& type,
                              size_t limit) const {
   const std::optional<RestBody>& part = binding_.request_body;

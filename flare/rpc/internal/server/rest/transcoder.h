@@ -22,6 +22,9 @@ class RestTranscoder final : public Transcoder {
   Status Decode(const NoncontiguousBuffer& body, google::protobuf::Message* request) const override;
   Status Encode(const google::protobuf::Message& response, Payload* body) override;
 
+  // Before Decode.
+  void ReplaceQuery(std::string_view query);
+
   const RestBinding& binding() const { return binding_; }
   // What it holds of the request.
   size_t bytes() const { return target_.size() + request_type_.size(); }
@@ -32,7 +35,7 @@ class RestTranscoder final : public Transcoder {
   Status DecodeBody(const NoncontiguousBuffer& body, google::protobuf::Message* request) const;
 
   const RestBinding& binding_;
-  const std::string target_;
+  std::string target_;
   const std::string request_type_;  // Only of a raw body.
   std::string response_type_;
 };

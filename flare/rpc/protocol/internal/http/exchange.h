@@ -120,6 +120,8 @@ class HttpExchange {
   HttpResponse FailurePage() const;
   // Null unless a filter has answered.
   const HttpResponse* filter_answer() const { return filtering_ ? filtering_->answer() : nullptr; }
+  // Once the call has passed the filters: its query as they have left it. Null if there are none.
+  const std::string* filtered_query() const { return filtering_ ? &filtering_->query() : nullptr; }
   // Flow control, as in StreamCodec.
   virtual bool HasRoom() = 0;
   virtual void ResumeReceiving() = 0;
@@ -207,16 +209,12 @@ class ExchangeCall : public Base {
           Status(rpc::STATUS_NOT_SUPPORTED, "the response has an attachment; HTTP carries none"));
     }
   }
+  bool PassFilters() override { return exchange_->PassFilters(*this); }
 
  private:
-  bool PassFilters() final { return exchange_->PassFilters(*this); }
-
-  // Whether it has yet to send its head, so that a failure can still be its HTTP status.
-  virtual bool owes_head() const { return true; }
-
   std::optional<HttpSummary> SummarizeHttp() override {
     if constexpr (requires(Base & call) { call.http_request(); }) {
-      const bool ok = this->status().ok() || !owes_head();
+      const bool ok = this->status().ok();
       const HttpStatus status = ok ? this->http_response().status() : exchange_->FailureStatus();
       return HttpSummary{ToStringView(this->http_request().method()), this->http_request().path(),
                          static_cast<int>(status), ok ? this->http_response().body_size() : 0};
@@ -235,7 +233,7 @@ class StreamingExchangeCallOn : public ExchangeCall<Base> {
 
  protected:
   // Whether the next output must have the head. TakeHead says so only once.
-  bool owes_head() const final { return owes_head_; }
+  bool owes_head() const { return owes_head_; }
   bool TakeHead() { return owes_head_ && owes_head_.exchange(false); }
 
  private:

@@ -56,6 +56,7 @@ bool FilterPass::Run(ServerCall& call) {
   call.ClearMetadata();
   for (const auto& [name, value] : request_.headers()) call.AddMetadata(name, value);
   call.request() = request_.noncontiguous_body();
+  query_ = request_.query();
   request_ = {};
   return call.status().ok();
 }

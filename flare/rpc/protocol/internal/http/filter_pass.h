@@ -2,6 +2,7 @@
 // a server that has filters makes one. A plain request needs none: its route runs them.
 #pragma once
 
+#include <string>
 #include <utility>
 
 #include "flare/base/status.h"
@@ -25,9 +26,12 @@ class FilterPass {
 
   // Null unless a filter has answered. The fields that can be metadata have moved to the call's.
   const HttpResponse* answer() const { return answered_ ? &response_ : nullptr; }
+  // After Run: the request's query, as the filters have left it.
+  const std::string& query() const { return query_; }
 
  private:
   HttpRequest request_;
+  std::string query_;
   HttpResponse response_;
   Status failure_;
   bool answered_ = false;

@@ -105,13 +105,7 @@ void ReadFields(const HttpRequestHead& head, ServerCall& call) {
   }
 }
 
-// Responses.
-
-// What the client cannot tell from Connect's code, under the names that /rpc/ has.
-void AddExactFailure(const ServerCall& call, HttpHeaders* fields) {
-  fields->Append(kRpcErrorCode, std::to_string(call.status().code()));
-  if (call.never_started()) fields->Append(kRpcNeverStarted, "1");
-}
+// Calls.
 
 // Also for a request that is no call of its method, whether or not that streams.
 class UnaryCall final : public ExchangeCall<ServerCall> {

@@ -27,37 +27,12 @@ namespace {
 constexpr size_t kMaxTimeoutDigits = 10;
 constexpr size_t kMaxErrorTextBytes = size_t{60} * 1024;
 
-struct ConnectCode {
-  std::string_view name;
-  int http_status;
-};
-
 // By gRPC's numbers.
-constexpr std::array<ConnectCode, 17> kCodes = {{{"", 200},
-                                                 {"canceled", 499},
-                                                 {"unknown", 500},
-                                                 {"invalid_argument", 400},
-                                                 {"deadline_exceeded", 504},
-                                                 {"not_found", 404},
-                                                 {"already_exists", 409},
-                                                 {"permission_denied", 403},
-                                                 {"resource_exhausted", 429},
-                                                 {"failed_precondition", 400},
-                                                 {"aborted", 409},
-                                                 {"out_of_range", 400},
-                                                 {"unimplemented", 501},
-                                                 {"internal", 500},
-                                                 {"unavailable", 503},
-                                                 {"data_loss", 500},
-                                                 {"unauthenticated", 401}}};
-
-// Two differ from gRPC's, so that the HTTP status blames the right side, and invites a retry.
-const ConnectCode& CodeOf(const Status& failure) {
-  int code = failure.code();
-  if (code == rpc::STATUS_PARSE_REQUEST) code = rpc::STATUS_INVALID_ARGUMENT;
-  if (code == rpc::STATUS_OVERLOADED) code = rpc::STATUS_OUT_OF_SERVICE;
-  return kCodes.at(GoogleCodeOf(code));
-}
+constexpr std::array<std::string_view, 17> kCodeNames = {
+    "",          "canceled",       "unknown",           "invalid_argument",   "deadline_exceeded",
+    "not_found", "already_exists", "permission_denied", "resource_exhausted", "failed_precondition",
+    "aborted",   "out_of_range",   "unimplemented",     "internal",           "unavailable",
+    "data_loss", "unauthenticated"};
 
 Status BadParameter(std::string cause) {
   return Status(rpc::STATUS_INVALID_ARGUMENT, std::move(cause));
@@ -102,11 +77,12 @@ Expected<ConnectQuery, Status> ParseConnectQuery(std::string_view target) {
 }
 
 HttpStatus HttpStatusOfConnectError(const Status& failure) {
-  return static_cast<HttpStatus>(CodeOf(failure).http_status);
+  return static_cast<HttpStatus>(HttpStatusForWeb(failure.code()));
 }
 
 std::string ConnectErrorJson(const Status& failure) {
-  std::string json = fmt::format(R"({{"code":"{}")", CodeOf(failure).name);
+  std::string json =
+      fmt::format(R"({{"code":"{}")", kCodeNames.at(GoogleCodeOf(CodeForWeb(failure.code()))));
   if (!failure.message().empty()) {
     json += R"(,"message":)" + QuoteJson(Truncate(failure.message(), kMaxErrorTextBytes));
   }

@@ -38,6 +38,12 @@ inline void AddMetadataFields(const ResponseMetadata* metadata, HttpHeaders* fie
   }
 }
 
+// What the client cannot tell from Google's code, under the names that /rpc/ has.
+inline void AddExactFailure(const ServerCall& call, HttpHeaders* fields) {
+  fields->Append(kRpcErrorCode, std::to_string(call.status().code()));
+  if (call.never_started()) fields->Append(kRpcNeverStarted, "1");
+}
+
 // For ServerCall::CountedCode. A filter that answers with a redirect, say, has seen no failure.
 inline int CodeToCount(const Status& status, const HttpExchange& exchange) {
   if (status.ok()) return 0;

@@ -22,7 +22,6 @@ namespace {
 
 constexpr std::string_view kJson = "application/json";
 constexpr HttpHeaders::Field kJsonFields[] = {{"content-type", kJson}};
-constexpr HttpStatus kClientClosedRequest{499};
 
 // Also the likes of application/merge-patch+json.
 bool IsJson(std::string_view content_type) {
@@ -32,31 +31,36 @@ bool IsJson(std::string_view content_type) {
 
 // Failures, as Google's APIs report them. There a fault in the request is an invalid argument.
 
+// A fault in HTTP itself has a status of its own, which is neither of these two.
 HttpStatus HttpStatusOf(const HttpExchange& exchange, int code) {
   const HttpStatus usual = exchange.FailureStatus();
-  const int google_code = CodeOfGoogle(GoogleCodeOf(code));
   if (usual != HttpStatus::InternalServerError && usual != HttpStatus::NotFound) return usual;
-  if (google_code == rpc::STATUS_CANCELLED) return kClientClosedRequest;
-  if (google_code == rpc::STATUS_METHOD_NOT_FOUND) return HttpStatus::NotImplemented;
-  return google_code == rpc::STATUS_OUT_OF_SERVICE ? HttpStatus::ServiceUnavailable : usual;
+  return static_cast<HttpStatus>(HttpStatusForWeb(code));
 }
 
 std::string JsonOf(const Status& failure, HttpStatus status) {
-  int code = failure.code();
-  if (code == rpc::STATUS_PARSE_REQUEST || code == rpc::STATUS_MALFORMED_DATA) {
-    if (status < HttpStatus::InternalServerError) code = rpc::STATUS_INVALID_ARGUMENT;
-    if (status == HttpStatus::ContentTooLarge) code = rpc::STATUS_RESOURCE_EXHAUSTED;
+  int code = CodeForWeb(failure.code());
+  if (code == rpc::STATUS_MALFORMED_DATA && status < HttpStatus::InternalServerError) {
+    code = rpc::STATUS_INVALID_ARGUMENT;
   }
-  return GoogleStatusJson(code == failure.code() ? failure : Status(code, failure.message()));
+  if (status == HttpStatus::ContentTooLarge) code = rpc::STATUS_RESOURCE_EXHAUSTED;
+  Status reported(code, failure.message());
+  for (const Status::Detail& detail : failure.details()) reported.AddDetail(detail);
+  return GoogleStatusJson(reported);
 }
 
-HttpResponse FailurePage(const HttpExchange& exchange, const Status& failure) {
-  if (exchange.filter_answer()) return *exchange.filter_answer();
+HttpResponse FailurePage(const HttpExchange& exchange, const ServerCall& call) {
   HttpResponse page;
-  page.set_status(HttpStatusOf(exchange, failure.code()));
-  page.headers().Append("Content-Type", kJson);
-  page.headers().Append("X-Content-Type-Options", "nosniff");  // It may quote the request.
-  page.set_body(JsonOf(failure, page.status()));
+  if (exchange.filter_answer()) {
+    page = *exchange.filter_answer();
+  } else {
+    page.set_status(HttpStatusOf(exchange, call.status().code()));
+    page.headers().Append("Content-Type", kJson);
+    page.headers().Append("X-Content-Type-Options", "nosniff");  // It may quote the request.
+    page.set_body(JsonOf(call.status(), page.status()));
+  }
+  AddExactFailure(call, &page.headers());
+  AddMetadataFields(call.response_metadata(), &page.headers());
   return page;
 }
 
@@ -71,9 +75,8 @@ class WrongMethodCall final : public ExchangeCall<ServerCall> {
 
  private:
   void WriteReply(const Payload& /*unused*/) override {
-    HttpResponse page = FailurePage(exchange(), status());
+    HttpResponse page = FailurePage(exchange(), *this);
     if (!exchange().filter_answer()) page.headers().Append("Allow", allowed_);
-    AddMetadataFields(response_metadata(), &page.headers());
     exchange().Respond(page);
   }
   int CountedCode() const override { return CodeToCount(status(), exchange()); }
@@ -123,14 +126,15 @@ class RestCall : public Base {
     fields->Set("X-Content-Type-Options", "nosniff");
   }
 
-  void SendFailure() {
-    HttpResponse page = FailurePage(this->exchange(), this->status());
-    page.headers().Append(kRpcErrorCode, std::to_string(this->status().code()));
-    AddMetadataFields(this->response_metadata(), &page.headers());
-    this->exchange().Respond(page);
-  }
+  void SendFailure() { this->exchange().Respond(FailurePage(this->exchange(), *this)); }
 
  private:
+  bool PassFilters() final {
+    if (!Base::PassFilters()) return false;
+    if (const auto* query = this->exchange().filtered_query()) transcoder_.ReplaceQuery(*query);
+    return true;
+  }
+
   int CountedCode() const final { return CodeToCount(this->status(), this->exchange()); }
   std::string_view protocol() const final { return "rest"; }
   size_t HeadBytes() final { return Base::HeadBytes() + transcoder_.bytes(); }
@@ -169,6 +173,9 @@ class DownloadCall final : public RestCall<StreamingExchangeCall> {
     return Decompress(compression().request, exchange().shared().max_body_bytes, message);
   }
 
+  // Over HTTP/1 that is how a page cancels, and no write may come that would show it.
+  void OnEndOfInput() override { Discourage(); }
+
   void Send(const Payload* message, bool /*last*/) override { Write(OutputOf(message)); }
 
   void WriteEnd(const Payload* message) override {
@@ -176,7 +183,8 @@ class DownloadCall final : public RestCall<StreamingExchangeCall> {
     HttpOutput output = OutputOf(message);
     output.cut_short = !status().ok() && is_raw();
     if (!status().ok() && !is_raw()) {
-      output.bytes.Append(fmt::format("{{\"error\":{}}}\n", GoogleStatusJson(status())));
+      const std::string error = JsonOf(status(), HttpStatusOf(exchange(), status().code()));
+      output.bytes.Append(fmt::format("{{\"error\":{}}}\n", error));
     }
     if (response_metadata()) output.trailers.others = &response_metadata()->trailers;
     output.last = true;
