@@ -394,16 +394,19 @@ TEST_P(Rest, StreamsALineForEachMessageAndOneForAFailure) {
 }
 
 TEST_P(Rest, TellsASilentStreamThatItsClientHasGone) {
-  static std::atomic<bool> told;
-  told = false;
+  static std::atomic<int> told;
+  told = 0;
   options_.shutdown_timeout = {};
-  service_.on_echo = [](RpcServerController* call) { told = call->WaitForCancellation(); };
-  {
-    const auto peer = Send("GET /v1/watch/a?pageSize=1");
+  service_.on_echo = [](RpcServerController* call) { told += call->WaitForCancellation(); };
+  const auto leave = [](std::unique_ptr<AnyHttpPeer> peer) {
     RawHttpMessage reply = peer->Read();
     ASSERT_TRUE(peer->ReadChunk(&reply));  // With input unread, closing would reset the connection.
-  }
-  EXPECT_TRUE(Eventually([] { return told.load(); }));
+  };
+  leave(Send("GET /v1/watch/a?pageSize=1"));
+  EXPECT_TRUE(Eventually([] { return told == 1; }));
+  if (GetParam() == HttpVersion::V_2) return;
+  leave(Send("POST /rpc/flare.test.Library.Watch", R"({"pageSize":1})"));
+  EXPECT_TRUE(Eventually([] { return told == 2; }));
 }
 
 TEST_P(Rest, JoinsAStreamOfHttpBodies) {

@@ -20,10 +20,11 @@ class StreamingCall : public ServerCall, protected StreamCodec {
 
   const std::shared_ptr<Stream>& stream() const { return stream_; }
 
-  // These do not end the call, but a subclass may. As in OpenCalls::ForEach, they must not wait.
-  // Its client has closed the sending half of a connection, on a protocol whose clients do that.
-  virtual void OnEndOfInput() {}
-  // The server has closed its ports.
+  // As in OpenCalls::ForEach, these must not wait.
+  // Its client has closed the sending half of a connection, on a protocol whose clients do that. A
+  // client that has gone looks the same, and no write may come that would show it.
+  virtual void OnEndOfInput() { Discourage(); }
+  // The server has closed its ports. That does not end the call, but a subclass may.
   virtual void OnServerStopping() {}
 
  protected:

@@ -42,8 +42,6 @@ class RecordStreamingCall : public StreamingExchangeCall {
 
  private:
   Status Unwrap(NoncontiguousBuffer* message) final;
-  // Over HTTP/1 that is how a page cancels, and no write may come that would show it.
-  void OnEndOfInput() final { Discourage(); }
 };
 
 }  // namespace flare::internal

@@ -173,9 +173,6 @@ class DownloadCall final : public RestCall<StreamingExchangeCall> {
     return Decompress(compression().request, exchange().shared().max_body_bytes, message);
   }
 
-  // Over HTTP/1 that is how a page cancels, and no write may come that would show it.
-  void OnEndOfInput() override { Discourage(); }
-
   void Send(const Payload* message, bool /*last*/) override { Write(OutputOf(message)); }
 
   void WriteEnd(const Payload* message) override {
