@@ -32,6 +32,12 @@ function(flare_use_precompiled_headers folder)
       continue()
     elseif(FLARE_BUILD_TESTS AND "-O0" IN_LIST options)
       target_precompile_headers(${target} REUSE_FROM precompiled_for_tests)
+      # It also insists on the same macros.
+      get_target_property(libraries ${target} LINK_LIBRARIES)
+      if(NOT libraries MATCHES "GTest::")
+        target_compile_options(${target} PRIVATE
+                               $<TARGET_PROPERTY:precompiled_for_tests,COMPILE_OPTIONS>)
+      endif()
     else()
       target_precompile_headers(${target} REUSE_FROM precompiled)
     endif()
