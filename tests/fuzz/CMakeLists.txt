@@ -15,6 +15,8 @@ function(flare_guide_fuzzers_by layer)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   set_property(SOURCE ${sources} TARGET_DIRECTORY flare_${layer}
                APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  set_property(SOURCE ${sources} TARGET_DIRECTORY flare_${layer}
+               PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 flare_guide_fuzzers_by(base endpoint.cc internal/base64.cc)

@@ -265,7 +265,10 @@ TEST_F(MethodLimit, CanBeGivenInCodeForAMethodAndARoute) {
   EXPECT_EQ(Fetch(probe_->address, HttpGet("/query")).status(), 503);
   EXPECT_EQ(Gauge("limit", kFirstMethod), 2);
   EXPECT_EQ(Gauge("limit", kSecondMethod), -1);
-  EXPECT_TRUE(Has(Page("/inspect/methods"), R"("in_flight":2,"limit":2)"));
+  const std::string methods = Page("/inspect/methods");
+  const size_t row = methods.find(R"("in_flight":2,)");
+  ASSERT_NE(row, std::string::npos) << methods;
+  EXPECT_TRUE(Has(methods.substr(row, methods.find('}', row) + 1 - row), R"("limit":2})"));
 }
 
 TEST_F(MethodLimit, GivenInCodeWinsOverTheProtoFile) {
