@@ -62,9 +62,10 @@ enum class StreamFrameKind : uint8_t { kMessage = 0, kEnd = 1, kDetails = 2 };
 // 2^29 - 1 with the value 0, which a parser that does not know it passes over.
 inline constexpr std::string_view kEmptyMessageChunk("\xF8\xFF\xFF\xFF\x0F\x00", 6);
 
-// Nothing unless all of `text` is a decimal number that fits.
+// Nothing unless all of `text` is a decimal number that fits. Flattened, so that from_chars
+// is compiled for base 10 alone.
 template <class Integer>
-[[gnu::always_inline]] inline std::optional<Integer> ParseDecimal(std::string_view text) {
+[[gnu::flatten]] inline std::optional<Integer> ParseDecimal(std::string_view text) {
   Integer number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
