@@ -60,7 +60,6 @@ struct ShellResult {
 };
 
 inline ShellResult Shell(const std::string& command) {
-  // NOLINTNEXTLINE(bugprone-command-processor): the tests write these commands themselves.
   FILE* const pipe = popen(("(" + command + ") 2>&1").c_str(), "re");
   std::string output;
   for (int c = 0; (c = fgetc(pipe)) != EOF;) output += static_cast<char>(c);

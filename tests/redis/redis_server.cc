@@ -13,7 +13,6 @@
 namespace flare::test {
 
 std::string OutputOf(const std::string& command) {
-  // NOLINTNEXTLINE(bugprone-command-processor): the tests write these commands themselves.
   FILE* const pipe = popen(command.c_str(), "re");
   std::string output;
   for (int c = 0; (c = fgetc(pipe)) != EOF;) output += static_cast<char>(c);

@@ -1,4 +1,4 @@
-# Connect, gRPC-Web and CORS: by hand in web_test, and with stock clients in clients_test.py.
+# Connect, gRPC-Web and CORS: by hand in web_test, and with stock clients in stock_clients_test.py.
 
 flare_add_proto(web_shop_proto cart.proto shop.proto IMPORT_ROOT "${PROJECT_SOURCE_DIR}")
 target_compile_options(web_shop_proto PRIVATE -O0)
@@ -19,7 +19,7 @@ target_link_libraries(web_shop_server PRIVATE flare::flare web_shop_proto)
 # Fetching and compiling connect-go takes most of the time.
 foreach(suite Curl ConnectGo Browser)
   add_test(NAME WebClients.${suite}
-           COMMAND python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/clients_test.py"
+           COMMAND python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/stock_clients_test.py"
                    $<TARGET_FILE:web_shop_server> ${suite})
   set_tests_properties(WebClients.${suite} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77)
 endforeach()

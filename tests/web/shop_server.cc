@@ -1,5 +1,5 @@
-// The server of clients_test.py. It prints its address, and serves until its input ends. /calls
-// says how many calls and forms have reached a handler.
+// The server of stock_clients_test.py. It prints its address, and serves until its input ends.
+// /calls says how many calls and forms have reached a handler.
 #include <chrono>
 #include <cstdio>
 #include <iostream>

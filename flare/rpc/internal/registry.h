@@ -26,7 +26,7 @@ class Registry {
   bool Add(std::string_view name, Factory factory) {
     if (name.empty() || name.find('+') != std::string_view::npos) return false;
     const std::lock_guard lock(mutex_);
-    return factories_.try_emplace(std::string(name), std::move(factory)).second;
+    return factories_.emplace(name, std::move(factory)).second;
   }
 
   // The factory lives as long as the registry. A failure lists the names that there are.

@@ -1,5 +1,5 @@
 // connect-go, with the code that its own plugin generates, calls the server at $SHOP_URL in each of
-// its modes. clients_test.py runs this.
+// its modes. stock_clients_test.py runs this.
 package shop
 
 import (

@@ -1,4 +1,4 @@
-// What clients_test.py has the browser do. Each export takes the server's URL.
+// What stock_clients_test.py has the browser do. Each export takes the server's URL.
 import { createFileRegistry, fromBinary } from "@bufbuild/protobuf";
 import { FileDescriptorSetSchema } from "@bufbuild/protobuf/wkt";
 import { Code, ConnectError, createClient } from "@connectrpc/connect";

@@ -1,4 +1,4 @@
-"""Stock clients of Connect and gRPC-Web call our server.  clients_test.py SERVER SUITE
+"""Stock clients of Connect and gRPC-Web call our server.  stock_clients_test.py SERVER SUITE
 
 A suite whose client cannot be had, as without a network, ends with status 77: ctest skips it.
 """
