@@ -13,10 +13,9 @@ endif()
 function(flare_guide_fuzzers_by layer)
   list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/flare/${layer}/")
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
-  set_property(SOURCE ${sources} TARGET_DIRECTORY flare_${layer}
-               APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
-  set_property(SOURCE ${sources} TARGET_DIRECTORY flare_${layer}
-               PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+  # This is what libFuzzer reads. -fsanitize=fuzzer-no-link would not match the precompiled headers.
+  set_property(SOURCE ${sources} TARGET_DIRECTORY flare_${layer} APPEND PROPERTY COMPILE_OPTIONS
+               -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp,indirect-calls)
 endfunction()
 
 flare_guide_fuzzers_by(base endpoint.cc internal/base64.cc)

@@ -16,12 +16,14 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 # Earlier releases also match inside the system's headers, which takes most of their time.
 CLANG_TIDY = "clang-tidy-22"
+CLANG = "clang++-22"
 ROOT = Path.cwd()
 DATABASE = ROOT / "build/compile_commands.json"
 STAMPS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flare/clang-tidy"
@@ -35,6 +37,10 @@ class Compilation:
 
     def flags(self) -> list[str]:
         return self.command[1 : self.command.index("-c")]
+
+    def settings(self) -> set[str]:
+        """The flags in which a source must agree with the headers that are precompiled for it."""
+        return {flag for flag in self.flags() if flag.startswith(("-D", "-O", "-f"))}
 
 
 def strip_command(command: str) -> list[str]:
@@ -60,24 +66,40 @@ def hash_file(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+@functools.cache
+def describe_checks(folder: Path) -> str:
+    version = run([CLANG_TIDY, "--version"]).partition("Host CPU")[0]
+    return version + run([CLANG_TIDY, "--dump-config", str(folder / "any.cc"), "--"])
+
+
 def find_stamp(compilation: Compilation) -> Path:
     make_rule = run([*compilation.command, "-M"], compilation.folder)
     inputs = shlex.split(make_rule.replace("\\\n", " "))[1:]
     facts = [
-        run([CLANG_TIDY, "--version"]).partition("Host CPU")[0],
-        run([CLANG_TIDY, "--dump-config", str(compilation.source), "--"]),
+        describe_checks(compilation.source.parent),
         shlex.join(compilation.command).replace(str(ROOT), ""),
         *(hash_file(compilation.folder / name) for name in inputs),
     ]
     return STAMPS / hashlib.sha256("\n".join(facts).encode()).hexdigest()
 
 
-def check(compilation: Compilation) -> bool:
+def precompile(headers: Compilation, output: Path) -> Path:
+    """Compiles again what the build has precompiled, as clang-tidy reads only its own format."""
+    source = headers.source.with_suffix("")
+    flags = [*headers.flags(), "-fpch-instantiate-templates"]
+    run([CLANG, *flags, str(source), "-o", str(output)], headers.folder)
+    return output
+
+
+def check(compilation: Compilation, precompiled: dict[Path, set[str]]) -> bool:
+    fitting = [file for file in precompiled if precompiled[file] <= compilation.settings()]
+    flags = compilation.flags()
+    if fitting:
+        flags += ["-include-pch", str(max(fitting, key=lambda file: len(precompiled[file])))]
     try:
         stamp = find_stamp(compilation)
         if not stamp.exists():
-            source, flags = str(compilation.source), compilation.flags()
-            run([CLANG_TIDY, "--quiet", source, "--", *flags], compilation.folder)
+            run([CLANG_TIDY, "--quiet", str(compilation.source), "--", *flags], compilation.folder)
             STAMPS.mkdir(parents=True, exist_ok=True)
             stamp.touch()
     except subprocess.CalledProcessError as error:
@@ -93,8 +115,15 @@ def main() -> int:
     sources = [Path(name).resolve() for name in sys.argv[1:] if name.endswith(".cc")]
     if unbuilt := [str(source) for source in sources if source not in compilations]:
         sys.exit(f"no target builds {', '.join(unbuilt)}: run tools/build, or add it to one")
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(check, (compilations[source] for source in sources)))
+    headers = [each for each in compilations.values() if each.source.name == "cmake_pch.hxx.cxx"]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+    ):
+        outputs = [Path(folder, f"{index}.pch") for index in range(len(headers))]
+        files = pool.map(precompile, headers, outputs)
+        precompiled = dict(zip(files, (each.settings() for each in headers), strict=True))
+        passed = list(pool.map(lambda source: check(compilations[source], precompiled), sources))
     return 0 if all(passed) else 1
 
 
