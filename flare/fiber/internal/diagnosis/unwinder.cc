@@ -60,6 +60,17 @@ int ReadRegister(unw_addr_space_t, unw_regnum_t number, unw_word_t* value, int w
   return 0;
 }
 
+// The code is this process's own, so libunwind's way of finding its tables serves.
+unw_accessors_t MakeAccessors() {
+  unw_accessors_t accessors = *unw_get_accessors(unw_local_addr_space);
+  accessors.access_mem = ReadMemory;
+  accessors.access_reg = ReadRegister;
+  accessors.get_dyn_info_list_addr = [](unw_addr_space_t, unw_word_t*, void*) -> int {
+    return -UNW_ENOINFO;
+  };
+  return accessors;
+}
+
 struct Walk {
   std::vector<uintptr_t> frames;
   uintptr_t sp = 0;       // Of the last frame.
@@ -128,13 +139,8 @@ struct Unwinder::Parts {
 };
 
 Unwinder::Unwinder() : parts_(std::make_unique<Parts>()) {
-  // The code is this process's own, so libunwind's way of finding its tables serves.
-  unw_accessors_t accessors = *unw_get_accessors(unw_local_addr_space);
-  accessors.access_mem = ReadMemory;
-  accessors.access_reg = ReadRegister;
-  accessors.get_dyn_info_list_addr = [](unw_addr_space_t, unw_word_t*, void*) -> int {
-    return -UNW_ENOINFO;
-  };
+  // libunwind sets itself up on first use. Doing that here, once, orders it before all other uses.
+  static unw_accessors_t accessors = MakeAccessors();
   parts_->space = unw_create_addr_space(&accessors, 0);
   if (parts_->space) unw_set_caching_policy(parts_->space, UNW_CACHE_GLOBAL);
 }
