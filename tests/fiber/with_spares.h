@@ -33,7 +33,7 @@ class WithSpares : public testing::Test {
   }
 
   template <class F>
-  void Spawn(int count, F body) {
+  void Spawn(int count, const F& body) {
     for (int i = 0; i < count; ++i) fibers_.emplace_back(body);
   }
 

@@ -123,6 +123,7 @@ TEST(Quota, HasAllOfANewLimitAndNoMoreAfterChangesUnderLoad) {
   ASSERT_TRUE(quota.Take(0, 10));
   std::atomic<bool> done{false};
   std::vector<std::thread> groups;
+  groups.reserve(kGroups);
   for (size_t group = 0; group < kGroups; ++group) {
     groups.emplace_back([&, group] {
       while (!done) {

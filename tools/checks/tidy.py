@@ -40,7 +40,8 @@ class Compilation:
 
     def settings(self) -> set[str]:
         """The flags in which a source must agree with the headers that are precompiled for it."""
-        return {flag for flag in self.flags() if flag.startswith(("-D", "-O", "-f"))}
+        levels = [flag for flag in self.flags() if flag.startswith("-O")]
+        return {*levels[-1:], *(flag for flag in self.flags() if flag.startswith(("-D", "-f")))}
 
 
 def strip_command(command: str) -> list[str]:
