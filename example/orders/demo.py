@@ -4,7 +4,7 @@ import signal
 import sys
 from pathlib import Path
 
-from harness.orders import TOKENS, open_shop
+from harness.orders import EXAMPLE, TOKENS, open_shop
 
 GUIDE = """
 The order service is at {at}. Try these in another terminal.
@@ -19,6 +19,10 @@ curl {bob} {at}/v1/orders/first
 # Cancel it, and export all her orders.
 curl {ann} -X POST {at}/v1/orders/first:cancel
 curl {ann} {at}/v1/orders:export
+# Find its capacity. For that through nginx, use grpc://127.0.0.1:{proxy_port} instead.
+{press} --flagfile={load} \\
+    --server_addr=grpc://{at} --server_metrics=http://127.0.0.1:{admin_port} \\
+    --search --arrivals=poisson --limits='p99<=50ms,GetOrder:p99<=20ms'
 
 The log is {log}
 The status page is http://127.0.0.1:{admin_port}/inspect
@@ -32,6 +36,9 @@ def main() -> None:
         guide = GUIDE.format(
             at=f"127.0.0.1:{shop.service.port}",
             admin_port=shop.admin_port,
+            proxy_port=shop.proxy.port,
+            press=Path(sys.argv[1], "press"),
+            load=EXAMPLE / "load.flags",
             log=shop.log,
             kettles='{"sku": "kettle", "quantity": 2}',
             tea='{"sku": "tea-7", "quantity": 1}',

@@ -4,18 +4,20 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "Clang" OR NOT FLARE_SANITIZE MATCHES "addr
   # Nothing builds this, but it tells clang-tidy and editors how the files are compiled.
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${sources})
-  target_link_libraries(fuzzers PRIVATE echo_proto library_proto rpc_test_proto)
+  target_link_libraries(fuzzers PRIVATE echo_proto library_proto press_proto rpc_test_proto)
   return()
 endif()
+
+# This is what libFuzzer reads. -fsanitize=fuzzer-no-link would not match the precompiled headers.
+set(report_coverage -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp,indirect-calls)
 
 # Only the code that reads a peer's bytes reports its coverage. The scheduler's would be noise, and
 # would slow down every test. In a program without libFuzzer, the sanitizer ignores the reports.
 function(flare_guide_fuzzers_by layer)
   list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/flare/${layer}/")
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
-  # This is what libFuzzer reads. -fsanitize=fuzzer-no-link would not match the precompiled headers.
-  set_property(SOURCE ${sources} TARGET_DIRECTORY flare_${layer} APPEND PROPERTY COMPILE_OPTIONS
-               -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp,indirect-calls)
+  set_property(SOURCE ${sources} TARGET_DIRECTORY flare_${layer}
+               APPEND PROPERTY COMPILE_OPTIONS ${report_coverage})
 endfunction()
 
 flare_guide_fuzzers_by(base endpoint.cc internal/base64.cc)
@@ -75,6 +77,9 @@ if(TARGET flare::postgres)
   target_link_libraries(postgres_fuzzer PRIVATE flare::postgres)
 endif()
 flare_add_fuzzer(path_template RUNS 20000 SEEDS path_template)
+flare_add_fuzzer(press RUNS 5000 SEEDS press)
+target_link_libraries(press_fuzzer PRIVATE press_core)
+target_compile_options(press_core PRIVATE ${report_coverage})
 flare_add_fuzzer(rest RUNS 10000 SEEDS rest)
 target_link_libraries(rest_fuzzer PRIVATE library_proto)
 flare_add_fuzzer(server RUNS 2000 SEEDS baidu flare http)

@@ -16,7 +16,7 @@ from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(REPOSITORY / "tools/bench"))
-from harness import postgres, redis  # noqa: E402
+from harness import load, postgres, redis  # noqa: E402
 from harness.orders import EXAMPLE, TOKENS, Shop, open_shop  # noqa: E402
 
 # These are installed for the distribution's Python alone, and have no annotations.
@@ -194,6 +194,25 @@ class Calls(unittest.TestCase):
         self.assertEqual([o.id for o in rest], ids[100:])
 
 
+class Press(unittest.TestCase):
+    def test_the_manuals_mix_succeeds_directly_and_through_nginx(self) -> None:
+        shop = self.enterContext(open_shop(PROGRAMS))
+        mix = f"--flagfile={EXAMPLE / 'load.flags'} --timeout={1000 * PATIENCE_S} --warmup_s=0"
+        for server in (shop.service, shop.proxy):
+            with self.subTest(port=server.port):
+                result = load.run_press(
+                    PROGRAMS,
+                    f"{mix} --server_addr=grpc://127.0.0.1:{server.port} --seed={server.port} "
+                    "--rate=200 --duration_s=2 --max_pending=2 --limits=errors<=0",
+                )
+                methods = {m["name"].rpartition(".")[2]: m for m in result["methods"]}
+                self.assertEqual(list(methods), ["CreateOrder", "GetOrder", "ExportOrders"])
+                self.assertEqual(sum(method["ok"] for method in methods.values()), 400)
+                self.assertIn("first_us", methods["ExportOrders"]["streams"])
+        kinds = "SELECT count(DISTINCT placed) FROM orders WHERE id LIKE 'a-%'"
+        self.assertGreater(int(postgres.ask(shop.postgres_uri, kinds)), 80)  # 160 on average.
+
+
 class Demo(unittest.TestCase):
     def test_its_calls_do_what_it_says_and_it_leaves_nothing_behind(self) -> None:
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
@@ -213,7 +232,7 @@ class Demo(unittest.TestCase):
                 children = Path(f"/proc/{demo.pid}/task/{demo.pid}/children").read_text().split()
             finally:
                 demo.terminate()
-        self.assertEqual((demo.returncode, len(children)), (0, 4))
+        self.assertEqual((demo.returncode, len(children)), (0, 5))
         self.assertEqual([pid for pid in children if Path(f"/proc/{pid}").exists()], [])
         self.assertEqual(list(folder.iterdir()), [])
 

@@ -10,6 +10,7 @@
 
 #include "flare/init.h"
 #include "flare/rpc/naming/internal/uri.h"
+#include "tools/press/input/command_line.h"
 #include "tools/press/input/file.h"
 #include "tools/press/input/options.h"
 #include "tools/press/input/workload.h"
@@ -18,6 +19,7 @@
 #include "tools/press/load/search.h"
 #include "tools/press/load/sweep.h"
 #include "tools/press/meter/process_meter.h"
+#include "tools/press/report/compare.h"
 #include "tools/press/report/html_report.h"
 #include "tools/press/report/merge.h"
 #include "tools/press/report/result.h"
@@ -52,6 +54,25 @@ ExitStatus Publish(const Result& result, const Outputs& outputs) {
   return exit_status;
 }
 
+ExitStatus Gate(const Result& before, const Result& after, const Outputs& outputs) {
+  if (!(outputs.json + outputs.html + outputs.hgrm).empty()) {
+    return Refuse(Refusal("compare only prints: it takes no --json, --html or --hgrm"));
+  }
+  const auto comparison = Compare(before, after, outputs.limits);
+  if (!comparison) return Refuse(comparison.error());
+  Print(TablesAsText(comparison->tables) + "\n" + ToPrintable(comparison->headline) + "\n");
+  return comparison->passed ? kPassed : kFailed;
+}
+
+// For limits on one run.
+Status CheckLimits(const std::vector<Limit>& limits, const std::vector<std::string>& methods) {
+  for (const Limit& limit : limits) {
+    if (!limit.relative && limit.figure != Limit::Figure::kCapacity) continue;
+    return Refusal("--limits: {} applies only to press compare", Describe(limit));
+  }
+  return CheckMethods(limits, methods);
+}
+
 ExitStatus WorkOnSavedResults(std::string_view command, const std::vector<std::string>& paths,
                               const Outputs& outputs) {
   if (!(command == "report" && paths.size() == 1) && !(command == "compare" && paths.size() == 2) &&
@@ -67,28 +88,24 @@ ExitStatus WorkOnSavedResults(std::string_view command, const std::vector<std::s
     if (!result) return Refuse(result.error());
     results.push_back(std::move(*result));
   }
-  if (command == "compare") {
-    if (!(outputs.json + outputs.html + outputs.hgrm).empty() || !outputs.limits.empty()) {
-      return Refuse(Refusal("compare only prints: it takes no --json, --html, --hgrm or --limits"));
-    }
-    Print(TablesAsText(Compare(results[0], results[1])));
-    return kPassed;
-  }
+  if (command == "compare") return Gate(results[0], results[1], outputs);
   auto result = command == "merge" ? Merge(results) : results[0];
   if (!result) return Refuse(result.error());
   if (!outputs.limits.empty()) {
     if (result->has_search() || !result->sweeps().empty()) {
       return Refuse(Refusal("new --limits apply only to a plain run, not a search or a sweep"));
     }
+    const Status status = CheckLimits(outputs.limits, MethodNames(*result));
+    if (!status.ok()) return Refuse(status);
     ApplyLimits(outputs.limits, *result);
   }
   return Publish(*result, outputs);
 }
 
 Expected<std::unique_ptr<Workload>> NewWorkload(const Options& options) {
-  if (options.http) return NewHttpWorkload(*options.http);
-  if (options.methods) return NewMethodWorkload(*options.methods);
-  return NewEchoWorkload(options.body);
+  if (options.http) return NewHttpWorkload(*options.http, options.extras);
+  if (options.methods) return NewMethodWorkload(*options.methods, options.extras);
+  return NewEchoWorkload(options.body, options.extras);
 }
 
 Expected<RemoteMeter> WatchMetrics(const Options& options,
@@ -106,12 +123,18 @@ Expected<RemoteMeter> WatchMetrics(const Options& options,
 }
 
 Expected<Rig> SetUp(const Options& options, const std::vector<Limit>& limits) {
-  const auto is_qps = [](const Limit& limit) { return limit.figure == Limit::Figure::kQps; };
-  if (options.search && std::ranges::any_of(limits, is_qps)) {
-    return Refusal("--search finds the rate, so it takes no limit on qps");
+  const auto bounds = [&](Limit::Figure figure) {
+    return std::ranges::count(limits, figure, &Limit::figure) > 0;
+  };
+  if (options.search && (bounds(Limit::Figure::kQps) || bounds(Limit::Figure::kMessages))) {
+    return Refusal("--search finds the rate, so it takes no limit on qps or messages");
+  }
+  if (options.settings.stages().empty() && bounds(Limit::Figure::kRecovery)) {
+    return Refusal("a limit on recovery needs --stages with a spike");
   }
   auto workload = NewWorkload(options);
   if (!workload) return workload.error();
+  if (Status status = CheckLimits(limits, (*workload)->Methods()); !status.ok()) return status;
   const Host host = DescribeHost();
   const auto press = ProcessMeter::Watch({getpid()}, host.workers());
   if (!press) return press.error();
@@ -167,6 +190,7 @@ Status AwaitStart(double unix_s) {
 Result Ask(const Options& options, const std::vector<Limit>& limits, Rig& rig, RunSequence& runs) {
   Settings settings = options.settings;
   settings.set_calls(rig.workload->Describe());
+  if (rig.workload->UsesSeed()) settings.set_seed(options.extras.seed);
   const Trial measure = [&](const Settings& chosen) {
     Result result = runs.Measure(chosen);
     ApplyLimits(limits, result);
@@ -183,8 +207,8 @@ Result Ask(const Options& options, const std::vector<Limit>& limits, Rig& rig, R
   return measure(settings);
 }
 
-ExitStatus Press(const std::vector<std::string>& headers, const Outputs& outputs) {
-  const auto options = ReadOptions(headers);
+ExitStatus Press(const Outputs& outputs) {
+  const auto options = ReadOptions();
   if (!options) return Refuse(options.error());
   auto rig = SetUp(*options, outputs.limits);
   if (!rig) return Refuse(rig.error());
@@ -208,11 +232,10 @@ int main(int argc, char** argv) {
     press::Print(press::kHelp);
     return 0;
   }
-  const std::vector<std::string> headers = press::TakeHeaders(argc, argv);
   return flare::Start(argc, argv, [&](int count, char** words) {
     const auto outputs = press::ReadOutputs();
     if (!outputs) return press::Refuse(outputs.error());
-    if (count == 1) return press::Press(headers, *outputs);
+    if (count == 1) return press::Press(*outputs);
     return press::WorkOnSavedResults(words[1], {words + 2, words + count}, *outputs);
   });
 }

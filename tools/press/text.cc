@@ -75,4 +75,25 @@ std::string NearestNames(std::string_view name, std::vector<std::string> names) 
   return text;
 }
 
+Expected<size_t> FindMethodName(std::string_view name, const std::vector<std::string>& methods,
+                                std::string_view where) {
+  std::string dotted(name);
+  std::ranges::replace(dotted, '/', '.');
+  if (dotted.starts_with('.')) dotted.erase(0, 1);
+
+  size_t found = 0;
+  std::vector<std::string> matches;
+  for (size_t i = 0; i < methods.size(); ++i) {
+    if (methods[i] == name || methods[i] == dotted) return i;
+    if (!methods[i].ends_with("." + dotted)) continue;
+    found = i;
+    matches.push_back(methods[i]);
+  }
+  if (matches.size() == 1) return found;
+  if (matches.empty()) {
+    return Refusal("there is no method \"{}\" {}; {}", name, where, NearestNames(dotted, methods));
+  }
+  return Refusal("several methods are called \"{}\"; {}", name, NearestNames(dotted, matches));
+}
+
 }  // namespace flare::press

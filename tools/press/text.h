@@ -33,4 +33,9 @@ Status Refusal(fmt::format_string<Args...> format, Args&&... args) {
   return Status(1, fmt::format(format, std::forward<Args>(args)...));
 }
 
+// The index of the method that `name` means: its whole name, or an end of that which only it has.
+// "pkg.Service/Method" will do for "pkg.Service.Method". `where` is for the refusal.
+Expected<size_t> FindMethodName(std::string_view name, const std::vector<std::string>& methods,
+                                std::string_view where = "among those called");
+
 }  // namespace flare::press

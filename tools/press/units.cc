@@ -40,6 +40,14 @@ std::optional<double> ParseIn(std::initializer_list<Unit> units, std::string_vie
   return std::nullopt;
 }
 
+template <class Number>
+std::optional<Number> ParseWhole(std::string_view text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const bool valid = error == std::errc() && end == text.data() + text.size();
+  return valid && std::isfinite(number) ? std::optional(number) : std::nullopt;
+}
+
 }  // namespace
 
 std::string FormatCount(double count) {
@@ -88,5 +96,15 @@ std::optional<double> ParseBytes(std::string_view text) {
 }
 
 std::optional<double> ParsePercent(std::string_view text) { return ParseIn({{"%", 1}}, text); }
+
+std::optional<double> ParseWeight(std::string_view text) {
+  constexpr double kMaxWeight = 1e12;  // So that no sum of weights overflows.
+  const std::optional<double> weight = ParseNumber(text);
+  return weight <= kMaxWeight ? weight : std::nullopt;
+}
+
+std::optional<double> ParseSignedNumber(std::string_view text) { return ParseWhole<double>(text); }
+
+std::optional<int64_t> ParseInteger(std::string_view text) { return ParseWhole<int64_t>(text); }
 
 }  // namespace flare::press

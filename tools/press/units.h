@@ -1,6 +1,7 @@
 // Quantities, to and from the way that people write them.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,5 +19,10 @@ std::optional<double> ParseNumber(std::string_view text);   // 1500, 1.5k, 2M
 std::optional<double> ParseMicros(std::string_view text);   // 250us, 10ms, 1s
 std::optional<double> ParseBytes(std::string_view text);    // 100, 10MB, 64KiB
 std::optional<double> ParsePercent(std::string_view text);  // 0.1%, 0
+std::optional<double> ParseWeight(std::string_view text);   // As a number, up to a trillion
+
+// These take a sign, and no unit.
+std::optional<double> ParseSignedNumber(std::string_view text);
+std::optional<int64_t> ParseInteger(std::string_view text);
 
 }  // namespace flare::press

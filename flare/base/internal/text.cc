@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <google/protobuf/stubs/common.h>
 #include <iconv.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -122,9 +123,12 @@ Expected<std::string_view> AsText(std::string_view bytes) {
 Expected<std::string> ReadFile(const std::string& path, size_t max_mib) {
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) return CannotRead(path, errno);
+  struct stat info {};
+  const bool too_large = fstat(file.get(), &info) == 0 && S_ISREG(info.st_mode) &&
+                         static_cast<size_t>(info.st_size) > max_mib << 20;
   std::string bytes;
   char block[4096];
-  while (bytes.size() <= max_mib << 20) {
+  while (!too_large && bytes.size() <= max_mib << 20) {
     const ssize_t got = TEMP_FAILURE_RETRY(read(file.get(), block, sizeof block));
     if (got < 0) return CannotRead(path, errno);
     if (got == 0) return bytes;

@@ -1,6 +1,6 @@
-flare_add_test(press_test input_test.cc measuring_test.cc metrics_test.cc program_test.cc
-               results_test.cc)
-target_link_libraries(press_test PRIVATE press_core)
+flare_add_test(press_test gate_test.cc input_test.cc measuring_test.cc metrics_test.cc
+               placeholder_test.cc program_test.cc results_test.cc)
+target_link_libraries(press_test PRIVATE archive_proto press_core)
 target_compile_definitions(press_test PRIVATE
   PRESS_PROGRAM="$<TARGET_FILE:press>" SERVER_PROGRAM="$<TARGET_FILE:server>")
 add_dependencies(press_test press server)

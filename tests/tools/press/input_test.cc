@@ -3,16 +3,25 @@
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/descriptor.pb.h>
 #include <google/protobuf/message.h>
+#include <google/protobuf/struct.pb.h>
 #include <google/protobuf/text_format.h>
+#include <google/protobuf/timestamp.pb.h>
+#include <google/protobuf/wrappers.pb.h>
 #include <gtest/gtest.h>
+
+#include <filesystem>
 
 #include "flare/base/internal/text.h"
 #include "tests/tools/press/says.h"
 #include "tests/tools/press/scratch_folder.h"
+#include "tools/press/input/expectation.h"
+#include "tools/press/input/http_requests.h"
 #include "tools/press/input/request_text.h"
 #include "tools/press/input/schema.h"
+#include "tools/press/load/stages.h"
 #include "tools/press/load/sweep.h"
 #include "tools/press/report/limits.h"
+#include "tools/press/report/result.h"
 #include "tools/press/text.h"
 #include "tools/press/units.h"
 
@@ -28,17 +37,20 @@ class Shop : public testing::Test {
  protected:
   // The requests in text format, with | between them.
   Expected<std::string> Read(std::string_view bytes) {
+    return Read(bytes, schema_->Prototype(schema_->FindMethod("Remove").value()->input_type()));
+  }
+  Expected<std::string> Read(std::string_view bytes, const google::protobuf::Message& prototype) {
     const auto text = ReadTextFile(folder_.Write("requests", bytes));
     if (!text) return text.error();
-    const auto& prototype = schema_->Prototype(schema_->FindMethod("Remove").value()->input_type());
     const auto requests = ParseRequests(*text, "file", prototype);
     if (!requests) return requests.error();
     google::protobuf::TextFormat::Printer printer;
     printer.SetSingleLineMode(true);
     std::string all;
-    for (const auto& request : *requests) {
+    for (const Request& request : *requests) {
       std::string one;
-      printer.PrintToString(*request, &one);
+      Draw draw;
+      printer.PrintToString(RequestFiller().Fill(request, draw), &one);
       all += fmt::format("{}{}", all.empty() ? "" : "|", Trim(one));
     }
     return all;
@@ -57,7 +69,6 @@ TEST_F(Shop, MethodsGoByAnyEndOfTheirNameThatIsUnique) {
 
 TEST_F(Shop, AWrongMethodIsRefusedWithTheNearestNames) {
   EXPECT_TRUE(IsRefused(schema_->FindMethod("Cart.Remvoe"), "the nearest are shop.Cart.Remove,"));
-  EXPECT_TRUE(IsRefused(schema_->FindMethod("Watch"), "streams"));
 }
 
 TEST_F(Shop, ADescriptorSetServesAsWellAsTheSources) {
@@ -125,6 +136,154 @@ TEST_F(Shop, ARequestFileThatIsCutShortOrEmptyIsRefused) {
   EXPECT_TRUE(IsRefused(Read("\n"), "holds no request"));
 }
 
+TEST_F(Shop, ProtosAreFoundAsProtocFindsThem) {
+  const auto finds = [](const std::string& proto, const std::vector<std::string>& path) {
+    const auto schema = Schema::Load({{proto}, path, {}});
+    if (!schema) return testing::AssertionFailure() << schema.error().message();
+    return testing::AssertionResult((*schema)->FindMethod("Remove").has_value());
+  };
+  EXPECT_TRUE(finds("shop/cart.proto", {kData}));
+  EXPECT_TRUE(finds("shop/cart.proto", {"docs", kData}));
+  EXPECT_TRUE(finds("shop/cart.proto", {fmt::format("docs:{}/", kData)}));
+  EXPECT_TRUE(finds("shop/cart.proto", {fmt::format("shop={}/shop", kData)}));
+  EXPECT_TRUE(finds(std::filesystem::absolute(kCart), {fmt::format("./{}", kData)}));
+  EXPECT_TRUE(Schema::Load({{"shop/item.proto", kCart, "shop/cart.proto"}, {kData}, {}}));
+
+  std::filesystem::create_directory(folder_.Path("shop"));
+  folder_.Write("shop/cart.proto", "");
+  EXPECT_TRUE(IsRefused(Schema::Load({{kCart}, {folder_.Path(""), kData}, {}}), "is hidden by"));
+}
+
+TEST_F(Shop, WellKnownTypesTakeTheirJsonForms) {
+  namespace pb = google::protobuf;
+  EXPECT_EQ(Read("\"a}\"\n\"b\"", pb::StringValue()).value(), R"(value: "a}"|value: "b")");
+  EXPECT_EQ(Read("[-1, 2]", pb::Int64Value()).value(), "value: -1|value: 2");
+  EXPECT_EQ(Read("true", pb::BoolValue()).value(), "value: true");
+  EXPECT_EQ(Read("{{counter 7}}", pb::Int32Value()).value(), "value: 7");
+  EXPECT_EQ(Read("\"1970-01-01T00:01:00Z\"", pb::Timestamp()).value(), "seconds: 60");
+  EXPECT_EQ(Read("seconds: 60", pb::Timestamp()).value(), "seconds: 60");
+  EXPECT_EQ(Read("[1, 2]", pb::ListValue()).value(),
+            "values { number_value: 1 } values { number_value: 2 }");
+  EXPECT_EQ(Read(R"({"placed": "1970-01-01T00:01:00Z"})").value(), "placed { seconds: 60 }");
+  EXPECT_TRUE(IsRefused(Read("\"noon\"", pb::Timestamp()), "file:1: "));
+}
+
+TEST_F(Shop, InputsPastTheLimitsOfSizeOrNestingAreRefused) {
+  const std::string huge = folder_.Write("huge.proto", "");
+  std::filesystem::resize_file(huge, 3'000'000'000);
+  EXPECT_TRUE(IsRefused(ReadFile(huge), "exceeds 1024 MiB"));
+  EXPECT_TRUE(IsRefused(LoadResult(huge), "exceeds 256 MiB"));
+  EXPECT_TRUE(IsRefused(Schema::Load({{huge}, {}, {}}), "exceeds 256 MiB"));
+
+  const std::string nested =
+      "{\"a\": " + std::string(1 << 20, '[') + std::string(1 << 20, ']') + "}";
+  EXPECT_TRUE(IsRefused(Read(nested), "file:1: it nests deeper than the limit of 100"));
+  EXPECT_TRUE(IsRefused(FromJson(nested), "nests deeper"));
+  std::string messages = "// It's deep.\n";
+  for (int i = 0; i < 100'000; ++i) messages += "message M {";
+  EXPECT_TRUE(IsRefused(Schema::Load({{folder_.Write("deep.proto", messages)}, {}, {}}),
+                        "deep.proto: it nests deeper"));
+  EXPECT_TRUE(Read("{\"customer\": \"" + std::string(1000, '[') + "\"}"));
+}
+
+TEST_F(Shop, ExpectationsAreHeldAgainstTheFieldsOfAReply) {
+  const auto& type = *schema_->FindMethod("Remove").value()->input_type();
+  const auto order = ParseRequests("customer: 'ann lee' items {} placed { seconds: 5 }", "",
+                                   schema_->Prototype(&type));
+  const auto check = [&](std::string_view text) -> Expected<std::string> {
+    const auto expectation = Expectation::Parse(text);
+    if (!expectation) return expectation.error();
+    const auto checks = ReplyChecks::Bind({*expectation}, type);
+    if (!checks) return checks.error();
+    Draw draw;
+    const auto fault = checks->CheckReply(RequestFiller().Fill(order->front(), draw));
+    return fault ? fault->cause + ", " + fault->detail : "";
+  };
+  for (const char* holds :
+       {"reply.customer=bob|ann lee", "reply.customer ~ n l", "reply.items=01",
+        "reply.placed.seconds>4.5", "reply.placed.nanos=0", "reply.gifts<1", "reply.customer!="}) {
+    EXPECT_EQ(check(holds).value(), "") << holds;
+  }
+  EXPECT_EQ(check("reply.placed.seconds<5").value(), "expected reply.placed.seconds<5, got \"5\"");
+  EXPECT_NE(check("reply.customer!=ann lee|bob").value(), "");
+
+  EXPECT_TRUE(IsRefused(check("reply.custmer=a"), "the nearest are customer"));
+  EXPECT_TRUE(IsRefused(check("reply.customer>1"), "is no number"));
+  EXPECT_TRUE(IsRefused(check("reply.items=many"), "is never \"many\""));
+  EXPECT_TRUE(IsRefused(check("reply.placed=1"), "name one of its fields"));
+  EXPECT_TRUE(IsRefused(check("reply.items.sku=1"), "no single fields"));
+  EXPECT_TRUE(IsRefused(check("status=fine"), "is never \"fine\""));
+  EXPECT_TRUE(IsRefused(check("customer=a"), "reply.FIELD"));
+  EXPECT_TRUE(IsRefused(check("reply.customer"), "in quotes"));
+}
+
+// Each entry, with its weight and its requests.
+Expected<std::string> ReadHttp(std::string_view text) {
+  const auto entries = ParseHttpRequests(text, "file", {"http://shop:80", "/api"});
+  if (!entries) return entries.error();
+  std::string all;
+  const auto render = [](const Pattern& pattern) {
+    Draw draw;
+    std::string rendered;
+    pattern.Render(draw, rendered);
+    return rendered;
+  };
+  for (const HttpEntry& entry : *entries) {
+    all += fmt::format("[{}:{:g}]", entry.name, entry.weight);
+    for (const HttpPattern& request : entry.requests) {
+      all += fmt::format("{} {};", ToStringView(request.method), render(request.target));
+      for (const Header& header : request.headers)
+        all += header.name + "=" + render(header.value) + ";";
+      all += render(request.body);
+    }
+  }
+  return all;
+}
+
+TEST(HttpRequests, AreReadAsRestClientsWriteThem) {
+  const std::string file =
+      "# The shop.\n### create: 3\nput /items/{{counter 7}} HTTP/1.1\nX-Key: a:b\n\n"
+      "{\n\n# kept\n  \"n\": {{counter 7}}\n}\n\n### reads\n/a?x=1\n\nGET http://shop/b\n";
+  const char* expected =
+      "[create:3]PUT /api/items/7;X-Key=a:b;{\n\n# kept\n  \"n\": 7\n}"
+      "[reads:1]GET /api/a?x=1;GET /b;";
+  EXPECT_EQ(ReadHttp(file).value(), expected);
+  std::string windows;
+  for (const char c : file) windows += c == '\n' ? "\r\n" : std::string(1, c);
+  EXPECT_EQ(ReadHttp(windows).value(), expected);
+  EXPECT_EQ(ReadHttp("/a?x=1\nDELETE /b").value(),
+            "[GET /api/a:1]GET /api/a?x=1;[DELETE /api/b:1]DELETE /api/b;");
+}
+
+TEST(HttpRequests, ThatAreWrongAreRefusedWithTheirLine) {
+  EXPECT_TRUE(IsRefused(ReadHttp("\n{\"path\": 1}"), "file:2: expected a request"));
+  EXPECT_TRUE(IsRefused(ReadHttp("GTE /a"), "file:1: HTTP has no method \"GTE\"; the nearest"));
+  EXPECT_TRUE(IsRefused(ReadHttp("POST /a\n{\"n\": 1}"), "A blank line comes before a body"));
+  EXPECT_TRUE(IsRefused(ReadHttp("POST /a\n\n< body.json"), "file:3: a body cannot come"));
+  EXPECT_TRUE(IsRefused(ReadHttp("POST /a\n\n1\n{{id}}"), "file:4: {{id}} is no placeholder"));
+  EXPECT_TRUE(IsRefused(ReadHttp("GET http://other/a"), "is not the --server_addr"));
+  EXPECT_TRUE(IsRefused(ReadHttp("### a:0\n/a"), "must be a number above 0"));
+  EXPECT_TRUE(IsRefused(ReadHttp("### a\n"), "holds no request"));
+}
+
+TEST(Stages, AreSteadyRampsOrSteps) {
+  Settings settings;
+  ASSERT_TRUE(ParseStages("2s@1k/s, 4s@0..100, 1s@10..30x3", settings).ok());
+  std::string stages;
+  for (const Stage& stage : settings.stages()) {
+    stages +=
+        fmt::format("{:g}:{:g}-{:g} ", stage.duration_s(), stage.from_rate(), stage.to_rate());
+  }
+  EXPECT_EQ(stages, "2:1000-1000 4:0-100 1:10-10 1:20-20 1:30-30 ");
+  EXPECT_EQ(settings.duration_s(), 9);
+  EXPECT_DOUBLE_EQ(settings.rate(), 2260 / 9.0);
+  for (const char* wrong :
+       {"10@100", "10s", "1s@5x3", "1s@1..2x1", "1s@1..2x101", "1s@0", "1s@1e9"}) {
+    Settings fresh;
+    EXPECT_TRUE(Says(ParseStages(wrong, fresh).message(), "--stages: ")) << wrong;
+  }
+}
+
 TEST(Limits, AreReadWithTheirUnits) {
   const auto limits =
       ParseLimits("p99 <= 10 ms, P999<2s,errors<=0.1%,memory<=1MiB,qps>=2k").value();
@@ -143,6 +302,8 @@ TEST(Limits, ThatAreUnclearAreRefused) {
   EXPECT_TRUE(IsRefused(ParseLimits("p99<=nanms"), "cannot read"));
   EXPECT_TRUE(IsRefused(ParseLimits("eror<=1%"), "the nearest are errors"));
   EXPECT_TRUE(IsRefused(ParseLimits("p99"), "in quotes"));
+  EXPECT_TRUE(IsRefused(ParseLimits("p50<=+20"), "for compare p50<=+20%"));
+  EXPECT_TRUE(IsRefused(ParseLimits("Get:cpu<=70%"), "a figure of the whole run"));
 }
 
 TEST(Sweeps, HaveTheUsualValuesUnlessGivenOthers) {

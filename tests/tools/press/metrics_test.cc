@@ -12,6 +12,8 @@
 #include "tests/tools/press/says.h"
 #include "tools/press/input/http_workload.h"
 #include "tools/press/load/run.h"
+#include "tools/press/report/bottleneck.h"
+#include "tools/press/report/limits.h"
 #include "tools/press/report/merge.h"
 #include "tools/press/report/result.h"
 #include "tools/press/report/text_report.h"
@@ -104,6 +106,26 @@ TEST(Bottleneck, IsWhatIsFullOrElseWhereTheTimeGoes) {
   EXPECT_EQ(NameBottleneck(Result()), "");
 }
 
+TEST(Bottleneck, NeverContradictsALimitThatBroke) {
+  const auto name = [](double cpu, std::string_view limits, std::string_view first = {}) {
+    Result result;
+    result.set_sent(100);
+    result.set_failed(5);
+    result.add_failures()->set_cause("overloaded");
+    result.mutable_server()->set_cpu_percent(cpu);
+    result.mutable_server()->set_memory_bytes(2e9);
+    result.mutable_server_calls()->set_queue_wait_avg_us(8000);
+    ApplyLimits(ParseLimits(limits).value(), result);
+    return NameBottleneck(result, first);
+  };
+  EXPECT_TRUE(Says(name(71, "cpu<=80%"), "with CPU to spare"));
+  EXPECT_EQ(name(71, "cpu<=70%"), "the server's CPU, which broke its limit");
+  EXPECT_EQ(name(95, "cpu<=70%,memory<=1GB", "memory <= 1.00 GB"),
+            "the server's memory, which broke its limit");
+  EXPECT_EQ(name(10, "errors<=1%"), "calls fail, most with overloaded");
+  EXPECT_EQ(name(95, "errors<=1%"), "the server's CPU; calls fail, most with overloaded");
+}
+
 class Scraping : public testing::Test {
  protected:
   // Serves what `page` gives for the first request, the second and so on; no page if it is empty.
@@ -125,7 +147,7 @@ class Scraping : public testing::Test {
 
   Result Measure(const std::function<std::string(int)>& page, double duration_s = 0.2) {
     rig_.remote = std::move(Watch(page).value());
-    rig_.workload = NewHttpWorkload({"GET", "/hi", {}, ""}).value();
+    rig_.workload = NewHttpWorkload({"http://a/hi"}).value();
     rig_.host.set_workers(1);
     rig_.interrupted = [this] { return interrupted_.load(); };
     Settings settings;

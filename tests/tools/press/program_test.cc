@@ -193,6 +193,7 @@ TEST_F(PressProgram, TimeoutsStayInTheLatencies) {
   EXPECT_EQ(Saved().failures(0).cause(), "timeout (status 3)");
   EXPECT_EQ(Saved().failed(), 30);
   EXPECT_GE(Saved().latency_us().p50(), 100'000);
+  EXPECT_TRUE(Says(output(), "Every call hung: 30 timed out after 100 ms"));
 }
 
 TEST_F(PressProgram, CtrlCSavesWhatThereIsWithoutWaitingForTimeouts) {
@@ -294,7 +295,13 @@ TEST_F(PressProgram, MistakesAreRefusedBeforeTheRun) {
       {{"--max_pending=1000000", "--body_size=1000000000"}, "lower --max_pending"},
       {{"--arrivals=poisson"}, "without --rate"},
       {{"--start_at=1"}, "a time to come"},
-      {{"--header=A: b"}, "only to an http:// URL"},
+      {{"--http_method=PUT"}, "only to an http:// URL"},
+      {{"--stages=1s@10"}, "--duration_s does not apply with --stages"},
+      {{"--method=Echo", "--stream_replies=1"}, "no --method streams"},
+      {{"--method=Echo", "--request={}", "--request={}"}, "one for each method"},
+      {{"--limits=Ecko:p99<=1s"}, "there is no method \"Ecko\""},
+      {{"--limits=p99<=+1%"}, "only to press compare"},
+      {{"--expect=status=ok"}, "--expect needs a --method"},
       {{AddressFlag("flair")}, "flair"},
       {{"report", folder_.Write("cut.json", "{\"format_version\": 1, \"sent")},
        "cut.json: damaged"},
@@ -323,6 +330,24 @@ TEST_F(PressProgram, RunsWithACommonStartMergeIntoOne) {
   EXPECT_GE(Saved().start_unix_s(), start);
   EXPECT_EQ(Press({"compare", paths[0], paths[1], "--json="}), 0);
   EXPECT_TRUE(Says(output(), "p99.99"));
+  EXPECT_EQ(Press({"compare", paths[0], paths[0], "--json=", "--limits=p50<=+0%"}), 0);
+  EXPECT_EQ(Press({"compare", paths[0], paths[0], "--json=", "--limits=p50<=-1%"}), 1);
+}
+
+TEST_F(PressProgram, NoValueOfARepeatedFlagIsLost) {
+  StartServer();
+  const std::string more =
+      "--flagfile=" + folder_.Write("flags", "--limits=p50<=9s\n--limits=p90<=9s\n");
+  ASSERT_EQ(Press({"--proto_path=tests/tools/press/data", "--proto_path", "example",
+                   "--proto=shop/cart.proto", "--proto=echo/echo.proto", "--method=Echo",
+                   "--request=body: 'a,b'", "--method=Remove", "--request={}",
+                   "--expect=Echo:reply.body=a,b", "--expect=Remove:status!=ok",
+                   "--limits=errors<=0", more, "--rate=200", "--seed=7"}),
+            0)
+      << output();
+  EXPECT_EQ(Saved().methods_size(), 2);
+  EXPECT_EQ(Saved().checks_size(), 3);
+  EXPECT_EQ(Saved().settings().seed(), 7U);
 }
 
 TEST_F(PressProgram, SweepsReachAThousandConnectionsAndTenMegabytes) {

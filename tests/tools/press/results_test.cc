@@ -6,9 +6,11 @@
 #include <random>
 
 #include "tests/tools/press/says.h"
+#include "tests/tools/press/steady_run.h"
 #include "tools/press/input/file.h"
 #include "tools/press/load/search.h"
 #include "tools/press/load/sweep.h"
+#include "tools/press/report/compare.h"
 #include "tools/press/report/html_report.h"
 #include "tools/press/report/merge.h"
 #include "tools/press/report/result.h"
@@ -18,24 +20,6 @@ namespace flare::press {
 namespace {
 
 using namespace std::chrono_literals;
-
-// Ten seconds in which every call took `latency`.
-Result SteadyRun(uint64_t calls, Nanoseconds latency, uint32_t pid = 1) {
-  Histogram histogram;
-  histogram.Record(latency, calls);
-  Result result;
-  result.set_ok(static_cast<double>(calls));
-  result.set_failed(0);
-  result.set_unfinished(0);
-  result.set_ended_in_window(result.ok());
-  result.set_start_unix_s(1000);
-  result.set_window_s(10);
-  result.set_elapsed_s(10);
-  result.add_hosts()->set_pid(pid);
-  *result.mutable_latency_histogram() = Save(histogram);
-  Conclude(result);
-  return result;
-}
 
 TEST(Histogram, KeepsThreeDigitsAndNeverUnderstates) {
   std::mt19937_64 random(1);
@@ -90,6 +74,30 @@ TEST(SavedResult, FromBeforeServerMetricsLosesNoField) {
             std::ranges::count(ReadFile(path).value(), ':'));
   EXPECT_TRUE(result.sweeps(0).steps(1).has_server());
   EXPECT_TRUE(Says(TextReport(result), "Sweep over pending"));
+}
+
+TEST(SavedResult, OfVersion1OpensWholeInEveryCommand) {
+  for (const std::string name : {"result", "sweep", "search", "closed", "merged"}) {
+    const std::string path = fmt::format("tests/tools/press/data/{}_v1.json", name);
+    const Result result = LoadResult(path).value();
+    EXPECT_EQ(std::ranges::count(ToJson(result), ':'),
+              std::ranges::count(ReadFile(path).value(), ':'));
+    EXPECT_TRUE(Says(HtmlReport(result), "Pressed from"));
+    const Comparison same = Compare(result, result).value();
+    EXPECT_TRUE(Says(TablesAsText(same.tables), "+0.0%"));
+    if (name == "sweep") continue;
+    EXPECT_TRUE(Compare(result, result, ParseLimits("p50<=+1%,qps>=-1%").value()).value().passed);
+    EXPECT_TRUE(IsRefused(Compare(result, result, ParseLimits("Echo:p50<=+1%").value()),
+                          "no figures by method"));
+    if (name == "search") continue;
+    Result current = result;
+    current.set_name("Echo");
+    current.clear_hosts();
+    const Result sum = Merge({result, current}).value();
+    EXPECT_EQ(sum.sent(), 2 * result.sent());
+    EXPECT_EQ(sum.latency_us().p99(), result.latency_us().p99());
+    EXPECT_TRUE(MethodsOf(sum).empty()) << "they would cover only some of the calls";
+  }
 }
 
 TEST(SavedResult, MayHaveNewFieldsButNotANewerVersion) {
@@ -318,10 +326,38 @@ TEST(Sweep, OverPlainHttpConnectionsHasOneCallOnEach) {
   EXPECT_EQ(result.settings().max_pending(), 2U);
 }
 
-TEST(Comparison, ShowsTheChange) {
-  const std::string text = TablesAsText(Compare(SteadyRun(1000, 2ms), SteadyRun(1250, 1ms)));
-  EXPECT_TRUE(Says(text, "100/s    125/s  +25.0%"));
-  EXPECT_TRUE(Says(text, "2.00 ms  1.00 ms  -50.0%"));
+// Seconds 0 to 2 and 3 to 8 have the usual load, and the slices after the spike are as `after`
+// says:
+// '.' is normal, 's' slow, 'e' has errors, and ' ' no calls. Further ones are like its last.
+std::optional<double> RecoveryS(std::string_view stages, std::string_view after) {
+  Result result;
+  EXPECT_TRUE(ParseStages(stages, *result.mutable_settings()).ok());
+  for (const Stage& stage : result.settings().stages()) {
+    (*result.add_stages() = SteadyRun(100, 1ms)).set_window_s(stage.duration_s());
+  }
+  std::map<int64_t, Slice> slices;
+  for (size_t i = 0; i < 50; ++i) {
+    const char kind = after[std::min(i, after.size() - 1)];
+    if (kind == ' ') continue;
+    slices[30 + static_cast<int64_t>(i)] = {10, kind == 'e' ? 1. : 0., kind == 's' ? 3e7 : 1.5e7};
+  }
+  JudgeRecoveries(slices, result);
+  const Result& last = *result.stages().rbegin();
+  if (!last.has_recovery()) return std::nullopt;
+  return last.recovery().has_after_s() ? last.recovery().after_s() : HUGE_VAL;
+}
+
+TEST(Recovery, LastsUntilAWholeSecondIsAsBeforeTheSpike) {
+  const char* spike = "2s@100,1s@900,5s@100";
+  EXPECT_EQ(RecoveryS(spike, "."), 0);
+  EXPECT_EQ(RecoveryS(spike, "sssee."), 0.5);
+  EXPECT_EQ(RecoveryS(spike, "ss.......e."), 1);
+  EXPECT_EQ(RecoveryS(spike, "sssss..........s."), 0.5) << "a later hiccup is not the spike's";
+  EXPECT_EQ(RecoveryS(spike, "ss  s  .  ."), 0.5);
+  EXPECT_EQ(RecoveryS(spike, "s"), HUGE_VAL);
+  EXPECT_EQ(RecoveryS(spike, "s "), HUGE_VAL);
+  EXPECT_EQ(RecoveryS("1s@100,500ms@100..900,1s@900,500ms@900..100,5s@100", "sssss."), 0.5);
+  EXPECT_EQ(RecoveryS("2s@100,1s@100..900,5s@900", "."), std::nullopt) << "the load stays up";
 }
 
 TEST(HtmlReport, KeepsAStrangersTextAsTextAndLoadsNothing) {

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import postgres, redis
+from . import nginx, postgres, redis
 from .command import REPOSITORY
 from .process import CPUS, Server, launch, serve, unused_port
 
@@ -18,6 +18,7 @@ TOKENS = {"ann": "ann-token", "bob": "bob-token"}
 @dataclass(frozen=True)
 class Shop:
     service: Server
+    proxy: Server  # Passes gRPC on to the service.
     admin_port: int
     postgres_uri: str
     redis: Server
@@ -48,5 +49,8 @@ def open_shop(programs: Path) -> Iterator[Shop]:
             f"--log_dir={logs}",
             "--logbuflevel=-1",
         ]
-        with launch(command, port, CPUS, signal.SIGTERM) as service:
-            yield Shop(service, admin_port, uri, cache, Path(logs, "orders.INFO"))
+        with (
+            launch(command, port, CPUS, signal.SIGTERM) as service,
+            nginx.serve(EXAMPLE / "nginx.conf", CPUS[:1], service_port=port) as proxy,
+        ):
+            yield Shop(service, proxy, admin_port, uri, cache, Path(logs, "orders.INFO"))

@@ -1,16 +1,14 @@
 """Builds and starts the servers in tools/bench/peer_servers."""
 
 import functools
-import signal
 import subprocess
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from string import Template
 
 from .command import REPOSITORY
-from .process import Server, launch, run, tool, unused_port
+from .nginx import serve as serve_nginx
+from .process import Server, run, tool
 
 SOURCES = REPOSITORY / "tools/bench/peer_servers"
 
@@ -33,17 +31,8 @@ def net_http(programs: Path) -> str:
     return program
 
 
-@contextmanager
-def nginx(cpus: Sequence[int]) -> Iterator[Server]:
-    """With a worker for each CPU."""
-    port = unused_port()
-    with tempfile.TemporaryDirectory() as folder:
-        template = Template((SOURCES / "nginx.conf").read_text())
-        Path(folder, "nginx.conf").write_text(template.substitute(workers=len(cpus), port=port))
-        command = [tool("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-        # SIGKILL would leave the workers running.
-        with launch(command, port, cpus, signal.SIGTERM) as server:
-            yield server
+def nginx(cpus: Sequence[int]) -> AbstractContextManager[Server]:
+    return serve_nginx(SOURCES / "nginx.conf", cpus)
 
 
 def grpc_cpp_version(programs: Path) -> str:

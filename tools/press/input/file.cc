@@ -12,8 +12,9 @@
 namespace flare::press {
 namespace {
 
-// Far above any request or result. It ends the reading of an endless device.
-constexpr size_t kMaxFileMib = 1024;
+constexpr size_t kMaxFileMib = 1024;  // As much as a payload may have.
+// Text takes several times its size once it is parsed.
+constexpr size_t kMaxTextFileMib = 256;
 
 Status CannotWrite(const std::string& path, int error = errno) {
   return Refusal("cannot write {}: {}", path, std::generic_category().message(error));
@@ -26,7 +27,7 @@ Expected<std::string> ReadFile(const std::string& path) {
 }
 
 Expected<std::string> ReadTextFile(const std::string& path) {
-  return internal::ReadTextFile(path, kMaxFileMib);
+  return internal::ReadTextFile(path, kMaxTextFileMib);
 }
 
 Status WriteFile(const std::string& path, std::string_view bytes) {

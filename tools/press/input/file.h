@@ -10,7 +10,7 @@ namespace flare::press {
 // The bytes of a file of up to 1 GiB.
 Expected<std::string> ReadFile(const std::string& path);
 
-// A file that a person saved, as UTF-8 without a byte order mark.
+// A file of up to 256 MiB that a person saved, as UTF-8 without a byte order mark.
 Expected<std::string> ReadTextFile(const std::string& path);
 
 Status WriteFile(const std::string& path, std::string_view bytes);

@@ -9,14 +9,17 @@
 
 namespace flare::press {
 
-struct HttpCall {
-  std::string method;
-  std::string target;                // The path and the query.
-  std::vector<std::string> headers;  // Each "Name: value".
-  std::string body;                  // Unless the settings have a body_size.
+struct HttpCalls {
+  std::string url;
+  // Without files there is one request, to the URL.
+  std::vector<std::string> request_files = {};
+  std::string method = "GET";
+  std::string body = {};  // Unless the settings have a body_size.
 };
 
-// Makes one plain HTTP request over and over. A status from 400 up is a failure.
-Expected<std::unique_ptr<Workload>> NewHttpWorkload(const HttpCall& call);
+// Each call picks a request by weight. Unless an expectation is about the status, one from 400 up
+// is a failure.
+Expected<std::unique_ptr<Workload>> NewHttpWorkload(const HttpCalls& calls,
+                                                    const CallExtras& extras = {});
 
 }  // namespace flare::press

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "tools/press/input/schema.h"
+#include "tools/press/input/stream_call.h"
 #include "tools/press/input/workload.h"
 #include "tools/press/text.h"
 
@@ -12,13 +14,15 @@ namespace flare::press {
 
 struct MethodMix {
   Schema::Sources schema;
-  std::vector<std::string> methods;        // Each a name, or name:weight.
-  std::vector<std::string> request_files;  // One for each method, or one for all.
-  std::string request = "{}";              // For all methods, if there are no files.
+  std::vector<std::string> methods;  // Each a name, or name:weight.
+  // Files or texts: one for each method, or one for all. With neither, the requests are empty.
+  std::vector<std::string> request_files = {};
+  std::vector<std::string> requests = {};
+  std::optional<StreamPlan> streams = {};  // If set, some method must stream.
 };
 
 // Each call picks a method at random, by weight, and one of that method's requests. Any reply that
-// parses is a success.
-Expected<std::unique_ptr<Workload>> NewMethodWorkload(const MethodMix& mix);
+// parses and meets the expectations is a success.
+Expected<std::unique_ptr<Workload>> NewMethodWorkload(MethodMix mix, const CallExtras& extras = {});
 
 }  // namespace flare::press

@@ -1,11 +1,10 @@
-// The command line. Nothing else in press reads a flag.
+// What the command line asks for. Nothing else in press reads a flag.
 #pragma once
 
 #include <sys/types.h>
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "tools/press/input/http_workload.h"
@@ -30,8 +29,9 @@ struct Options {
 
   // With neither of these, the calls are echoes.
   std::optional<MethodMix> methods;
-  std::optional<HttpCall> http;
+  std::optional<HttpCalls> http;
   std::string body;
+  CallExtras extras;
 
   bool search = false;
   std::vector<Sweep> sweeps;
@@ -41,15 +41,8 @@ struct Options {
   double start_at_unix_s = 0;  // 0: at once.
 };
 
-extern const std::string_view kHelp;
-
-// These two come before gflags parses the command line. It would list every flag that is linked
-// in, and keep only the last --header; so TakeHeaders removes those, and returns their values.
-bool AsksForHelp(int argc, char** argv);
-std::vector<std::string> TakeHeaders(int& argc, char** argv);
-
 // These refuse values that are out of range, and flags that would have no effect.
 Expected<Outputs> ReadOutputs();
-Expected<Options> ReadOptions(const std::vector<std::string>& headers);
+Expected<Options> ReadOptions();
 
 }  // namespace flare::press

@@ -142,8 +142,8 @@ class Inquiry {
 }  // namespace
 
 // Tries each version of the protocol, until the server knows one.
-Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel) {
-  RpcClientController controller;
+Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel,
+                                                  RpcClientController& controller) {
   controller.SetTimeout(ReadSteadyClock() + kTimeout);
   for (const pb::ServiceDescriptor* service : internal::GrpcReflectionServices()) {
     auto answer = Inquiry(channel, service, &controller).DescribeServices();

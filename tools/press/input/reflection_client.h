@@ -10,6 +10,7 @@
 
 namespace flare {
 class RpcChannel;
+class RpcClientController;
 }  // namespace flare
 
 namespace flare::press {
@@ -23,7 +24,9 @@ struct ReflectedServices {
 };
 
 // Asks a server, by gRPC's reflection, for every service that it lists. The channel must carry
-// streams both ways, as grpc:// and flare:// do. Waits up to 10 s.
-Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel);
+// streams both ways, as grpc:// and flare:// do. Waits up to 10 s. `controller` may have
+// metadata, such as a credential.
+Expected<ReflectedServices, Status> FetchServices(RpcChannel& channel,
+                                                  RpcClientController& controller);
 
 }  // namespace flare::press

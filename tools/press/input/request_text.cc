@@ -11,22 +11,25 @@
 #include <algorithm>
 #include <string>
 
-#include "tools/press/text.h"
+#include "tools/press/input/nesting.h"
 
 namespace flare::press {
 namespace {
 
 namespace pb = google::protobuf;
+using Requests = std::vector<Request>;
 
 std::string NoSuchField(const pb::Descriptor& type, std::string_view name) {
+  constexpr size_t kLongestName = 100;
   std::vector<std::string> names;
+  name = internal::Truncate(name, kLongestName);
   names.reserve(type.field_count());
   for (int i = 0; i < type.field_count(); ++i) names.emplace_back(type.field(i)->name());
   return fmt::format("{} has no field \"{}\"; {}", type.full_name(), name,
                      NearestNames(name, std::move(names)));
 }
 
-const pb::FieldDescriptor* FindJsonField(const pb::Descriptor& type, const std::string& name) {
+const pb::FieldDescriptor* FindJsonField(const pb::Descriptor& type, std::string_view name) {
   for (int i = 0; i < type.field_count(); ++i) {
     if (type.field(i)->name() == name || type.field(i)->json_name() == name) return type.field(i);
   }
@@ -62,27 +65,29 @@ Status ParseJson(const std::string& json, pb::Message& message) {
   return Refusal("{}", Trim(reason.substr(0, reason.find('\n'))));
 }
 
-// The length of the JSON object that `text` starts with; 0 if it does not end.
-size_t ObjectLength(std::string_view text) {
-  size_t depth = 0;
-  char quote = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (quote != 0) {
-      if (text[i] == quote) quote = 0;
-      if (text[i] == '\\') ++i;
-    } else if (text[i] == '"' || text[i] == '\'') {
-      quote = text[i];
-    } else if (text[i] == '{') {
-      ++depth;
-    } else if (text[i] == '}' && --depth == 0) {
-      return i + 1;
-    }
-  }
-  return 0;
+// Whether JSON writes it as something other than an object, as it does a Timestamp.
+bool HasFormOfItsOwn(const pb::Descriptor& type) {
+  const auto kind = type.well_known_type();
+  return kind != pb::Descriptor::WELLKNOWNTYPE_UNSPECIFIED &&
+         kind != pb::Descriptor::WELLKNOWNTYPE_ANY && kind != pb::Descriptor::WELLKNOWNTYPE_STRUCT;
 }
 
-Expected<Requests> ParseJsonObjects(std::string_view text, std::string_view source,
-                                    const pb::Message& prototype) {
+// If so, an array is one request, and not a list of them.
+bool MayBeAnArray(const pb::Descriptor& type) {
+  return type.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_LISTVALUE ||
+         type.well_known_type() == pb::Descriptor::WELLKNOWNTYPE_VALUE;
+}
+
+bool LooksLikeJson(std::string_view content, const pb::Descriptor& type) {
+  if (content[0] == '{' || content[0] == '[') return true;
+  const std::string_view word = content.substr(0, content.find_first_of(" \t\r\n,"));
+  return HasFormOfItsOwn(type) && (content.substr(0, 1).find_first_of("\"-0123456789") == 0 ||
+                                   word == "true" || word == "false" || word == "null");
+}
+
+Expected<Requests> ParseJsonValues(std::string_view text, std::string_view source,
+                                   const pb::Message& prototype) {
+  const pb::Descriptor& type = *prototype.GetDescriptor();
   Requests requests;
   bool in_array = false;
   size_t at = 0;
@@ -90,18 +95,18 @@ Expected<Requests> ParseJsonObjects(std::string_view text, std::string_view sour
     return Refusal("{}:{}: {}", source, 1 + std::ranges::count(text.substr(0, at), '\n'), reason);
   };
   while ((at = text.find_first_not_of(" \t\r\n,", at)) != text.npos) {
-    if (text[at] == (in_array ? ']' : '[')) {
+    if (text[at] == (in_array ? ']' : '[') && !MayBeAnArray(type)) {
       in_array = !in_array;
       ++at;
       continue;
     }
-    if (text[at] != '{') return refuse("expected a JSON object");
-    const size_t length = ObjectLength(text.substr(at));
-    if (length == 0) return refuse("the JSON object that starts here does not end");
-    requests.emplace_back(prototype.New());
-    const Status status = ParseJson(std::string(text.substr(at, length)), *requests.back());
-    if (!status.ok()) return refuse(status.message());
-    at += length;
+    if (text[at] != '{' && !HasFormOfItsOwn(type)) return refuse("expected a JSON object");
+    const auto length = MeasureJsonValue(text.substr(at));
+    if (!length) return refuse(length.error().message());
+    auto request = Request::Parse(text.substr(at, *length), prototype, ParseJson);
+    if (!request) return refuse(request.error().message());
+    requests.push_back(std::move(*request));
+    at += *length;
   }
   if (in_array) return refuse("the JSON array does not end");
   if (requests.empty()) return Refusal("{} holds no request", source);
@@ -130,7 +135,7 @@ class FirstTextError : public pb::io::ErrorCollector {
 
 // Refuses the first name in `text`, at any depth, that is no field. The parser tells of such a name
 // only in words, which change between releases.
-Status CheckFieldNames(std::string_view text, std::string_view source, const pb::Descriptor* root) {
+Status CheckFieldNames(std::string_view text, const pb::Descriptor* root, int& line) {
   pb::io::ArrayInputStream input(text.data(), static_cast<int>(text.size()));
   FirstTextError malformed;
   pb::io::Tokenizer tokens(&input, &malformed);
@@ -141,7 +146,8 @@ Status CheckFieldNames(std::string_view text, std::string_view source, const pb:
     const pb::Descriptor* inner = nullptr;  // Of the field that was named last.
   };
   std::vector<Level> levels = {{root}};
-  while (!levels.empty() && tokens.Next() && malformed.text().empty()) {
+  while (!levels.empty() && levels.size() <= kMaxNesting && tokens.Next() &&
+         malformed.text().empty()) {
     const std::string& token = tokens.current().text;
     const pb::io::Tokenizer::Token& name = tokens.previous();
     const bool opens = token == "{" || token == "<";
@@ -151,7 +157,8 @@ Status CheckFieldNames(std::string_view text, std::string_view source, const pb:
       // A group goes by the name of its type.
       level.inner = field ? field->message_type() : level.type->FindNestedTypeByName(name.text);
       if (!field && !level.inner) {
-        return Refusal("{}:{}: {}", source, name.line + 1, NoSuchField(*level.type, name.text));
+        line = name.line + 1;
+        return Refusal("{}", NoSuchField(*level.type, name.text));
       }
     }
     if (token == "]") level.inner = nullptr;
@@ -163,17 +170,25 @@ Status CheckFieldNames(std::string_view text, std::string_view source, const pb:
 
 Expected<Requests> ParseTextFormat(std::string_view text, std::string_view source,
                                    const pb::Message& prototype) {
-  constexpr int kMaxDepth = 100;  // What protobuf allows the other formats.
-  FirstTextError error;
-  pb::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&error);
-  parser.SetRecursionLimit(kMaxDepth);
+  int line = 0;
+  auto request =
+      Request::Parse(text, prototype, [&](const std::string& marked, pb::Message& message) {
+        FirstTextError error;
+        pb::TextFormat::Parser parser;
+        parser.RecordErrorsTo(&error);
+        parser.SetRecursionLimit(kMaxNesting);
+        if (parser.ParseFromString(marked, &message)) return Status();
+        line = error.line();
+        const Status unknown = CheckFieldNames(marked, message.GetDescriptor(), line);
+        return unknown.ok() ? Refusal("{}", error.text()) : unknown;
+      });
+  if (!request) {
+    return Refusal("{}{}: {}", source, line == 0 ? "" : fmt::format(":{}", line),
+                   request.error().message());
+  }
   Requests requests;
-  requests.emplace_back(prototype.New());
-  if (parser.ParseFromString(std::string(text), requests[0].get())) return requests;
-  if (Status status = CheckFieldNames(text, source, prototype.GetDescriptor()); !status.ok())
-    return status;
-  return Refusal("{}:{}: {}", source, error.line(), error.text());
+  requests.push_back(std::move(*request));
+  return requests;
 }
 
 }  // namespace
@@ -185,8 +200,20 @@ Expected<Requests> ParseRequests(std::string_view text, std::string_view source,
   if (content[0] == '/' || content[0] == '`') {
     return Refusal("{} starts with a comment or a code fence, which JSON does not allow", source);
   }
-  return content[0] == '{' || content[0] == '[' ? ParseJsonObjects(text, source, prototype)
-                                                : ParseTextFormat(text, source, prototype);
+  return LooksLikeJson(content, *prototype.GetDescriptor())
+             ? ParseJsonValues(text, source, prototype)
+             : ParseTextFormat(text, source, prototype);
+}
+
+Expected<Requests> EmptyRequest(const pb::Message& prototype) {
+  if (prototype.IsInitialized()) return ParseTextFormat("", "", prototype);
+  return Refusal("give a --request, as {} requires {}", prototype.GetTypeName(),
+                 prototype.InitializationErrorString());
+}
+
+Expected<const pb::FieldDescriptor*> FindField(const pb::Descriptor& type, std::string_view name) {
+  if (const pb::FieldDescriptor* field = FindJsonField(type, name)) return field;
+  return Refusal("{}", NoSuchField(type, name));
 }
 
 }  // namespace flare::press

@@ -5,8 +5,10 @@
 #include <google/protobuf/descriptor.pb.h>
 #include <google/protobuf/descriptor_database.h>
 #include <google/protobuf/dynamic_message.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include <algorithm>
+#include <deque>
 #include <filesystem>
 #include <tuple>
 
@@ -15,6 +17,7 @@
 #include "flare/rpc/rpc_channel.h"
 #include "flare/rpc/rpc_options.pb.h"
 #include "tools/press/input/file.h"
+#include "tools/press/input/nesting.h"
 #include "tools/press/input/reflection_client.h"
 #include "tools/press/text.h"
 
@@ -48,6 +51,35 @@ std::filesystem::path Absolute(const std::string& path) {
   return std::filesystem::absolute(path, ignored).lexically_normal();
 }
 
+// Reads .proto files as press reads all others: in any encoding, and within its limits.
+class CheckedTree final : public pb::compiler::SourceTree {
+ public:
+  explicit CheckedTree(pb::compiler::DiskSourceTree& tree) : tree_(tree) {}
+
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  pb::io::ZeroCopyInputStream* Open(absl::string_view name) override {
+#else
+  pb::io::ZeroCopyInputStream* Open(const std::string& name) override {
+#endif
+    error_ = "File not found.";
+    std::string path;
+    if (!tree_.VirtualFileToDiskFile(name, &path)) return nullptr;
+    auto text = ReadTextFile(path);
+    const Status status = text ? CheckProtoNesting(*text) : text.error();
+    error_ = status.message();
+    if (!status.ok()) return nullptr;
+    const std::string& kept = texts_.emplace_back(std::move(*text));
+    return new pb::io::ArrayInputStream(kept.data(), static_cast<int>(kept.size()));
+  }
+
+  std::string GetLastErrorMessage() override { return error_; }
+
+ private:
+  pb::compiler::DiskSourceTree& tree_;
+  std::deque<std::string> texts_;
+  std::string error_;
+};
+
 }  // namespace
 
 // A file is looked for on disk, then in the descriptor sets or what the server sent, then among
@@ -64,7 +96,8 @@ struct Schema::Files {
   pb::DescriptorPoolDatabase built_in{*pb::DescriptorPool::generated_pool()};
   pb::MergedDescriptorDatabase compiled{&from_sets, &built_in};
   pb::compiler::DiskSourceTree tree;
-  pb::compiler::SourceTreeDescriptorDatabase on_disk{&tree, &compiled};
+  CheckedTree checked_tree{tree};
+  pb::compiler::SourceTreeDescriptorDatabase on_disk{&checked_tree, &compiled};
   pb::DescriptorPool pool{&on_disk, on_disk.GetValidationErrorCollector()};
   pb::DynamicMessageFactory factory;
 };
@@ -74,18 +107,10 @@ Schema::~Schema() = default;
 
 Expected<std::unique_ptr<Schema>> Schema::Load(const Sources& sources) {
   std::unique_ptr<Schema> schema(new Schema);
-  pb::compiler::DiskSourceTree& tree = schema->files_->tree;
-  for (const std::string& folder : sources.proto_path) tree.MapPath("", Absolute(folder).string());
-  if (!sources.protos.empty()) tree.MapPath("", Absolute(".").string());
-  for (const std::string& proto : sources.protos) {
-    tree.MapPath("", Absolute(proto).parent_path().string());
-  }
   for (const std::string& path : sources.descriptor_sets) {
     if (Status status = schema->AddDescriptorSet(path); !status.ok()) return status;
   }
-  for (const std::string& path : sources.protos) {
-    if (Status status = schema->AddProto(path); !status.ok()) return status;
-  }
+  if (Status status = schema->AddProtos(sources); !status.ok()) return status;
   if (!sources.protos.empty() || !sources.descriptor_sets.empty()) return schema;
 
   const Status reflected = schema->AddReflected(sources);
@@ -106,7 +131,12 @@ Status Schema::AddReflected(const Sources& sources) {
                     {.override_nslb = sources.override_nslb})) {
     return channel.GetOpenStatus();
   }
-  const auto services = FetchServices(channel);
+  RpcClientController controller;
+  Draw draw;
+  std::string scratch;
+  sources.metadata.SetFixed(controller);
+  sources.metadata.SetVarying(draw, scratch, controller);
+  const auto services = FetchServices(channel, controller);
   if (!services) return services.error();
   if (Status status = AddFiles(services->files); !status.ok()) return status;
 
@@ -150,20 +180,52 @@ Status Schema::AddDescriptorSet(const std::string& path) {
   return {};
 }
 
-Status Schema::AddProto(const std::string& path) {
+Status Schema::AddProtos(const Sources& sources) {
+  pb::compiler::DiskSourceTree& tree = files_->tree;
+  for (const std::string& list : sources.proto_path) {
+    for (const std::string_view entry : internal::Split(list, ':')) {
+      std::error_code ignored;
+      const size_t equals = std::filesystem::exists(entry, ignored) ? entry.npos : entry.find('=');
+      const std::string prefix(equals == entry.npos ? "" : entry.substr(0, equals));
+      if (!entry.empty())
+        tree.MapPath(prefix, Absolute(std::string(entry.substr(equals + 1))).string());
+    }
+  }
+  // The folders that press adds by itself must not change which files are meant.
+  std::vector<std::string> names;
+  for (const std::string& path : sources.protos) {
+    auto name = ImportNameOf(path);
+    if (!name) return name.error();
+    names.push_back(std::move(*name));
+  }
+  if (!sources.protos.empty()) tree.MapPath("", Absolute(".").string());
+  for (const std::string& path : sources.protos) {
+    tree.MapPath("", Absolute(path).parent_path().string());
+  }
+  for (size_t i = 0; i < names.size(); ++i) {
+    const auto name = names[i].empty() ? ImportNameOf(sources.protos[i]) : names[i];
+    if (!name) return name.error();
+    if (name->empty())
+      return Refusal("cannot read {}, here or below --proto_path", sources.protos[i]);
+    if (Status status = AddMethodsOf(*name); !status.ok()) return status;
+  }
+  return {};
+}
+
+// Empty if the folders so far do not have it.
+Expected<std::string> Schema::ImportNameOf(const std::string& path) {
   using Tree = pb::compiler::DiskSourceTree;
   std::string name;
   std::string shadow;
-  switch (files_->tree.DiskFileToVirtualFile(Absolute(path).string(), &name, &shadow)) {
-    case Tree::SUCCESS:
-      return AddMethodsOf(name);
-    case Tree::SHADOWED:
+  if (std::error_code ignored; std::filesystem::exists(path, ignored)) {
+    const auto outcome =
+        files_->tree.DiskFileToVirtualFile(Absolute(path).string(), &name, &shadow);
+    if (outcome == Tree::SUCCESS) return name;
+    if (outcome == Tree::SHADOWED) {
       return Refusal("{} is hidden by {}, which has the same import name", path, shadow);
-    default:
-      // As with protoc, it may be the name of a file below --proto_path.
-      if (files_->tree.VirtualFileToDiskFile(path, nullptr)) return AddMethodsOf(path);
-      return Refusal("cannot read {}", path);
+    }
   }
+  return files_->tree.VirtualFileToDiskFile(path, nullptr) ? path : "";
 }
 
 Status Schema::AddMethodsOf(const std::string& file_name) {
@@ -186,33 +248,12 @@ void Schema::AddMethodsOf(const pb::ServiceDescriptor& service) {
 }
 
 Expected<const pb::MethodDescriptor*> Schema::FindMethod(std::string_view name) const {
-  std::string dotted(name);
-  std::ranges::replace(dotted, '/', '.');
-  if (dotted.starts_with('.')) dotted.erase(0, 1);
-
-  const pb::MethodDescriptor* found = nullptr;
-  std::vector<std::string> all;
-  std::vector<std::string> matches;
-  for (const pb::MethodDescriptor* method : methods_) {
-    const std::string& full_name = all.emplace_back(method->full_name());
-    if (full_name != dotted && !full_name.ends_with("." + dotted)) continue;
-    found = method;
-    if (full_name == dotted) matches.clear();
-    matches.push_back(full_name);
-    if (full_name == dotted) break;
-  }
-  if (found == nullptr) {
-    return Refusal("there is no method \"{}\" {}; {}{}", name, origin_,
-                   NearestNames(dotted, std::move(all)), remark_);
-  }
-  if (matches.size() > 1) {
-    return Refusal("several methods are called \"{}\"; {}", name,
-                   NearestNames(dotted, std::move(matches)));
-  }
-  if (found->client_streaming() || found->server_streaming()) {
-    return Refusal("{} streams, and press makes only unary calls", matches[0]);
-  }
-  return found;
+  std::vector<std::string> names;
+  names.reserve(methods_.size());
+  for (const pb::MethodDescriptor* method : methods_) names.emplace_back(method->full_name());
+  const auto index = FindMethodName(name, names, origin_);
+  if (!index) return Refusal("{}{}", index.error().message(), remark_);
+  return methods_[*index];
 }
 
 const pb::Message& Schema::Prototype(const pb::Descriptor* type) {

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tools/press/input/headers.h"
 #include "tools/press/text.h"
 
 namespace google::protobuf {
@@ -21,13 +22,16 @@ namespace flare::press {
 class Schema {
  public:
   struct Sources {
+    // As protoc takes them: each a file on disk, or the name by which it would be imported.
     std::vector<std::string> protos;
-    // Where imports are looked for, before the current folder and those of the `protos`.
+    // Where imports are looked for, before the current folder and those of the `protos`. Each is
+    // like protoc's: FOLDER or PREFIX=FOLDER, or several of those with colons between them.
     std::vector<std::string> proto_path;
     std::vector<std::string> descriptor_sets;
     // Without files, this server is asked by gRPC's reflection, whatever the URI's protocol.
     std::string server_uri = {};
     std::string override_nslb = {};
+    RequestMetadata metadata = {};
   };
 
   // The files that are built into press, such as protobuf's well-known types, need not be given.
@@ -35,7 +39,7 @@ class Schema {
   static Expected<std::unique_ptr<Schema>> Load(const Sources& sources);
   ~Schema();
 
-  // Finds a unary method by "pkg.Service.Method" or "pkg.Service/Method", or by an end of that
+  // Finds a method by "pkg.Service.Method" or "pkg.Service/Method", or by an end of that
   // name which only one method has.
   Expected<const google::protobuf::MethodDescriptor*> FindMethod(std::string_view name) const;
 
@@ -46,7 +50,8 @@ class Schema {
 
   Schema();
   Status AddDescriptorSet(const std::string& path);
-  Status AddProto(const std::string& path);
+  Status AddProtos(const Sources& sources);
+  Expected<std::string> ImportNameOf(const std::string& path);
   Status AddReflected(const Sources& sources);
   Status AddFiles(const google::protobuf::FileDescriptorSet& set);
   Status AddMethodsOf(const std::string& file_name);

@@ -2,17 +2,17 @@
 
 #include <fmt/core.h>
 
-#include <string_view>
+#include <algorithm>
+
+#include "flare/rpc/internal/call/call_metrics.h"
 
 namespace flare::press {
 namespace {
 
-std::string_view Meaning(int code) {
+std::string Meaning(int code) {
   switch (code) {
     case rpc::STATUS_FAIL_TO_CONNECT:
       return "cannot connect";
-    case rpc::STATUS_TIMEOUT:
-      return "timeout";
     case rpc::STATUS_SERIALIZE_REQUEST:
     case rpc::STATUS_PARSE_REQUEST:
       return "bad request";
@@ -22,16 +22,15 @@ std::string_view Meaning(int code) {
     case rpc::STATUS_SERVICE_NOT_FOUND:
     case rpc::STATUS_METHOD_NOT_FOUND:
       return "no such method";
-    case rpc::STATUS_OVERLOADED:
-      return "overloaded";
     case rpc::STATUS_OUT_OF_SERVICE:
-      return "server stopping";
-    case rpc::STATUS_NOT_SUPPORTED:
-      return "not supported";
+      // gRPC's servers and proxies also say this when they are overloaded.
+      return "unavailable";
     case rpc::STATUS_IO_ERROR:
       return "I/O error";
     default:
-      return "failed";
+      std::string name = internal::NameOfStatus(code);
+      std::ranges::replace(name, '_', ' ');
+      return name == std::to_string(code) ? "failed" : name;
   }
 }
 
@@ -47,9 +46,9 @@ Caller::Caller(const Settings& settings) {
   }
 }
 
-Fault Caller::ControllerFault() const {
-  const int code = controller_.ErrorCode();
-  return {fmt::format("{} (status {})", Meaning(code), code), controller_.ErrorText()};
+Fault Caller::FaultOf(const Status& failure) {
+  return {fmt::format("{} (status {})", Meaning(failure.code()), failure.code()),
+          failure.message()};
 }
 
 std::string Filler(size_t bytes) {

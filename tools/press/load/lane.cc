@@ -42,20 +42,21 @@ void Lane::Stop() {
   launched_.wait();
 }
 
-void Lane::RecordUnfinished(SteadyTime now, Histogram& ages, Histogram& service) {
+void Lane::AddUnfinished(SteadyTime now, Tally& sum) {
   for (const auto& slot : slots_) {
     const SteadyTime due = slot->ticket.due.load(std::memory_order_relaxed);
-    if (due < books_.start() || due >= books_.end()) continue;
-    ages.Record(now - due);
     const SteadyTime left = slot->ticket.left.load(std::memory_order_relaxed);
-    if (left >= due) service.Record(now - left);
+    const size_t method = slot->ticket.method.load(std::memory_order_relaxed);
+    books_.AddUnfinished(due, !schedule_ || left >= due ? method : kNoMethod, 1, now, sum);
+    if (due >= books_.start() && due < books_.end() && left >= due) sum.service.Record(now - left);
   }
   if (!schedule_) return;
   schedule_->SkipTo(books_.start());
   const Nanoseconds slice = (books_.end() - schedule_->due()) / kBacklogSlices + Nanoseconds(1);
   while (schedule_->due() < books_.end()) {
     const SteadyTime oldest = schedule_->due();
-    ages.Record(now - oldest, schedule_->SkipTo(std::min(oldest + slice, books_.end())));
+    const uint64_t count = schedule_->SkipTo(std::min(oldest + slice, books_.EndOfStage(oldest)));
+    books_.AddUnfinished(oldest, kNoMethod, count, now, sum);
   }
 }
 
@@ -72,7 +73,7 @@ void Lane::Run() {
 }
 
 Lane::Slot& Lane::AddSlot(void (Lane::*loop)(Slot&)) {
-  Slot& slot = *slots_.emplace_back(std::make_unique<Slot>());
+  Slot& slot = *slots_.emplace_back(std::make_unique<Slot>(books_));
   slot.fiber = Fiber([this, loop, &slot] { (this->*loop)(slot); });
   return slot;
 }
@@ -81,8 +82,9 @@ void Lane::CallBackToBack(Slot& slot) {
   const std::unique_ptr<Caller> caller = new_caller_();
   for (SteadyTime now = ReadSteadyClock(); now < books_.end();) {
     const SteadyTime left = now;
+    slot.ticket.method.store(caller->Choose(), std::memory_order_relaxed);
     slot.ticket.due.store(left, std::memory_order_relaxed);
-    const std::optional<Fault> fault = caller->Call();
+    const std::optional<Fault> fault = caller->Call(slot);
     now = ReadSteadyClock();
     if (!books_.Enter(slot.ticket, left, now, fault)) return;
     // A call may fail without ever waiting, and this fiber would then keep its worker.
@@ -130,8 +132,9 @@ void Lane::CallWhenTold(Slot& slot) {
     slot.go.acquire();
     if (slot.ticket.due.load(std::memory_order_relaxed) == kNever) return;
     const SteadyTime left = ReadSteadyClock();
+    slot.ticket.method.store(caller->Choose(), std::memory_order_relaxed);
     slot.ticket.left.store(left, std::memory_order_relaxed);
-    const std::optional<Fault> fault = caller->Call();
+    const std::optional<Fault> fault = caller->Call(slot);
     if (!books_.Enter(slot.ticket, left, ReadSteadyClock(), fault)) return;
     {
       const std::lock_guard lock(idle_mutex_);

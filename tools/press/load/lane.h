@@ -37,12 +37,17 @@ class alignas(kCacheLineBytes) Lane {
   // Starts no more calls, even if some are overdue. The window must have ended.
   void Stop();
 
-  // After Stop, and with the books closed: records the age of each call that is still in flight,
-  // or never left.
-  void RecordUnfinished(SteadyTime now, Histogram& ages, Histogram& service);
+  // After Stop, and with the books closed: adds each call that is still in flight, or never left.
+  void AddUnfinished(SteadyTime now, Tally& sum);
 
  private:
-  struct alignas(kCacheLineBytes) Slot {
+  struct alignas(kCacheLineBytes) Slot final : MessageLog {
+    explicit Slot(Books& its_books) : books(its_books) {}
+
+    void NoteSent() override { books.EnterSent(ticket, ReadSteadyClock()); }
+    void NoteReceived() override { books.EnterReceived(ticket, ReadSteadyClock()); }
+
+    Books& books;
     Ticket ticket;
     fiber::CountingSemaphore go{0};  // Released with no call on the ticket, it ends the fiber.
     Fiber fiber;

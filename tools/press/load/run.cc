@@ -4,6 +4,7 @@
 #include <random>
 #include <thread>
 
+#include "flare/rpc/internal/call/call_metrics.h"
 #include "tools/press/report/result.h"
 #include "tools/press/text.h"
 
@@ -23,28 +24,29 @@ constexpr milliseconds kDrainAfterInterrupt{250};
 constexpr milliseconds kScrapeLead{20};
 constexpr seconds kScrapeTimeout{5};  // An overloaded one queues the request behind our calls.
 
-double ToSeconds(Nanoseconds duration) { return std::chrono::duration<double>(duration).count(); }
-
-Nanoseconds FromSeconds(double s) {
-  return std::chrono::round<Nanoseconds>(std::chrono::duration<double>(s));
-}
-
-Books OpenBooks(const Settings& settings) {
-  const SteadyTime start = ReadSteadyClock() + FromSeconds(settings.warmup_s());
-  const bool ends = settings.duration_s() > 0;
-  return {start, ends ? start + FromSeconds(settings.duration_s()) : kNever, settings.rate() > 0};
+uint64_t CountResends() {
+  uint64_t resends = 0;
+  for (const auto& method : internal::CallMetrics::ReadAll(internal::CallMetrics::Side::kClient)) {
+    resends += method.resends;
+  }
+  return resends;
 }
 
 }  // namespace
 
 Run::Run(const Rig& rig, const Settings& settings)
     : rig_(rig),
-      books_(OpenBooks(settings)),
+      books_(ReadSteadyClock() + FromSeconds(settings.warmup_s()), settings,
+             rig.workload->Methods().size()),
       press_usage_(rig.press),
       server_usage_(rig.server),
       second_began_(books_.start()) {
   *result_.mutable_settings() = settings;
   *result_.add_hosts() = rig.host;
+  const std::vector<std::string> methods = rig.workload->Methods();
+  for (const std::string& name : methods) {
+    (methods.size() == 1 ? &result_ : result_.add_methods())->set_name(ToPrintable(name));
+  }
   result_.set_start_unix_s(ToSeconds(std::chrono::system_clock::now().time_since_epoch()) +
                            settings.warmup_s());
   // If this fails, so does every call, with the reason.
@@ -65,12 +67,14 @@ Result Run::Measure() {
   Drain();
   books_.Collect(second_);
   AddSecond(std::max(books_.end(), second_.last_ok));
-  EnterUnfinished();
+  for (const auto& lane : lanes_) lane->AddUnfinished(ReadSteadyClock(), total_);
   WriteDown();
+  WriteDownParts();
   if (const Status status = WriteDownMetrics(); !status.ok()) {
     result_.add_warnings("the server's own figures are missing: " + ToPrintable(status.message()));
   }
   Conclude(result_);
+  JudgeRecoveries(total_.slices, result_);
   return result_;
 }
 
@@ -90,14 +94,14 @@ bool Run::AwaitUnfinished() const {
 void Run::StartLanes(SteadyTime begin) {
   const Settings& settings = result_.settings();
   const Schedule::Plan plan = {.start = begin,
-                               .rate = settings.rate(),
+                               .curve = RateCurve(settings),
                                .poisson = settings.poisson(),
                                .seed = std::random_device()(),
                                .lanes = std::min(rig_.host.workers(), settings.max_pending())};
   const auto new_caller = [this, settings] { return rig_.workload->NewCaller(channel_, settings); };
   for (uint32_t lane = 0; lane < plan.lanes; ++lane) {
     std::optional<Schedule> schedule;
-    if (plan.rate > 0) schedule.emplace(plan, lane);
+    if (settings.rate() > 0) schedule.emplace(plan, lane);
     const uint32_t share = (settings.max_pending() + lane) / plan.lanes;
     lanes_.push_back(std::make_unique<Lane>(books_, new_caller, share, schedule));
   }
@@ -127,15 +131,19 @@ void Run::FollowWindow() {
   }
   SleepUntil(books_.start());
   mark();
+  const uint64_t resends_before = CountResends();
   for (;;) {
     const auto passed = std::chrono::floor<seconds>(second_began_ - books_.start());
     SleepUntil(std::min(books_.start() + passed + seconds(1), books_.end()));
     const SteadyTime now = ReadSteadyClock();
-    if (now >= books_.end()) return mark();
+    if (now >= books_.end()) break;
     books_.Collect(second_);
     mark();
     AddSecond(now);
   }
+  mark();
+  const uint64_t resends = CountResends() - resends_before;
+  if (resends > 0) result_.set_resent(static_cast<double>(resends));
 }
 
 void Run::Drain() {
@@ -153,26 +161,15 @@ void Run::Drain() {
   books_.Close();
 }
 
-// Their ages go among the latencies: to leave out the slowest calls would flatter the server.
-void Run::EnterUnfinished() {
-  Histogram ages;
-  for (const auto& lane : lanes_) lane->RecordUnfinished(ReadSteadyClock(), ages, total_.service);
-  total_.latency.Add(ages);
-  result_.set_unfinished(static_cast<double>(ages.count()));
-}
-
 void Run::AddSecond(SteadyTime now) {
   if (now > second_began_) {
-    Second& second = *result_.add_series();
-    second.set_end_s(ToSeconds(now - books_.start()));
-    second.set_ok(static_cast<double>(second_.ok));
-    second.set_failed(static_cast<double>(second_.failed));
-    second.set_qps(second.ok() / ToSeconds(now - second_began_));
-    if (second_.latency.count() > 0) {
-      second.set_p50_us(ToMicros(second_.latency.Percentile(50)));
-      second.set_p99_us(ToMicros(second_.latency.Percentile(99)));
-      second.set_max_us(ToMicros(second_.latency.max()));
+    const double end_s = ToSeconds(now - books_.start());
+    const double length_s = ToSeconds(now - second_began_);
+    second_.methods.resize(result_.methods_size());
+    for (int i = 0; i < result_.methods_size(); ++i) {
+      *result_.mutable_methods(i)->add_series() = second_.methods[i].AsSecond(end_s, length_s);
     }
+    Second& second = *result_.add_series() = second_.AsSecond(end_s, length_s);
     if (const auto& used = press_usage_.latest()) second.set_press_cpu_percent(used->cpu_percent());
     if (const auto& used = server_usage_.latest())
       second.set_server_cpu_percent(used->cpu_percent());
@@ -184,18 +181,9 @@ void Run::AddSecond(SteadyTime now) {
 }
 
 void Run::WriteDown() {
-  result_.set_ok(static_cast<double>(total_.ok));
-  result_.set_failed(static_cast<double>(total_.failed));
-  result_.set_ended_in_window(static_cast<double>(total_.ended_in_window));
+  total_.WriteTo(result_);
   result_.set_window_s(std::max(ToSeconds(books_.end() - books_.start()), 0.0));
   result_.set_elapsed_s(std::max(result_.window_s(), ToSeconds(total_.last_ok - books_.start())));
-  for (const auto& [cause, entry] : total_.failures) {
-    Failure& failure = *result_.add_failures();
-    failure.set_cause(cause);
-    failure.set_count(static_cast<double>(entry.count));
-    failure.set_example(ToPrintable(entry.example));
-  }
-  *result_.mutable_latency_histogram() = Save(total_.latency);
   if (result_.settings().rate() > 0) {
     result_.set_held(static_cast<double>(total_.held));
     *result_.mutable_service_histogram() = Save(total_.service);
@@ -206,6 +194,28 @@ void Run::WriteDown() {
     *result_.mutable_server() = *used;
   } else if (!rig_.server.empty()) {
     result_.add_warnings("a server process has ended, so its CPU and memory are unknown");
+  }
+}
+
+void Run::WriteDownParts() {
+  total_.methods.resize(result_.methods_size());
+  for (int i = 0; i < result_.methods_size(); ++i) {
+    Result& method = *result_.mutable_methods(i);
+    total_.methods[i].WriteTo(method);
+    method.set_window_s(result_.window_s());
+    method.set_elapsed_s(result_.elapsed_s());
+    if (result_.interrupted()) method.set_interrupted(true);
+  }
+  total_.stages.resize(result_.settings().stages_size());
+  SteadyTime began = books_.start();
+  for (const Tally& tally : total_.stages) {
+    Result& stage = *result_.add_stages();
+    tally.WriteTo(stage);
+    const SteadyTime ended = std::max(began, books_.EndOfStage(began));
+    stage.set_window_s(ToSeconds(ended - began));
+    stage.set_elapsed_s(ToSeconds(std::max(ended, tally.last_ok) - began));
+    if (result_.interrupted() && ended >= books_.end()) stage.set_interrupted(true);
+    began = ended;
   }
 }
 

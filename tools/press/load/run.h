@@ -53,9 +53,9 @@ class Run {
   void Drain();
   Expected<RemoteMeter::Reading> Await(RemoteMeter::Scrape& scrape);
   Status WriteDownMetrics();
-  void EnterUnfinished();
   void AddSecond(SteadyTime now);
   void WriteDown();
+  void WriteDownParts();
 
   const Rig& rig_;
   Result result_;

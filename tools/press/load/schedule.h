@@ -4,16 +4,17 @@
 #include <random>
 
 #include "flare/base/chrono.h"
+#include "tools/press/load/stages.h"
 
 namespace flare::press {
 
 // When the calls of one lane of an open loop are due. It depends on nothing that the server does.
-// The lanes together make `rate` calls a second: evenly, by taking turns, or as a Poisson process.
+// The lanes together follow the curve: evenly, by taking turns, or as a Poisson process.
 class Schedule {
  public:
   struct Plan {
     SteadyTime start;
-    double rate = 0;
+    RateCurve curve;
     bool poisson = false;
     uint64_t seed = 0;
     uint32_t lanes = 1;
@@ -31,11 +32,9 @@ class Schedule {
   void MoveBy(double gaps);
   double NextGap();
 
-  SteadyTime start_;
-  double gap_ns_;  // Between two calls of this lane, on average.
-  bool poisson_;
+  Plan plan_;
   std::mt19937_64 random_;
-  double position_ = 0;  // In gaps since the start, so that rounding does not add up.
+  double position_ = 0;  // In calls of all lanes since the start, so that rounding does not add up.
   SteadyTime due_;
 };
 

@@ -22,10 +22,6 @@ double Rounded(double rate) {
   return std::round(rate / unit) * unit;
 }
 
-void AddUnlessGiven(const Limit& implied, std::vector<Limit>& limits) {
-  if (std::ranges::count(limits, implied.figure, &Limit::figure) == 0) limits.push_back(implied);
-}
-
 class Searcher {
  public:
   Searcher(const Settings& first, const std::vector<Limit>& limits, const Trial& trial)

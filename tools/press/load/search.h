@@ -7,9 +7,6 @@
 
 namespace flare::press {
 
-// A search goes no higher, and --rate neither: calls a second.
-inline constexpr double kMaxRate = 1e8;
-
 // Finds the highest rate that keeps within `limits`. Starting at `first.rate()`, it doubles or
 // halves the rate until one step passes and one does not, bisects to 1%, and confirms the answer
 // with a run three times as long, backing off if that fails.

@@ -68,6 +68,39 @@ Chart PercentileChart(const Result& result) {
            Spectrum("lag of press", result.lag_histogram())}};
 }
 
+Chart StreamChart(const Result& result) {
+  Chart chart = PercentileChart(result);
+  chart.title = "Messages by percentile";
+  chart.lines = {Spectrum("first message", result.streams().first_histogram()),
+                 Spectrum("between messages", result.streams().gap_histogram())};
+  return chart;
+}
+
+// As many methods to a chart as a chart has colours.
+std::vector<Chart> MethodCharts(const Result& result) {
+  constexpr int kLines = 4;
+  const std::vector<std::string> names = ShortMethodNames(result);
+  std::vector<Chart> charts;
+  for (int i = 0; i < result.methods_size() && !result.has_name(); ++i) {
+    if (i % kLines == 0) charts.push_back({"p99 by method", TimeAxis(), LatencyAxis(), {}});
+    Line& line = charts.back().lines.emplace_back(Line{names[i], {}});
+    for (const Second& second : result.methods(i).series()) {
+      if (second.has_p99_us()) line.points.push_back({second.end_s(), second.p99_us()});
+    }
+  }
+  return charts;
+}
+
+Line OfferedLine(const Settings& settings) {
+  Line line{"offered", {}};
+  double time_s = 0;
+  for (const Stage& stage : settings.stages()) {
+    line.points.push_back({time_s, stage.from_rate()});
+    line.points.push_back({time_s += stage.duration_s(), stage.to_rate()});
+  }
+  return line;
+}
+
 std::vector<Chart> TimeCharts(const Result& result) {
   const auto line = [&](std::string name, double (Second::*get)() const,
                         bool (Second::*has)() const) {
@@ -79,6 +112,7 @@ std::vector<Chart> TimeCharts(const Result& result) {
   };
   std::vector<Line> rates = {line("ok", &Second::qps, &Second::has_qps)};
   if (result.failed() > 0) rates.push_back(line("failed", &Second::failed, &Second::has_failed));
+  if (!result.stages().empty()) rates.push_back(OfferedLine(result.settings()));
   return {{"QPS over time", TimeAxis(), RateAxis(), rates},
           {result.hosts_size() > 1 ? "Latency over time, in the worst of the merged runs"
                                    : "Latency over time",
@@ -148,8 +182,9 @@ std::string Charts(const Result& result) {
   add(SearchCharts(result.search()));
   for (const Sweep& sweep : result.sweeps()) add(SweepCharts(sweep));
   if (result.sweeps().empty()) {
-    add({PercentileChart(result)});
+    add({PercentileChart(result), StreamChart(result)});
     add(TimeCharts(result));
+    add(MethodCharts(result));
   }
   return html;
 }

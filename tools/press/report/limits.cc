@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 
 #include "tools/press/report/result.h"
 #include "tools/press/text.h"
@@ -12,6 +11,7 @@ namespace flare::press {
 namespace {
 
 using Figure = Limit::Figure;
+using Times = Limit::Times;
 
 struct Spelling {
   std::string_view name;
@@ -22,15 +22,21 @@ struct Spelling {
 };
 
 // In the order of Figure.
-constexpr std::array<Spelling, 7> kSpellings = {{
+constexpr std::array<Spelling, 10> kSpellings = {{
     {"max", '<', ParseMicros, FormatMicros, "10ms"},
     {"avg", '<', ParseMicros, FormatMicros, "10ms"},
     {"errors", '<', ParsePercent, FormatPercent, "0.1%"},
+    {"qps", '>', ParseNumber, FormatRate, "1000"},
+    {"messages", '>', ParseNumber, FormatRate, "1000"},
+    {"kept_up", '>', ParsePercent, FormatPercent, "95%"},
     {"cpu", '<', ParsePercent, FormatPercent, "70%"},
     {"memory", '<', ParseBytes, FormatBytes, "500MB"},
-    {"qps", '>', ParseNumber, FormatRate, "1000"},
-    {"kept_up", '>', ParsePercent, FormatPercent, "95%"},
+    {"recovery", '<', ParseMicros, FormatMicros, "2s"},
+    {"capacity", '>', ParseNumber, FormatRate, "1000"},
 }};
+
+// In the order of Times.
+constexpr std::array<std::string_view, 3> kTimesPrefixes = {"", "first_", "gap_"};
 
 const Spelling& SpellingOf(Figure figure) { return kSpellings[static_cast<size_t>(figure)]; }
 
@@ -42,14 +48,13 @@ std::optional<double> ParsePercentile(std::string name) {
   return percent > 0 && percent <= 100 ? percent : std::nullopt;
 }
 
-Expected<Limit> ParseFigure(const std::string& name) {
-  if (const auto percent = ParsePercentile(name)) return Limit{Figure::kPercentile, 0, *percent};
-  std::vector<std::string> names = {"p50", "p99", "p99.9"};
-  for (size_t i = 0; i < kSpellings.size(); ++i) {
-    if (name == kSpellings[i].name) return Limit{static_cast<Figure>(i), 0, 100};
-    names.emplace_back(kSpellings[i].name);
-  }
-  return Refusal("--limits: there is no figure \"{}\"; {}", name, NearestNames(name, names));
+// A sign makes it relative.
+bool ReadBound(std::string_view text, Limit& limit) {
+  limit.relative = text.starts_with('+') || text.starts_with('-');
+  const std::optional<double> bound =
+      limit.relative ? ParsePercent(text.substr(1)) : SpellingOf(limit.figure).parse(text);
+  limit.bound = (text.starts_with('-') ? -1 : 1) * bound.value_or(0);
+  return bound.has_value();
 }
 
 Expected<Limit> ParseLimit(std::string_view text) {
@@ -58,64 +63,70 @@ Expected<Limit> ParseLimit(std::string_view text) {
     return Refusal("--limits: \"{}\" is no limit; write them in quotes: 'p99<=10ms,cpu<=70%'",
                    text);
   }
-  const std::string name = Lowercase(Trim(text.substr(0, relation)));
+  const size_t start = text.substr(0, relation).rfind(':') + 1;  // 0 if there is none.
+  const std::string name = Lowercase(Trim(text.substr(start, relation - start)));
   auto limit = ParseFigure(name);
   if (!limit) return limit;
+  if (start > 0) limit->method = Trim(text.substr(0, start - 1));
+  if (!limit->method.empty() && limit->figure >= Figure::kCpu) {
+    return Refusal("--limits: {} is a figure of the whole run, and not of {}", name, limit->method);
+  }
   const Spelling& spelling = SpellingOf(limit->figure);
-  std::string_view bound_text = text.substr(relation + 1);
-  if (bound_text.starts_with('=')) bound_text.remove_prefix(1);
-  const std::optional<double> bound = spelling.parse(bound_text);
-  if (!bound || text[relation] != spelling.relation) {
-    return Refusal("--limits: cannot read \"{}\"; write it like {}{}={}", text, name,
-                   spelling.relation, spelling.example);
-  }
-  limit->bound = *bound;
-  return limit;
+  std::string_view bound = text.substr(relation + 1);
+  if (bound.starts_with('=')) bound.remove_prefix(1);
+  if (ReadBound(Trim(bound), *limit) && text[relation] == spelling.relation) return limit;
+  return Refusal(
+      "--limits: cannot read \"{0}\"; write it like {1}{2}={3}, or for compare {1}{2}={4}", text,
+      name, spelling.relation, spelling.example, limit->IsUpper() ? "+20%" : "-5%");
 }
 
-std::optional<double> Measure(const Limit& limit, const Result& result) {
-  if (result.sent() == 0 || (limit.NeedsServer() && !result.has_server())) return std::nullopt;
-  switch (limit.figure) {
-    case Figure::kPercentile:
-      return ToMicros(Restore(result.latency_histogram()).Percentile(limit.percentile));
-    case Figure::kAverage:
-      return result.latency_us().avg();
-    case Figure::kErrors:
-      return ErrorPercent(result);
-    case Figure::kCpu:
-      return result.server().cpu_percent();
-    case Figure::kMemory:
-      return result.server().memory_bytes();
-    case Figure::kQps:
-      return result.qps();
-    case Figure::kKeptUp:
-      return 100 * result.ended_in_window() / result.sent();
-  }
-  return std::nullopt;
+std::optional<double> MeasureTime(const Limit& limit, const Result& part) {
+  const Streams& streams = part.streams();
+  const Histogram times = Restore(limit.times == Times::kLatency ? part.latency_histogram()
+                                  : limit.times == Times::kGap   ? streams.gap_histogram()
+                                                                 : streams.first_histogram());
+  return OnlyIf(times.count() > 0, limit.figure == Figure::kAverage
+                                       ? Summarize(times).avg()
+                                       : ToMicros(times.Percentile(limit.percentile)));
 }
 
-Check Hold(const Limit& limit, const Result& result) {
-  constexpr double kTiny = 1e-9;  // Stands in for a divisor of 0: JSON has no infinity.
-  const Spelling& spelling = SpellingOf(limit.figure);
-  const bool is_percentile = limit.figure == Figure::kPercentile && limit.percentile < 100;
-  const std::string name =
-      is_percentile ? fmt::format("p{:g}", limit.percentile) : std::string(spelling.name);
-  const std::optional<double> value = Measure(limit, result);
-
-  Check check;
-  check.set_limit(fmt::format("{} {}= {}", name, spelling.relation, spelling.format(limit.bound)));
-  check.set_measured(value ? spelling.format(*value) : "not measured");
-  check.set_passed(false);
-  if (value) {
-    const auto [lower, upper] =
-        spelling.relation == '<' ? std::pair(*value, limit.bound) : std::pair(limit.bound, *value);
-    check.set_passed(lower <= upper);
-    check.set_used(lower / std::max(upper, kTiny));
+std::optional<double> MeasureRecovery(const Result& run) {
+  std::optional<double> longest_us;
+  for (const Result& stage : run.stages()) {
+    if (!stage.has_recovery()) continue;
+    if (!stage.recovery().has_after_s()) return std::nullopt;
+    longest_us = std::max(longest_us.value_or(0), 1e6 * stage.recovery().after_s());
   }
-  return check;
+  return longest_us;
+}
+
+std::string WhyNotMeasured(const Limit& limit, const Result& run) {
+  if (limit.figure != Figure::kRecovery) return "not measured";
+  const bool spiked = std::ranges::any_of(run.stages(), &Result::has_recovery);
+  return spiked ? "it did not recover" : "not measured: no steady stage follows a spike";
 }
 
 }  // namespace
+
+bool Limit::IsUpper() const { return SpellingOf(figure).relation == '<'; }
+
+Expected<Limit> ParseFigure(std::string_view name) {
+  size_t times = kTimesPrefixes.size() - 1;
+  while (!name.starts_with(kTimesPrefixes[times])) --times;
+  const std::string rest(name.substr(kTimesPrefixes[times].size()));
+  if (const auto percent = ParsePercentile(rest)) {
+    return Limit{Figure::kPercentile, 0, *percent, static_cast<Times>(times)};
+  }
+  std::vector<std::string> names = {"p50", "p99", "p99.9", "first_p99", "gap_p99"};
+  for (size_t i = 0; i < kSpellings.size(); ++i) {
+    const auto figure = static_cast<Figure>(i);
+    if (rest == kSpellings[i].name && (times == 0 || figure <= Figure::kAverage)) {
+      return Limit{figure, 0, 100, static_cast<Times>(times)};
+    }
+    names.emplace_back(kSpellings[i].name);
+  }
+  return Refusal("--limits: there is no figure \"{}\"; {}", name, NearestNames(name, names));
+}
 
 Expected<std::vector<Limit>> ParseLimits(std::string_view list) {
   std::vector<Limit> limits;
@@ -127,9 +138,99 @@ Expected<std::vector<Limit>> ParseLimits(std::string_view list) {
   return limits;
 }
 
-void ApplyLimits(const std::vector<Limit>& limits, Result& result) {
-  result.clear_checks();
-  for (const Limit& limit : limits) *result.add_checks() = Hold(limit, result);
+Status CheckMethods(const std::vector<Limit>& limits, const std::vector<std::string>& methods) {
+  for (const Limit& limit : limits) {
+    if (limit.method.empty()) continue;
+    if (methods.empty()) return Refusal("--limits: a result has no figures by method");
+    const auto index = FindMethodName(limit.method, methods);
+    if (!index) return Refusal("--limits: {}", index.error().message());
+  }
+  return {};
+}
+
+void AddUnlessGiven(const Limit& implied, std::vector<Limit>& limits) {
+  const auto covers = [&](const Limit& given) {
+    return given.figure == implied.figure && given.method.empty();
+  };
+  if (std::ranges::none_of(limits, covers)) limits.push_back(implied);
+}
+
+std::string Describe(const Limit& limit) {
+  const Spelling& spelling = SpellingOf(limit.figure);
+  const bool is_percentile = limit.figure == Figure::kPercentile && limit.percentile < 100;
+  return fmt::format(
+      "{}{}{}{} {}= {}", limit.method, limit.method.empty() ? "" : ": ",
+      kTimesPrefixes[static_cast<size_t>(limit.times)],
+      is_percentile ? fmt::format("p{:g}", limit.percentile) : std::string(spelling.name),
+      spelling.relation,
+      limit.relative ? fmt::format("{:+g}%", limit.bound) : spelling.format(limit.bound));
+}
+
+std::optional<Figure> FigureOf(std::string_view description) {
+  const std::string_view rest = Trim(description.substr(description.rfind(':') + 1));
+  const auto limit = ParseFigure(rest.substr(0, rest.find(' ')));
+  return limit ? std::optional(limit->figure) : std::nullopt;
+}
+
+std::string FormatFigure(const Limit& limit, double value) {
+  const bool is_cpu_time = limit.figure == Figure::kCpu && limit.relative;
+  return is_cpu_time ? FormatMicros(value) : SpellingOf(limit.figure).format(value);
+}
+
+const Result* PartOf(const Limit& limit, const Result& run) {
+  if (limit.method.empty()) return &run;
+  const auto index = FindMethodName(limit.method, MethodNames(run));
+  return index ? MethodsOf(run)[*index] : nullptr;
+}
+
+std::optional<double> Measure(const Limit& limit, const Result& run) {
+  const Result* part = PartOf(limit, run);
+  if (part == nullptr) return std::nullopt;
+  const bool has_calls = part->sent() > 0;
+  switch (limit.figure) {
+    case Figure::kPercentile:
+    case Figure::kAverage:
+      return MeasureTime(limit, *part);
+    case Figure::kErrors:
+      return OnlyIf(has_calls, ErrorPercent(*part));
+    case Figure::kQps:
+      return OnlyIf(has_calls, part->qps());
+    case Figure::kMessages:
+      return OnlyIf(part->has_streams(), part->streams().received_per_s());
+    case Figure::kKeptUp:
+      return OnlyIf(has_calls, 100 * part->ended_in_window() / std::max(part->sent(), 1.0));
+    case Figure::kCpu:
+      if (limit.relative) return CpuPerCallUs(run, run.server());
+      return OnlyIf(has_calls && run.has_server(), run.server().cpu_percent());
+    case Figure::kMemory:
+      return OnlyIf(has_calls && run.has_server(), run.server().memory_bytes());
+    case Figure::kRecovery:
+      return MeasureRecovery(run);
+    case Figure::kCapacity:
+      return OnlyIf(run.search().has_capacity(), run.search().capacity());
+  }
+  return std::nullopt;
+}
+
+Check Hold(const Limit& limit, const Result& run) {
+  constexpr double kTiny = 1e-9;  // Stands in for a divisor of 0: JSON has no infinity.
+  const std::optional<double> value = Measure(limit, run);
+  Check check;
+  check.set_limit(ToPrintable(Describe(limit)));
+  check.set_measured(value ? FormatFigure(limit, *value) : WhyNotMeasured(limit, run));
+  check.set_passed(false);
+  if (value) {
+    const auto [lower, upper] =
+        limit.IsUpper() ? std::pair(*value, limit.bound) : std::pair(limit.bound, *value);
+    check.set_passed(lower <= upper);
+    check.set_used(lower / std::max(upper, kTiny));
+  }
+  return check;
+}
+
+void ApplyLimits(const std::vector<Limit>& limits, Result& run) {
+  run.clear_checks();
+  for (const Limit& limit : limits) *run.add_checks() = Hold(limit, run);
 }
 
 }  // namespace flare::press

@@ -19,6 +19,10 @@ double StartOf(const Host& host, const Result& part) {
   return host.has_start_unix_s() ? host.start_unix_s() : part.start_unix_s();
 }
 
+bool HaveTheSameStages(const Settings& a, const Settings& b) {
+  return std::ranges::equal(a.stages(), b.stages(), {}, &Stage::duration_s, &Stage::duration_s);
+}
+
 Status CheckMergeable(const std::vector<Result>& parts) {
   if (parts.empty()) return Refusal("there are no results to merge");
   std::set<std::tuple<std::string, uint32_t, double>> runs;
@@ -29,6 +33,9 @@ Status CheckMergeable(const std::vector<Result>& parts) {
     if (part.has_lag_histogram() != parts[0].has_lag_histogram()) {
       return Refusal(
           "an open loop and a closed one cannot be merged: their latencies differ in meaning");
+    }
+    if (!HaveTheSameStages(part.settings(), parts[0].settings())) {
+      return Refusal("runs can be merged only if their stages are equally long");
     }
     for (const Host& host : part.hosts()) {
       if (!runs.emplace(host.name(), host.pid(), StartOf(host, part)).second) {
@@ -45,12 +52,23 @@ void AddHistogram(const SavedHistogram& part, SavedHistogram& sum) {
   sum = Save(histogram);
 }
 
+void AddStreams(const Streams& part, Streams& sum) {
+  sum.set_sent(sum.sent() + part.sent());
+  sum.set_received(sum.received() + part.received());
+  AddHistogram(part.first_histogram(), *sum.mutable_first_histogram());
+  AddHistogram(part.gap_histogram(), *sum.mutable_gap_histogram());
+}
+
 void AddBooks(const Result& part, Result& sum) {
   sum.set_ok(sum.ok() + part.ok());
   sum.set_failed(sum.failed() + part.failed());
   sum.set_unfinished(sum.unfinished() + part.unfinished());
   sum.set_ended_in_window(sum.ended_in_window() + part.ended_in_window());
-  sum.set_held(sum.held() + part.held());
+  if (part.has_held()) sum.set_held(sum.held() + part.held());
+  if (part.has_resent()) sum.set_resent(sum.resent() + part.resent());
+  if (part.has_hung()) sum.set_hung(sum.hung() + part.hung());
+  if (part.has_streams()) AddStreams(part.streams(), *sum.mutable_streams());
+  if (part.interrupted()) sum.set_interrupted(true);
   for (const Failure& failure : part.failures()) {
     auto& known = *sum.mutable_failures();
     const auto same = std::find_if(known.begin(), known.end(), [&](const Failure& other) {
@@ -94,13 +112,22 @@ void AddSettings(const Settings& part, Settings& sum) {
   sum.set_rate(sum.rate() + part.rate());
   sum.set_max_pending(sum.max_pending() + part.max_pending());
   if (sum.has_connections()) sum.set_connections(sum.connections() + part.connections());
+  if (sum.seed() != part.seed()) sum.clear_seed();
+  for (int i = 0; i < sum.stages_size(); ++i) {
+    Stage& stage = *sum.mutable_stages(i);
+    stage.set_from_rate(stage.from_rate() + part.stages(i).from_rate());
+    stage.set_to_rate(stage.to_rate() + part.stages(i).to_rate());
+  }
 }
 
 void AddSecond(const Second& part, Second& sum) {
   sum.set_ok(sum.ok() + part.ok());
   sum.set_failed(sum.failed() + part.failed());
   sum.set_qps(sum.qps() + part.qps());
-  sum.set_press_cpu_percent(std::max(sum.press_cpu_percent(), part.press_cpu_percent()));
+  if (part.has_messages()) sum.set_messages(sum.messages() + part.messages());
+  if (part.has_press_cpu_percent()) {
+    sum.set_press_cpu_percent(std::max(sum.press_cpu_percent(), part.press_cpu_percent()));
+  }
   if (part.has_server_cpu_percent()) {
     sum.set_server_cpu_percent(std::max(sum.server_cpu_percent(), part.server_cpu_percent()));
   }
@@ -108,27 +135,42 @@ void AddSecond(const Second& part, Second& sum) {
   sum.set_p50_us(std::max(sum.p50_us(), part.p50_us()));
   sum.set_p99_us(std::max(sum.p99_us(), part.p99_us()));
   sum.set_max_us(std::max(sum.max_us(), part.max_us()));
+  if (!part.has_avg_us()) return;
+  sum.set_avg_us(std::max(sum.avg_us(), part.avg_us()));
+  sum.set_p90_us(std::max(sum.p90_us(), part.p90_us()));
+  sum.set_p999_us(std::max(sum.p999_us(), part.p999_us()));
 }
 
-// Lays the parts on one time line, each shifted by whole seconds.
+// Series on one time line, each shifted by whole seconds.
+class TimeLine {
+ public:
+  void Add(const Result& part, double offset_s) {
+    double slot = std::round(offset_s);
+    for (const Second& second : part.series()) AddSecond(second, seconds_[++slot]);
+  }
+
+  void WriteTo(Result& sum) const {
+    for (const auto& [end_s, second] : seconds_) (*sum.add_series() = second).set_end_s(end_s);
+  }
+
+ private:
+  std::map<double, Second> seconds_;
+};
+
 void MergeTimes(const std::vector<Result>& parts, Result& sum) {
   sum.set_start_unix_s(std::ranges::min(parts, {}, &Result::start_unix_s).start_unix_s());
   double all_began_s = 0;
   double first_ended_s = HUGE_VAL;
-  std::map<double, Second> seconds;
+  TimeLine line;
   for (const Result& part : parts) {
     const double offset_s = part.start_unix_s() - sum.start_unix_s();
     sum.set_elapsed_s(std::max(sum.elapsed_s(), offset_s + part.elapsed_s()));
     sum.set_window_s(std::max(sum.window_s(), offset_s + part.window_s()));
     all_began_s = std::max(all_began_s, offset_s);
     first_ended_s = std::min(first_ended_s, offset_s + part.window_s());
-    double slot = std::round(offset_s);
-    for (const Second& second : part.series()) AddSecond(second, seconds[++slot]);
+    line.Add(part, offset_s);
   }
-  for (auto& [end_s, second] : seconds) {
-    second.set_end_s(end_s);
-    *sum.add_series() = second;
-  }
+  line.WriteTo(sum);
   const double overlap_s = std::max(first_ended_s - all_began_s, 0.0);
   if (overlap_s < kLeastOverlap * sum.window_s()) {
     sum.add_warnings(fmt::format(
@@ -136,6 +178,45 @@ void MergeTimes(const std::vector<Result>& parts, Result& sum) {
         "and --duration_s",
         overlap_s, sum.window_s()));
   }
+}
+
+// After MergeTimes.
+void MergeMethods(const std::vector<Result>& parts, Result& sum) {
+  std::vector<std::string> names;
+  for (const Result& part : parts) {
+    if (MethodsOf(part).empty()) return;
+    for (const std::string& name : MethodNames(part)) {
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
+    }
+  }
+  if (names.size() == 1) return sum.set_name(names[0]);
+  for (const std::string& name : names) {
+    Result& method = *sum.add_methods();
+    method.set_name(name);
+    method.set_window_s(sum.window_s());
+    method.set_elapsed_s(sum.elapsed_s());
+    TimeLine line;
+    for (const Result& part : parts) {
+      for (const Result* own : MethodsOf(part)) {
+        if (own->name() != name) continue;
+        AddBooks(*own, method);
+        line.Add(*own, part.start_unix_s() - sum.start_unix_s());
+      }
+    }
+    line.WriteTo(method);
+  }
+}
+
+// It has recovered when it has for every part.
+void AddStage(const Result& part, Result& sum) {
+  AddBooks(part, sum);
+  sum.set_window_s(std::max(sum.window_s(), part.window_s()));
+  sum.set_elapsed_s(std::max(sum.elapsed_s(), part.elapsed_s()));
+  const auto length = [](const Result& stage) {
+    if (!stage.has_recovery()) return -1.0;
+    return stage.recovery().has_after_s() ? stage.recovery().after_s() : HUGE_VAL;
+  };
+  if (length(part) > length(sum)) *sum.mutable_recovery() = part.recovery();
 }
 
 void WarnOfDifferences(const std::vector<Result>& parts, Result& sum) {
@@ -165,17 +246,19 @@ Expected<Result> Merge(const std::vector<Result>& parts) {
   if (Status status = CheckMergeable(parts); !status.ok()) return status;
   Result sum;
   *sum.mutable_settings() = parts[0].settings();
+  while (sum.stages_size() < parts[0].stages_size()) sum.add_stages();
   for (const Result& part : parts) {
     AddBooks(part, sum);
+    for (int i = 0; i < part.stages_size(); ++i) AddStage(part.stages(i), *sum.mutable_stages(i));
     AddUsage(part, sum);
     if (&part != parts.data()) AddSettings(part.settings(), *sum.mutable_settings());
     for (const Host& host : part.hosts()) {
       (*sum.add_hosts() = host).set_start_unix_s(StartOf(host, part));
     }
-    if (part.interrupted()) sum.set_interrupted(true);
   }
   WarnOfDifferences(parts, sum);
   MergeTimes(parts, sum);
+  MergeMethods(parts, sum);
   Conclude(sum);
   return sum;
 }

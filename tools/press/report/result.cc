@@ -7,6 +7,7 @@
 
 #include "flare/base/logging.h"
 #include "tools/press/input/file.h"
+#include "tools/press/input/nesting.h"
 #include "tools/press/text.h"
 #include "tools/press/units.h"
 
@@ -17,24 +18,15 @@ namespace {
 constexpr double kJitterUs = 500;
 constexpr double kLagShare = 0.1;
 
-// A shorter wait is what it takes to wake a worker, or to get through one batch of requests.
-constexpr double kShortWaitUs = 500;
-// A queue matters once calls spend this share of their time in it.
-constexpr double kQueueShare = 0.25;
-
 Nanoseconds FromNanos(double ns) { return Nanoseconds(static_cast<int64_t>(ns)); }
 
-Latency Summarize(const SavedHistogram& saved) {
-  const Histogram histogram = Restore(saved);
-  Latency latency;
-  latency.set_avg(std::round(histogram.mean_ns()) / 1e3);
-  latency.set_p50(ToMicros(histogram.Percentile(50)));
-  latency.set_p90(ToMicros(histogram.Percentile(90)));
-  latency.set_p99(ToMicros(histogram.Percentile(99)));
-  latency.set_p999(ToMicros(histogram.Percentile(99.9)));
-  latency.set_p9999(ToMicros(histogram.Percentile(99.99)));
-  latency.set_max(ToMicros(histogram.max()));
-  return latency;
+void ConcludeStreams(double window_s, Streams& streams) {
+  streams.set_sent_per_s(window_s > 0 ? streams.sent() / window_s : 0);
+  streams.set_received_per_s(window_s > 0 ? streams.received() / window_s : 0);
+  const Histogram first = Restore(streams.first_histogram());
+  const Histogram gaps = Restore(streams.gap_histogram());
+  if (first.count() > 0) *streams.mutable_first_us() = Summarize(first);
+  if (gaps.count() > 0) *streams.mutable_gap_us() = Summarize(gaps);
 }
 
 void AddWarnings(Result& result) {
@@ -79,7 +71,8 @@ std::string_view FindDamage(const Result& result) {
     return "sent is not ok + failed + unfinished";
   }
   if (!IsWellFormed(result.latency_histogram()) || !IsWellFormed(result.service_histogram()) ||
-      !IsWellFormed(result.lag_histogram())) {
+      !IsWellFormed(result.lag_histogram()) || !IsWellFormed(result.streams().first_histogram()) ||
+      !IsWellFormed(result.streams().gap_histogram())) {
     return "a histogram is malformed";
   }
   if (static_cast<double>(Restore(result.latency_histogram()).count()) != result.sent()) {
@@ -91,6 +84,12 @@ std::string_view FindDamage(const Result& result) {
   }
   for (const Sweep& sweep : result.sweeps()) {
     if (sweep.values_size() != sweep.steps_size()) return "a sweep lacks a step";
+  }
+  if (result.stages_size() != result.settings().stages_size()) return "a stage is missing";
+  for (const auto* parts : {&result.methods(), &result.stages()}) {
+    for (const Result& part : *parts) {
+      if (const std::string_view damage = FindDamage(part); !damage.empty()) return damage;
+    }
   }
   return {};
 }
@@ -111,6 +110,18 @@ bool StepPassed(const Result& step) {
 }
 
 }  // namespace
+
+Latency Summarize(const Histogram& histogram) {
+  Latency latency;
+  latency.set_avg(std::round(histogram.mean_ns()) / 1e3);
+  latency.set_p50(ToMicros(histogram.Percentile(50)));
+  latency.set_p90(ToMicros(histogram.Percentile(90)));
+  latency.set_p99(ToMicros(histogram.Percentile(99)));
+  latency.set_p999(ToMicros(histogram.Percentile(99.9)));
+  latency.set_p9999(ToMicros(histogram.Percentile(99.99)));
+  latency.set_max(ToMicros(histogram.max()));
+  return latency;
+}
 
 SavedHistogram Save(const Histogram& histogram) {
   SavedHistogram saved;
@@ -137,10 +148,13 @@ void Conclude(Result& result) {
   result.set_format_version(kFormatVersion);
   result.set_sent(result.ok() + result.failed() + result.unfinished());
   result.set_qps(result.elapsed_s() > 0 ? result.ok() / result.elapsed_s() : 0);
-  *result.mutable_latency_us() = Summarize(result.latency_histogram());
+  *result.mutable_latency_us() = Summarize(Restore(result.latency_histogram()));
+  if (result.has_streams()) ConcludeStreams(result.window_s(), *result.mutable_streams());
+  for (Result& method : *result.mutable_methods()) Conclude(method);
+  for (Result& stage : *result.mutable_stages()) Conclude(stage);
   if (result.has_lag_histogram()) {
-    *result.mutable_service_us() = Summarize(result.service_histogram());
-    *result.mutable_lag_us() = Summarize(result.lag_histogram());
+    *result.mutable_service_us() = Summarize(Restore(result.service_histogram()));
+    *result.mutable_lag_us() = Summarize(Restore(result.lag_histogram()));
   }
   std::stable_sort(result.mutable_failures()->pointer_begin(),
                    result.mutable_failures()->pointer_end(),
@@ -154,6 +168,11 @@ Result Abridged(Result result) {
   result.clear_latency_histogram();
   result.clear_service_histogram();
   result.clear_lag_histogram();
+  if (result.has_streams()) {
+    result.mutable_streams()->clear_first_histogram();
+    result.mutable_streams()->clear_gap_histogram();
+  }
+  for (Result& method : *result.mutable_methods()) method = Abridged(std::move(method));
   return {result};  // A copy, because clearing a field keeps its memory.
 }
 
@@ -175,27 +194,20 @@ bool Passed(const Result& result) {
   return StepPassed(result);
 }
 
-std::string NameBottleneck(const Result& result) {
-  const ServerCalls& calls = result.server_calls();
-  if (!calls.has_queue_wait_avg_us()) return "";
-  const Usage& server = result.server();
-  if (server.cpu_percent() > kBusyPercent) return "the server's CPU";
-  if (server.cpu_percent() * server.cpus() > kBusyPercent * calls.workers()) {
-    return fmt::format("the server's workers: it has {:g} for {:g} CPUs", calls.workers(),
-                       server.cpus());
-  }
-  if (result.press().cpu_percent() > kBusyPercent) return "the CPU of press";
+std::optional<double> CpuPerCallUs(const Result& result, const Usage& usage) {
+  if (result.ended_in_window() == 0 || !usage.has_cpu_s()) return std::nullopt;
+  return 1e6 * usage.cpu_s() / result.ended_in_window();
+}
 
-  const double inside_us = calls.queue_wait_avg_us() + calls.handler_avg_us();
-  const double call_us = std::max(
-      inside_us, (result.has_service_us() ? result.service_us() : result.latency_us()).avg());
-  if (calls.queue_wait_avg_us() > std::max(kShortWaitUs, kQueueShare * call_us)) {
-    return "the server's queue, with CPU to spare: bursts, handlers that block their threads, or "
-           "other processes on its CPUs";
-  }
-  return fmt::format("no CPU is full; a call spends {} queued, {} in the handler and {} outside",
-                     FormatMicros(calls.queue_wait_avg_us()), FormatMicros(calls.handler_avg_us()),
-                     FormatMicros(call_us - inside_us));
+std::vector<const Result*> MethodsOf(const Result& result) {
+  if (result.has_name()) return {&result};
+  return {result.methods().pointer_begin(), result.methods().pointer_end()};
+}
+
+std::vector<std::string> MethodNames(const Result& result) {
+  std::vector<std::string> names;
+  for (const Result* method : MethodsOf(result)) names.push_back(method->name());
+  return names;
 }
 
 std::string ToJson(const Result& result) {
@@ -209,6 +221,8 @@ std::string ToJson(const Result& result) {
 }
 
 Expected<Result> FromJson(std::string_view json) {
+  const auto length = MeasureJsonValue(Trim(json));
+  if (!length) return Refusal("damaged, or not a result of press: {}", length.error().message());
   const std::string text(json);
   Versioned versioned;
   if (Status status = Parse(text, versioned); !status.ok()) return status;

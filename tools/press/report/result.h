@@ -1,6 +1,7 @@
 // What follows from a Result's books, and its saved form.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,11 +19,24 @@ inline constexpr double kBusyPercent = 85;
 
 inline double ToMicros(Nanoseconds duration) { return static_cast<double>(duration.count()) / 1e3; }
 
+inline double ToSeconds(Nanoseconds duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+inline Nanoseconds FromSeconds(double s) {
+  return std::chrono::round<Nanoseconds>(std::chrono::duration<double>(s));
+}
+
+inline std::optional<double> OnlyIf(bool known, double value) {
+  return known ? std::optional(value) : std::nullopt;
+}
+
+Latency Summarize(const Histogram& histogram);
 SavedHistogram Save(const Histogram& histogram);
 Histogram Restore(const SavedHistogram& saved);
 
 // Given the counts, times, usage and histograms, fills in the rest: the total, the rate, the
-// percentiles, and the warnings that press itself may have shaped the figures.
+// percentiles, and the warnings that press itself may have shaped the figures. It does the same for
+// the methods and the stages.
 void Conclude(Result& result);
 
 // Without the bulky parts: a step of a search or a sweep.
@@ -31,8 +45,12 @@ Result Abridged(Result result);
 // The share of calls that failed or did not finish.
 double ErrorPercent(const Result& result);
 
-// What held a run back, in words. Empty unless the server's /metrics told of its calls.
-std::string NameBottleneck(const Result& result);
+std::optional<double> CpuPerCallUs(const Result& result, const Usage& usage);
+
+// The figures of each method, which for a sole one are the run's. A file from a press that kept
+// none has none.
+std::vector<const Result*> MethodsOf(const Result& result);
+std::vector<std::string> MethodNames(const Result& result);
 
 // Whether no limit broke, and some call succeeded, in the run and in every step of its sweeps; or,
 // after a search, whether it found a capacity.

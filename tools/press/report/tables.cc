@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <optional>
 
+#include "tools/press/report/bottleneck.h"
 #include "tools/press/report/result.h"
 #include "tools/press/units.h"
 
@@ -25,11 +27,6 @@ Row Joined(Row left, const Row& right) {
   return left;
 }
 
-std::optional<double> CpuPerCallUs(const Result& result, const Usage& usage) {
-  if (result.ended_in_window() == 0 || !usage.has_cpu_s()) return std::nullopt;
-  return 1e6 * usage.cpu_s() / result.ended_in_window();
-}
-
 std::string DescribeUsage(const Result& result, const Usage& usage) {
   const std::optional<double> per_call = CpuPerCallUs(result, usage);
   return fmt::format("{} of {:g} CPU{}, {}{} resident", FormatPercent(usage.cpu_percent()),
@@ -38,16 +35,28 @@ std::string DescribeUsage(const Result& result, const Usage& usage) {
                      FormatBytes(usage.memory_bytes()));
 }
 
-std::string DescribeTarget(const Settings& settings) {
-  return fmt::format("{} at {}", settings.calls(), settings.server_addr());
-}
-
 std::string DescribeQueue(const ServerCalls& calls) {
   return fmt::format(
       "{} on average, p99 {}; then {} in the handler", FormatMicros(calls.queue_wait_avg_us()),
       calls.has_queue_wait_p99_us() ? "at most " + FormatMicros(calls.queue_wait_p99_us())
                                     : "off the server's scale",
       FormatMicros(calls.handler_avg_us()));
+}
+
+std::string DescribeMessages(const Streams& streams) {
+  return fmt::format("{} received and {} sent on streams", FormatRate(streams.received_per_s()),
+                     FormatRate(streams.sent_per_s()));
+}
+
+std::string DescribeRate(const Stage& stage) {
+  if (stage.from_rate() == stage.to_rate()) return FormatRate(stage.from_rate());
+  return fmt::format("{} to {}", FormatRate(stage.from_rate()), FormatRate(stage.to_rate()));
+}
+
+std::string DescribeRecovery(const Result& stage) {
+  if (!stage.has_recovery()) return "";
+  if (!stage.recovery().has_after_s()) return "did not recover from the spike";
+  return fmt::format("normal {:.1f} s after the spike", stage.recovery().after_s());
 }
 
 bool HasQueueWait(const Result& result) { return result.server_calls().has_queue_wait_avg_us(); }
@@ -60,8 +69,8 @@ const Result& Evidence(const Search& search) {
 std::string DescribeBottleneck(const Result& result) {
   if (!result.search().has_limit()) return NameBottleneck(result);
   const Result& step = Evidence(result.search());
-  if (!HasQueueWait(step)) return "";
-  return fmt::format("at {}: {}", FormatRate(step.settings().rate()), NameBottleneck(step));
+  const std::string name = NameBottleneck(step, result.search().limit());
+  return name.empty() ? "" : fmt::format("at {}: {}", FormatRate(step.settings().rate()), name);
 }
 
 Table RunTable(const Result& result) {
@@ -75,8 +84,16 @@ Table RunTable(const Result& result) {
       {"books", fmt::format("{} sent = {} ok + {} failed + {} unfinished",
                             FormatCount(result.sent()), FormatCount(result.ok()),
                             FormatCount(result.failed()), FormatCount(result.unfinished()))},
-      {"QPS", FormatRate(result.qps())},
-      {"press", DescribeUsage(result, result.press())}};
+      {"QPS", FormatRate(result.qps())}};
+  if (result.has_streams()) table.rows.push_back({"messages", DescribeMessages(result.streams())});
+  if (result.resent() > 0) {
+    table.rows.push_back({"resent", FormatCount(result.resent()) +
+                                        " times, as a closing connection turned a call away"});
+  }
+  if (result.settings().has_seed()) {
+    table.rows.push_back({"seed", fmt::to_string(result.settings().seed())});
+  }
+  table.rows.push_back({"press", DescribeUsage(result, result.press())});
   if (result.has_server()) {
     table.rows.push_back({"server", DescribeUsage(result, result.server())});
   } else if (result.has_why_no_metrics()) {
@@ -101,9 +118,61 @@ Table LatencyTable(const Result& result) {
     for (const LatencyFigure& figure : kLatencyFigures)
       row.push_back(FormatMicros((latency.*figure.get)()));
   };
-  add("latency", result.latency_us());
+  if (result.sent() > 0) add("latency", result.latency_us());
   if (result.has_service_us()) add("service time", result.service_us());
   if (result.has_lag_us()) add("lag of press", result.lag_us());
+  if (result.streams().has_first_us()) add("first message", result.streams().first_us());
+  if (result.streams().has_gap_us()) add("between messages", result.streams().gap_us());
+  return table;
+}
+
+Row PartHeading() { return {"calls", "QPS", "errors", "p50", "p90", "p99", "max"}; }
+
+Row PartRow(const Result& part) {
+  const auto time = [&](double us) { return part.sent() > 0 ? FormatMicros(us) : "-"; };
+  const Latency& latency = part.latency_us();
+  return {FormatCount(part.sent()), FormatRate(part.qps()), FormatPercent(ErrorPercent(part)),
+          time(latency.p50()),      time(latency.p90()),    time(latency.p99()),
+          time(latency.max())};
+}
+
+Table MethodTable(const Result& result) {
+  Table table{"Methods", Joined({""}, PartHeading()), {}};
+  const std::vector<std::string> names = ShortMethodNames(result);
+  for (int i = 0; i < result.methods_size() && !result.has_name(); ++i) {
+    table.rows.push_back(Joined({names[i]}, PartRow(result.methods(i))));
+  }
+  return table;
+}
+
+Table StreamTable(const Result& result) {
+  Table table{
+      "Streams", {"", "sent", "received", "first p50", "first p99", "gap p50", "gap p99"}, {}};
+  const std::vector<std::string> names = ShortMethodNames(result);
+  for (int i = 0; i < result.methods_size() && !result.has_name(); ++i) {
+    if (!result.methods(i).has_streams()) continue;
+    const Streams& streams = result.methods(i).streams();
+    const auto time = [](bool known, double us) { return known ? FormatMicros(us) : "-"; };
+    table.rows.push_back({names[i], FormatRate(streams.sent_per_s()),
+                          FormatRate(streams.received_per_s()),
+                          time(streams.has_first_us(), streams.first_us().p50()),
+                          time(streams.has_first_us(), streams.first_us().p99()),
+                          time(streams.has_gap_us(), streams.gap_us().p50()),
+                          time(streams.has_gap_us(), streams.gap_us().p99())});
+  }
+  return table;
+}
+
+Table StageTable(const Result& result) {
+  Table table{"Stages", Joined(Joined({"from", "offered"}, PartHeading()), {""}), {}};
+  double start_s = 0;
+  for (int i = 0; i < result.stages_size(); ++i) {
+    const Stage& planned = result.settings().stages(i);
+    const Row start = {fmt::format("{:g} s", start_s), DescribeRate(planned)};
+    table.rows.push_back(
+        Joined(Joined(start, PartRow(result.stages(i))), {DescribeRecovery(result.stages(i))}));
+    start_s += planned.duration_s();
+  }
   return table;
 }
 
@@ -173,6 +242,25 @@ Table SweepTable(const Sweep& sweep) {
   return table;
 }
 
+// Empty unless no call was answered at all.
+std::string DescribeHang(const Result& result) {
+  const auto timed_out = [](const Failure& failure) {
+    return failure.cause().starts_with("timeout");
+  };
+  if (result.ok() > 0 || result.streams().received() > 0 || result.sent() + result.hung() == 0 ||
+      !std::ranges::all_of(result.failures(), timed_out)) {
+    return "";
+  }
+  if (result.sent() == 0) {
+    if (result.ended_in_window() > 0) return "";
+    return fmt::format("Every call hung: none of the {} in flight ended in the {:.2f} s measured",
+                       FormatCount(result.hung()), result.window_s());
+  }
+  return fmt::format("Every call hung: {} timed out after {} ms, and {} did not finish",
+                     FormatCount(result.failed()), result.settings().timeout_ms(),
+                     FormatCount(result.unfinished()));
+}
+
 std::string SearchHeadline(const Result& result) {
   const Search& search = result.search();
   std::string text = search.has_capacity()  ? "Capacity: " + FormatRate(search.capacity()) + "."
@@ -196,8 +284,15 @@ std::string Headline(const Result& result) {
                        result.interrupted() ? " until interrupted" : "",
                        Passed(result) ? "." : "; not every step passed.");
   }
-  if (result.sent() == 0) return "No call was due while press measured.";
   const std::string verdict = Verdict(result);
+  if (const std::string hang = DescribeHang(result); !hang.empty()) {
+    return fmt::format("{}; {}.", hang, verdict);
+  }
+  if (result.sent() == 0 && result.hung() > 0) {
+    return fmt::format("No call began while press measured: {} from the warm-up went on, with {}.",
+                       FormatCount(result.hung()), DescribeMessages(result.streams()));
+  }
+  if (result.sent() == 0) return "No call was due while press measured.";
   return fmt::format("{} at a p99 of {}, with {} errors{}{}.", FormatRate(result.qps()),
                      FormatMicros(result.latency_us().p99()), FormatPercent(ErrorPercent(result)),
                      verdict.empty() ? "" : "; ", verdict);
@@ -209,7 +304,10 @@ std::vector<Table> Tabulate(const Result& result) {
   for (const Sweep& sweep : result.sweeps()) tables.push_back(SweepTable(sweep));
   if (result.sweeps().empty()) {
     tables.push_back(RunTable(result));
-    if (result.sent() > 0) tables.push_back(LatencyTable(result));
+    if (result.sent() > 0 || result.has_streams()) tables.push_back(LatencyTable(result));
+    tables.push_back(MethodTable(result));
+    tables.push_back(StreamTable(result));
+    tables.push_back(StageTable(result));
     tables.push_back(FailureTable(result));
     tables.push_back(CheckTable(result));
   }
@@ -240,55 +338,19 @@ std::vector<std::string> Warnings(const Result& result) {
   return warnings;
 }
 
-std::vector<Table> Compare(const Result& before, const Result& after) {
-  Table figures{"Figures", {"", "before", "after", "change"}, {}};
-  const auto add = [&](const std::string& name, std::string (*format)(double), auto get) {
-    const std::optional<double> from = get(before);
-    const std::optional<double> to = get(after);
-    if (!from && !to) return;
-    figures.rows.push_back(
-        {name, from ? format(*from) : "-", to ? format(*to) : "-",
-         from && to && *from > 0 ? fmt::format("{:+.1f}%", 100 * (*to / *from - 1)) : "-"});
-  };
-  const auto only_if = [](bool known, double value) {
-    return known ? std::optional(value) : std::nullopt;
-  };
-  add("capacity", FormatRate,
-      [&](const Result& r) { return only_if(r.search().has_capacity(), r.search().capacity()); });
-  add("QPS", FormatRate, [](const Result& r) { return r.qps(); });
-  add("errors", FormatPercent, ErrorPercent);
-  for (const LatencyFigure& figure : kLatencyFigures) {
-    add(figure.name, FormatMicros, [&](const Result& r) { return (r.latency_us().*figure.get)(); });
-  }
-  add("server CPU a call", FormatMicros,
-      [](const Result& r) { return CpuPerCallUs(r, r.server()); });
-  add("server memory", FormatBytes,
-      [&](const Result& r) { return only_if(r.has_server(), r.server().memory_bytes()); });
-  add("queue wait", FormatMicros, [&](const Result& r) {
-    return only_if(HasQueueWait(r), r.server_calls().queue_wait_avg_us());
-  });
-  add("press CPU", FormatPercent, [](const Result& r) { return r.press().cpu_percent(); });
-  add("p99 lag of press", FormatMicros,
-      [&](const Result& r) { return only_if(r.has_lag_us(), r.lag_us().p99()); });
-
-  Table runs{"Runs", {}, {}};
-  for (const auto& [name, run] : {std::pair("before", &before), std::pair("after", &after)}) {
-    runs.rows.push_back({name, DescribeTarget(run->settings())});
-    runs.rows.push_back({"", DescribeLoad(run->settings())});
-    for (const std::string& warning : run->warnings())
-      runs.rows.push_back({"", "warning: " + warning});
-  }
-  if (DescribeLoad(before.settings()) != DescribeLoad(after.settings())) {
-    runs.rows.push_back({"note", "the loads differ, so the latencies are not like for like"});
-  }
-  return {runs, figures};
+std::string DescribeTarget(const Settings& settings) {
+  return fmt::format("{} at {}", settings.calls(), settings.server_addr());
 }
 
 std::string DescribeLoad(const Settings& settings) {
+  const std::string stages = fmt::format("{} stages, on average ", settings.stages_size());
   std::string text =
       settings.rate() == 0
           ? fmt::format("closed loop, {} in flight", FormatCount(settings.max_pending()))
-          : fmt::format("open loop, {} {}, at most {} in flight", FormatRate(settings.rate()),
+          : fmt::format("open loop, {}{} {}, at most {} in flight",
+                        settings.stages_size() > 1 ? stages : "",
+                        settings.stages_size() == 1 ? DescribeRate(settings.stages(0))
+                                                    : FormatRate(settings.rate()),
                         settings.poisson() ? "Poisson" : "even",
                         FormatCount(settings.max_pending()));
   if (settings.has_connections()) text += fmt::format(", connections: {}", settings.connections());
@@ -296,6 +358,17 @@ std::string DescribeLoad(const Settings& settings) {
   if (settings.attachment_size() > 0)
     text += ", attachment " + FormatBytes(settings.attachment_size());
   return text + fmt::format(", timeout {} ms", settings.timeout_ms());
+}
+
+std::vector<std::string> ShortMethodNames(const Result& result) {
+  const std::vector<std::string> whole = MethodNames(result);
+  std::vector<std::string> names;
+  for (const std::string& name : whole) {
+    const bool is_http = name.find(' ') != name.npos;
+    const std::string end = name.substr(name.rfind('.') + 1);
+    names.push_back(!is_http && FindMethodName(end, whole) ? end : name);
+  }
+  return names;
 }
 
 std::string FormatSweepValue(const Sweep& sweep, double value) {

@@ -29,11 +29,14 @@ std::vector<Table> Tabulate(const Result& result);
 // Those of the run, and those of the steps that bear on the answer.
 std::vector<std::string> Warnings(const Result& result);
 
-// Two results side by side, with the change from one to the other.
-std::vector<Table> Compare(const Result& before, const Result& after);
+// The calls and the address.
+std::string DescribeTarget(const Settings& settings);
 
 // "closed loop, 10 in flight" and so on.
 std::string DescribeLoad(const Settings& settings);
+
+// Of the methods' names, as much as tells them apart: "Get" for "shop.Cart.Get".
+std::vector<std::string> ShortMethodNames(const Result& result);
 
 // "1.00 kB" or "30", as suits the sweep.
 std::string FormatSweepValue(const Sweep& sweep, double value);

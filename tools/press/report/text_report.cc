@@ -43,6 +43,7 @@ std::string LiveLine(const Second& second) {
       latency(second.max_us()), FormatCount(second.failed()), second.press_cpu_percent());
   if (second.has_server_cpu_percent())
     line += fmt::format(", server {:.0f}%", second.server_cpu_percent());
+  if (second.has_messages()) line += "  messages " + FormatRate(second.messages());
   return line + "\n";
 }
 

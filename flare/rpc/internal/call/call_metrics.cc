@@ -31,6 +31,8 @@ void Collect(MetricReport& report) {
       report.Counter("flare_client_calls_total", "Calls that have ended, however many attempts.",
                      static_cast<double>(calls), {method[0], {"status", status}});
     }
+    report.Counter("flare_client_resends_total", "Attempts that a closing connection turned away.",
+                   static_cast<double>(totals.resends), method);
     report.Histogram("flare_client_latency_seconds", "From making a call to its end.",
                      totals.latency, method);
   }
@@ -104,6 +106,7 @@ CallMetrics::Totals CallMetrics::Read() const {
   std::array<uint64_t, kMaxCodes + 1> failed{};
   parts_.ForEach([&](const Part& part) {
     ok += part.ok.Get();
+    totals.resends += part.resends.Get();
     for (size_t place = 0; place <= kMaxCodes; ++place) failed[place] += part.failed[place].Get();
     part.latency.AddTo(&totals.latency);
     part.queue_wait.AddTo(&totals.queue_wait);

@@ -47,6 +47,7 @@ class CallMetrics {
   struct Totals {
     std::string_view method;
     std::vector<std::pair<std::string, uint64_t>> by_status;  // "ok" is first.
+    uint64_t resends = 0;                                     // The client's.
     HistogramTotals latency{kLatencyBounds};
     HistogramTotals queue_wait{kLatencyBounds};  // These two are the server's.
     HistogramTotals handler{kLatencyBounds};
@@ -73,6 +74,9 @@ class CallMetrics {
     part.handler.Add(handler);
   }
 
+  // A connection has turned a client's call away, and it is sent again.
+  void NoteResend() { parts_.Local().resends.Add(); }
+
  private:
   // A relay passes on its peer's codes, so only the first few failure codes get a series.
   static constexpr size_t kMaxCodes = 24;
@@ -95,6 +99,7 @@ class CallMetrics {
     Times queue_wait;
     Times handler;
     std::array<SoloCounter, kMaxCodes + 1> failed;  // As in codes_, and then all others.
+    SoloCounter resends;
   };
 
   explicit CallMetrics(std::string_view method) : method_(method) {}

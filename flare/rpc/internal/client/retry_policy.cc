@@ -9,6 +9,7 @@
 #include "flare/base/internal/backoff.h"
 #include "flare/fiber/internal/context/call_scope.h"
 #include "flare/fiber/internal/sched/lifetime.h"
+#include "flare/rpc/internal/call/call_metrics.h"
 #include "flare/rpc/status_code.h"
 
 namespace flare::internal {
@@ -104,6 +105,7 @@ Ticket RetryPolicy::Next(const Attempt& failed, SteadyTime now, Status* why) {
 }
 
 Ticket RetryPolicy::Resend(SteadyTime now, Status* why) {
+  CallMetrics::Of(CallMetrics::Side::kClient, request_.name).NoteResend();
   if (resends_++ < kPromptResends) {
     route_.ForgetLatest();
   } else {
