@@ -186,6 +186,21 @@ TEST_F(Shop, InputsPastTheLimitsOfSizeOrNestingAreRefused) {
   EXPECT_TRUE(Read("{\"customer\": \"" + std::string(1000, '[') + "\"}"));
 }
 
+TEST_F(Shop, AnOptionThatNestsInAngleBracketsIsRefusedToo) {
+  std::string option = "option (o) = {";
+  for (int i = 0; i < 200; ++i) option += "a <";
+  EXPECT_TRUE(IsRefused(Schema::Load({{folder_.Write("deep.proto", option)}, {}, {}}),
+                        "deep.proto: it nests deeper"));
+}
+
+TEST_F(Shop, AFileOfMoreRequestsThanMemoryWouldHoldIsRefused) {
+  std::string objects;
+  std::string paths;
+  for (int i = 0; i <= 1'000'000; ++i) objects += "{}\n", paths += "/\n";
+  EXPECT_TRUE(IsRefused(Read(objects), "file:1000001: a file may hold 1,000,000 requests"));
+  EXPECT_TRUE(IsRefused(ParseHttpRequests(paths, "file", {}), "file:1000001: a file may hold"));
+}
+
 TEST_F(Shop, ExpectationsAreHeldAgainstTheFieldsOfAReply) {
   const auto& type = *schema_->FindMethod("Remove").value()->input_type();
   const auto order = ParseRequests("customer: 'ann lee' items {} placed { seconds: 5 }", "",
@@ -264,6 +279,25 @@ TEST(HttpRequests, ThatAreWrongAreRefusedWithTheirLine) {
   EXPECT_TRUE(IsRefused(ReadHttp("GET http://other/a"), "is not the --server_addr"));
   EXPECT_TRUE(IsRefused(ReadHttp("### a:0\n/a"), "must be a number above 0"));
   EXPECT_TRUE(IsRefused(ReadHttp("### a\n"), "holds no request"));
+}
+
+TEST(HttpRequests, HaveNothingButTheirBodyInTheirBody) {
+  EXPECT_EQ(ReadHttp("POST /a\n\n{}\n\n// The next.\n# Reads.\n### b\n/b#top").value(),
+            "[POST /api/a:1]POST /api/a;{}[b:1]GET /api/b;");
+  EXPECT_EQ(ReadHttp("/a\r/b\r").value(), ReadHttp("/a\n/b\n").value());
+  EXPECT_TRUE(IsRefused(ReadHttp("/a\n\nb/c\n/d"), "file:3: expected a request"));
+  EXPECT_TRUE(IsRefused(ReadHttp("POST /a\n\n{}\n\nGET /b"), "file:5: a line of ### must"));
+  EXPECT_TRUE(IsRefused(ReadHttp("POST /a\n\n--b\n\n< ./a.png"), "file:5: a body cannot come"));
+  for (const char* file :
+       {"POST /a\n\n{}\n\n> {% check() %}", "GET /a\n\n@id = 1", "@id = 1\n/a"}) {
+    EXPECT_TRUE(IsRefused(ReadHttp(file), "press has no variables or scripts")) << file;
+  }
+}
+
+TEST(HttpRequests, OfSeveralPartsHaveTheLineEndsThatThoseNeed) {
+  EXPECT_TRUE(
+      Says(ReadHttp("POST /a\ncontent-type: multipart/mixed\n\n--b\n\nGET /c\n--b--\n\n").value(),
+           ";--b\r\n\r\nGET /c\r\n--b--"));
 }
 
 TEST(Stages, AreSteadyRampsOrSteps) {

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "flare/base/internal/text.h"
+#include "tools/press/units.h"
 
 namespace flare::press {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 constexpr size_t kMaxFileMib = 1024;  // As much as a payload may have.
 // Text takes several times its size once it is parsed.
 constexpr size_t kMaxTextFileMib = 256;
+constexpr size_t kMaxRequests = 1'000'000;
 
 Status CannotWrite(const std::string& path, int error = errno) {
   return Refusal("cannot write {}: {}", path, std::generic_category().message(error));
@@ -28,6 +30,11 @@ Expected<std::string> ReadFile(const std::string& path) {
 
 Expected<std::string> ReadTextFile(const std::string& path) {
   return internal::ReadTextFile(path, kMaxTextFileMib);
+}
+
+Status CheckRequestCount(size_t count) {
+  if (count <= kMaxRequests) return {};
+  return Refusal("a file may hold {} requests; placeholders give more", FormatCount(kMaxRequests));
 }
 
 Status WriteFile(const std::string& path, std::string_view bytes) {

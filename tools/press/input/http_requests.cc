@@ -5,10 +5,13 @@
 #include <optional>
 #include <utility>
 
+#include "tools/press/input/file.h"
 #include "tools/press/units.h"
 
 namespace flare::press {
 namespace {
+
+constexpr std::string_view kPartsLineEnd = "\r\n";  // What a multipart body must have.
 
 bool IsUrl(std::string_view text) {
   return text.starts_with("http://") || text.starts_with("https://");
@@ -30,25 +33,43 @@ std::optional<RequestLine> ReadRequestLine(std::string_view line) {
   return is_word && is_target(target) ? std::optional(RequestLine{method, target}) : std::nullopt;
 }
 
+// Editors act on such lines. To send them as text would be to send another request.
+Status RefuseDirective(std::string_view line) {
+  const auto starts = [&](auto... marks) { return (line.starts_with(marks) || ...); };
+  if (starts("< ", "<@")) return Refusal("a body cannot come from another file");
+  if (starts("> ", ">>", "<> ") || (starts("@") && line.find('=') != line.npos)) {
+    return Refusal("press has no variables or scripts, and saves no responses");
+  }
+  return {};
+}
+
 // Takes a file line by line.
 class Reader {
  public:
   explicit Reader(const HttpBase& base) : base_(base) {}
 
   Status Read(std::string_view line) {
-    if (line.ends_with('\r')) line.remove_suffix(1);
     const std::string_view content = Trim(line);
+    const bool after_blank = std::exchange(was_blank_, content.empty());
     if (content.starts_with("###")) return BeginSection(content);
-    if (state_ == State::kBody) return AddToBody(line);
-    if (content.empty()) {
-      if (state_ == State::kHead) state_ = State::kAfterHead;
+    if (content.empty() || content.starts_with('#') || content.starts_with("//")) {
+      if (state_ == State::kBody) held_.append(line).append(line_end_);
+      if (state_ == State::kHead && content.empty()) state_ = after_head_;
       return {};
     }
-    if (content.starts_with('#') || content.starts_with("//")) return {};
-    if (const auto request = ReadRequestLine(content)) return BeginRequest(*request);
+    if (state_ != State::kBody || after_blank) {
+      if (Status status = RefuseDirective(line); !status.ok()) return status;
+    }
+    const std::optional<RequestLine> request = ReadRequestLine(content);
+    if (state_ == State::kBody) {
+      const bool is_next = after_blank && request && line.starts_with(request->method) &&
+                           HttpMethodFromString(request->method) && line_end_ != kPartsLineEnd;
+      return is_next ? Refusal("a line of ### must end the body before this request")
+                     : AddToBody(line);
+    }
+    if (request) return BeginRequest(*request, content.starts_with(request->method));
     if (state_ == State::kHead) return AddHeader(content);
     if (state_ == State::kOutside) return Refusal("expected a request, such as GET /items");
-    if (content.starts_with("< ")) return Refusal("a body cannot come from another file");
     state_ = State::kBody;
     return AddToBody(line);
   }
@@ -78,8 +99,10 @@ class Reader {
     return {};
   }
 
-  Status BeginRequest(const RequestLine& line) {
-    std::string target = base_.path + std::string(line.target);
+  Status BeginRequest(const RequestLine& line, bool names_method) {
+    if (Status status = CheckRequestCount(++requests_); !status.ok()) return status;
+    std::string target =
+        base_.path + std::string(Trim(line.target.substr(0, line.target.find('#'))));
     if (IsUrl(line.target)) {
       const HttpBase url = SplitUrl(line.target);
       if (url.origin != base_.origin) {
@@ -93,37 +116,49 @@ class Reader {
     if (entries_.back().name.empty()) entries_.back().name = pattern->name;
     entries_.back().requests.push_back(std::move(*pattern));
     state_ = State::kHead;
+    after_head_ = names_method ? State::kAfterHead : State::kOutside;
+    line_end_ = "\n";
+    held_.clear();
     return {};
   }
 
   Status AddHeader(std::string_view line) {
     auto header = Header::Parse(line);
     if (!header) return Refusal("{}. A blank line comes before a body", header.error().message());
+    if (Lowercase(header->name) == "content-type" &&
+        Lowercase(line).find("multipart/") != line.npos) {
+      line_end_ = kPartsLineEnd;
+    }
     request().headers.push_back(std::move(*header));
     return {};
   }
 
   // No placeholder spans lines.
   Status AddToBody(std::string_view line) {
-    auto pattern = Pattern::Parse(line);
+    auto pattern = Pattern::Parse(std::exchange(held_, {}).append(line));
     if (!pattern) return pattern.error();
     Pattern& body = request().body;
     for (Pattern::Piece& piece : pattern->pieces) {
       piece.before.insert(0, std::exchange(body.end, {}));
       body.pieces.push_back(std::move(piece));
     }
-    body.end.append(pattern->end).push_back('\n');
+    body.end.append(pattern->end).append(line_end_);
     return {};
   }
 
   void EndBody() {
     if (state_ != State::kBody) return;
     std::string& end = request().body.end;
-    end.erase(end.find_last_not_of(" \t\n") + 1);
+    end.erase(end.find_last_not_of(" \t\r\n") + 1);
   }
 
   const HttpBase& base_;
   State state_ = State::kOutside;
+  State after_head_ = State::kOutside;  // A bare path has no body.
+  bool was_blank_ = false;
+  std::string_view line_end_;
+  std::string held_;  // Blank lines and comments, which are part of a body only if it goes on.
+  size_t requests_ = 0;
   HttpEntry section_;
   bool titled_ = false;  // If so, its requests are one entry. If not, each is its own.
   bool section_has_entry_ = false;
@@ -156,7 +191,9 @@ Expected<std::vector<HttpEntry>> ParseHttpRequests(std::string_view text, std::s
                                                    const HttpBase& base) {
   Reader reader(base);
   for (size_t line = 1; !text.empty(); ++line) {
-    const Status status = reader.Read(internal::TakeUntil(&text, '\n'));
+    const size_t end = std::min(text.find_first_of("\r\n"), text.size());
+    const Status status = reader.Read(text.substr(0, end));
+    text.remove_prefix(std::min(end + (text.substr(end, 2) == "\r\n" ? 2 : 1), text.size()));
     if (!status.ok()) return Refusal("{}:{}: {}", source, line, status.message());
   }
   std::vector<HttpEntry> entries = reader.Finish();

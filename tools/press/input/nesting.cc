@@ -48,9 +48,9 @@ Status CheckProtoNesting(std::string_view text) {
       at = std::min(text.find("*/", at + 2), text.size()) + 1;
     } else if (IsQuote(text[at])) {
       at = ClosingQuote(text, at);
-    } else if (text[at] == '{') {
+    } else if (text[at] == '{' || text[at] == '<') {  // An option's value may nest in either.
       if (++depth > kMaxNesting) return TooDeep();
-    } else if (text[at] == '}' && depth > 0) {
+    } else if ((text[at] == '}' || text[at] == '>') && depth > 0) {
       --depth;
     }
   }

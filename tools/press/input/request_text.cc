@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <string>
 
+#include "tools/press/input/file.h"
 #include "tools/press/input/nesting.h"
 
 namespace flare::press {
@@ -88,7 +89,8 @@ bool LooksLikeJson(std::string_view content, const pb::Descriptor& type) {
 Expected<Requests> ParseJsonValues(std::string_view text, std::string_view source,
                                    const pb::Message& prototype) {
   const pb::Descriptor& type = *prototype.GetDescriptor();
-  Requests requests;
+  std::vector<std::string_view>
+      values;  // All are found first, as that is quick and parsing is not.
   bool in_array = false;
   size_t at = 0;
   const auto refuse = [&](std::string_view reason) {
@@ -103,13 +105,22 @@ Expected<Requests> ParseJsonValues(std::string_view text, std::string_view sourc
     if (text[at] != '{' && !HasFormOfItsOwn(type)) return refuse("expected a JSON object");
     const auto length = MeasureJsonValue(text.substr(at));
     if (!length) return refuse(length.error().message());
-    auto request = Request::Parse(text.substr(at, *length), prototype, ParseJson);
-    if (!request) return refuse(request.error().message());
-    requests.push_back(std::move(*request));
+    values.push_back(text.substr(at, *length));
+    if (Status status = CheckRequestCount(values.size()); !status.ok()) {
+      return refuse(status.message());
+    }
     at += *length;
   }
   if (in_array) return refuse("the JSON array does not end");
-  if (requests.empty()) return Refusal("{} holds no request", source);
+  if (values.empty()) return Refusal("{} holds no request", source);
+
+  Requests requests;
+  for (const std::string_view value : values) {
+    at = value.data() - text.data();
+    auto request = Request::Parse(value, prototype, ParseJson);
+    if (!request) return refuse(request.error().message());
+    requests.push_back(std::move(*request));
+  }
   return requests;
 }
 
