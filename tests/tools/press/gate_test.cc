@@ -71,6 +71,28 @@ TEST(Gate, FailingFastIsNoGain) {
   EXPECT_TRUE(Judge(SteadyRun(1000, 2ms), failing, "p50<=+20%,errors<=+2%").passed);
 }
 
+TEST(Gate, ASearchThatFoundNoCapacityIsARegression) {
+  Result before = SteadyRun(1000, 1ms);
+  before.mutable_search()->set_capacity(100);
+  Result after = before;
+  EXPECT_TRUE(Judge(before, after, "p50<=+20%").passed);
+  after.mutable_search()->clear_capacity();
+  EXPECT_EQ(Judge(before, after, "p50<=+20%").headline, "Regression: no capacity was found.");
+  EXPECT_FALSE(Judge(before, after, "p50<=+20%").passed);
+}
+
+TEST(Gate, ARareMethodThatFailsFastIsNoGain) {
+  Result before = SteadyRun(10'000, 1ms);
+  (*before.add_methods() = SteadyRun(9995, 1ms)).set_name("shop.Cart.Get");
+  (*before.add_methods() = SteadyRun(5, 1ms)).set_name("shop.Cart.Add");
+  Result after = before;
+  after.set_failed(5);
+  after.mutable_methods(1)->set_ok(0);
+  after.mutable_methods(1)->set_failed(5);
+  EXPECT_FALSE(Judge(before, after, "Add:p50<=+20%").passed);
+  EXPECT_EQ(Hold(ParseLimits("Add:p50<=1s").value()[0], after).measured(), "no call succeeded");
+}
+
 TEST(Gate, HoldsOneMethodToItsLimit) {
   const auto mix = [](Nanoseconds add) {
     Result result = SteadyRun(1000, 1ms);

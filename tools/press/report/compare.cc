@@ -215,8 +215,10 @@ Expected<Comparison> Compare(const Result& before, const Result& after, std::vec
     if (!ruling.passed) broken += (broken.empty() ? "" : ", ") + Describe(limit);
     excused |= ruling.excused;
   }
-  comparison.passed = broken.empty() && after.ok() > 0;
+  const bool no_capacity = after.has_search() && !after.search().has_capacity();
+  comparison.passed = broken.empty() && after.ok() > 0 && !no_capacity;
   comparison.headline = after.ok() == 0   ? "Regression: no call succeeded."
+                        : no_capacity     ? "Regression: no capacity was found."
                         : !broken.empty() ? fmt::format("Regression: broke {}.", broken)
                         : excused ? "No regression beyond the noise. Longer runs would tell more."
                                   : "No regression.";

@@ -100,10 +100,18 @@ std::optional<double> MeasureRecovery(const Result& run) {
   return longest_us;
 }
 
+// A whole run like that never passes. Nor may one method's limit, by how fast it fails.
+bool OnlyFails(const Limit& limit, const Result& run) {
+  const Result* method = limit.method.empty() ? nullptr : PartOf(limit, run);
+  return method && method->failed() > 0 && method->ok() == 0 && limit.figure != Figure::kErrors;
+}
+
 std::string WhyNotMeasured(const Limit& limit, const Result& run) {
+  if (OnlyFails(limit, run)) return "no call succeeded";
   if (limit.figure != Figure::kRecovery) return "not measured";
   const bool spiked = std::ranges::any_of(run.stages(), &Result::has_recovery);
-  return spiked ? "it did not recover" : "not measured: no steady stage follows a spike";
+  if (spiked) return "it did not recover";
+  return run.interrupted() ? "not measured" : "not measured: no steady stage follows a spike";
 }
 
 }  // namespace
@@ -185,7 +193,7 @@ const Result* PartOf(const Limit& limit, const Result& run) {
 
 std::optional<double> Measure(const Limit& limit, const Result& run) {
   const Result* part = PartOf(limit, run);
-  if (part == nullptr) return std::nullopt;
+  if (part == nullptr || OnlyFails(limit, run)) return std::nullopt;
   const bool has_calls = part->sent() > 0;
   switch (limit.figure) {
     case Figure::kPercentile:
