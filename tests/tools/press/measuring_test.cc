@@ -484,6 +484,18 @@ TEST_F(Measuring, EachStageHasTheCallsThatWereDueInIt) {
   EXPECT_EQ(Merge({result, other}).value().stages(1).ok(), 2 * result.stages(1).ok());
 }
 
+TEST_F(Measuring, CallsThatAnInterruptionCutShortAreNoErrorsOfTheirStage) {
+  ASSERT_TRUE(ParseStages("100ms@100,100ms@200,100s@100", settings_).ok());
+  settings_.set_max_pending(1000);
+  std::atomic<int> calls = 0;
+  const Result result = Measure([&] {
+    if (++calls > 35) interrupted_ = true;
+    released_.wait();
+    return std::nullopt;
+  });
+  EXPECT_EQ(ErrorPercent(result.stages(0)), 0);
+}
+
 TEST_F(Measuring, CallsThatHangFromTheWarmUpOnAreSaidToHang) {
   settings_.set_warmup_s(1);
   settings_.set_timeout_ms(1);

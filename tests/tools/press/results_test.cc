@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "tests/tools/press/says.h"
 #include "tests/tools/press/steady_run.h"
@@ -358,6 +359,62 @@ TEST(Recovery, LastsUntilAWholeSecondIsAsBeforeTheSpike) {
   EXPECT_EQ(RecoveryS(spike, "s "), HUGE_VAL);
   EXPECT_EQ(RecoveryS("1s@100,500ms@100..900,1s@900,500ms@900..100,5s@100", "sssss."), 0.5);
   EXPECT_EQ(RecoveryS("2s@100,1s@100..900,5s@900", "."), std::nullopt) << "the load stays up";
+}
+
+// Stages of a second each. In those of `slow`, each call takes 50 ms and not 1.
+Result JudgedStages(std::string_view stages, const std::set<int>& slow, auto change) {
+  Result result;
+  EXPECT_TRUE(ParseStages(stages, *result.mutable_settings()).ok());
+  std::map<int64_t, Slice> slices;
+  for (int i = 0; i < result.settings().stages_size(); ++i) {
+    (*result.add_stages() = SteadyRun(100, slow.contains(i) ? 50ms : 1ms)).set_window_s(1);
+    for (int j = 0; j < 10; ++j) slices[10 * i + j] = {10, 0, slow.contains(i) ? 5e8 : 1e7};
+  }
+  change(result, slices);
+  JudgeRecoveries(slices, result);
+  return result;
+}
+
+TEST(Recovery, IsNotHeldAgainstTheAftermathOfAnEarlierSpike) {
+  const Result result =
+      JudgedStages("1s@100,1s@900,1s@100,1s@900,1s@100", {1, 2, 3, 4}, [](auto&, auto&) {});
+  EXPECT_TRUE(result.stages(4).has_recovery());
+  EXPECT_FALSE(result.stages(4).recovery().has_after_s());
+}
+
+TEST(Recovery, IsNotToFailAsBefore) {
+  const Result result = JudgedStages("1s@100,1s@900,1s@100", {}, [](Result& run, auto& slices) {
+    run.mutable_stages(0)->set_failed(100);
+    for (auto& [index, slice] : slices) slice.errors = slice.calls;
+  });
+  EXPECT_FALSE(result.stages(2).recovery().has_after_s());
+}
+
+TEST(Recovery, IsUnknownIfAnInterruptionLeftNoSecondToJudge) {
+  const Result result = JudgedStages("1s@100,1s@900,1s@100", {}, [](Result& run, auto&) {
+    run.mutable_stages(2)->set_window_s(0.2);
+    run.mutable_stages(2)->set_interrupted(true);
+  });
+  EXPECT_FALSE(result.stages(2).has_recovery());
+}
+
+TEST(Headline, DoesNotSayThatAnUploadHangsWhileItSends) {
+  Result result = SteadyRun(0, 1ms);
+  result.set_hung(2);
+  EXPECT_TRUE(Says(Headline(result), "Every call hung"));
+  result.mutable_streams()->set_sent(20);
+  EXPECT_TRUE(Says(Headline(result), "2 from the warm-up went on"));
+}
+
+TEST(HtmlReport, GivesLongNamesRoomInTheirLegend) {
+  Result result = SteadyRun(4, 1ms);
+  for (const char* name : {"GET", "PUT", "POST", "DELETE"}) {
+    Result& method = *result.add_methods() = SteadyRun(1, 1ms);
+    method.set_name(name + std::string(" /items/{{zipf 1000}}"));
+    method.add_series()->set_p99_us(1000);
+  }
+  const std::string html = HtmlReport(result);
+  EXPECT_NE(html.find("<title>p99 by method"), html.rfind("<title>p99 by method"));
 }
 
 TEST(HtmlReport, KeepsAStrangersTextAsTextAndLoadsNothing) {

@@ -214,7 +214,8 @@ void Run::WriteDownParts() {
     const SteadyTime ended = std::max(began, books_.EndOfStage(began));
     stage.set_window_s(ToSeconds(ended - began));
     stage.set_elapsed_s(ToSeconds(std::max(ended, tally.last_ok) - began));
-    if (result_.interrupted() && ended >= books_.end()) stage.set_interrupted(true);
+    const bool had_its_time = ended + milliseconds(result_.settings().timeout_ms()) < books_.end();
+    if (result_.interrupted() && !had_its_time) stage.set_interrupted(true);
     began = ended;
   }
 }

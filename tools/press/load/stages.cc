@@ -13,6 +13,7 @@ namespace {
 constexpr int kMaxStages = 100;  // Each has a histogram, and a row in the report.
 constexpr double kSliceS = std::chrono::duration<double>(Slice::kLength).count();
 constexpr int64_t kNormalSlices = 10;
+constexpr double kMostNormalErrorPercent = 50;  // However the server did before the spike.
 
 std::optional<double> ParseRate(std::string_view text) {
   if (text.ends_with("/s")) text.remove_suffix(2);
@@ -52,7 +53,8 @@ bool IsSteady(const Stage& stage) {
   return stage.from_rate() == stage.to_rate() && stage.from_rate() > 0;
 }
 
-// The steady stage from which the load rose, if stage `after` follows a spike.
+// The steady stage from which the load rose, if stage `after` follows a spike. One that follows a
+// spike itself holds that one's aftermath, so the stage before both is taken.
 std::optional<int> StageBeforeSpike(const Settings& settings, int after) {
   std::optional<int> before;
   double least_peak = HUGE_VAL;
@@ -63,13 +65,14 @@ std::optional<int> StageBeforeSpike(const Settings& settings, int after) {
     const Stage& earlier = settings.stages(i - 1);
     if (IsSteady(earlier) && earlier.from_rate() < least_peak) before = i - 1;
   }
-  return before;
+  return before ? StageBeforeSpike(settings, *before).value_or(*before) : before;
 }
 
 bool IsNormal(const Slice& slice, const Result& before) {
   const double usual_us = std::max(2 * before.latency_us().avg(), before.latency_us().p99());
   return slice.sum_ns / slice.calls / 1e3 <= usual_us &&
-         100 * slice.errors / slice.calls <= ErrorPercent(before) + 1;
+         100 * slice.errors / slice.calls <=
+             std::min(ErrorPercent(before) + 1, kMostNormalErrorPercent);
 }
 
 // In seconds from `start_s`. Nothing if it is not normal by `end_s`.
@@ -143,7 +146,8 @@ void JudgeRecoveries(const std::map<int64_t, Slice>& slices, Result& result) {
   for (int i = 0; i < result.stages_size(); ++i) {
     Result& stage = *result.mutable_stages(i);
     const std::optional<int> before = StageBeforeSpike(result.settings(), i);
-    if (before && result.stages(*before).sent() > 0 && stage.window_s() > 0) {
+    const bool cut_short = stage.interrupted() && stage.window_s() < kNormalSlices * kSliceS;
+    if (before && result.stages(*before).sent() > 0 && !cut_short) {
       Recovery& recovery = *stage.mutable_recovery();
       const double end_s = start_s + stage.window_s();
       if (const auto after_s = TimeToRecover(slices, result.stages(*before), start_s, end_s)) {

@@ -56,7 +56,7 @@ struct Slice {
 //
 // Service is normal from the first moment after which a second's slices all look like that earlier
 // stage: their mean latency is within twice its mean or else its p99, and their errors within one
-// point of its own.
+// point of its own, and at most half.
 void JudgeRecoveries(const std::map<int64_t, Slice>& slices, Result& result);
 
 }  // namespace flare::press

@@ -88,8 +88,12 @@ std::string DrawAxes(const Chart& chart, const Scale& x, const Scale& y) {
   return svg + Text((kLeft + kRight) / 2, kHeight - 10, "text-anchor='middle'", chart.x.title);
 }
 
-std::string DrawLines(const Chart& chart, const Scale& x, const Scale& y) {
+double LegendWidth(std::string_view name) {
   constexpr double kLetterWidth = 7;
+  return 36 + kLetterWidth * static_cast<double>(name.size());
+}
+
+std::string DrawLines(const Chart& chart, const Scale& x, const Scale& y) {
   std::string svg;
   double legend_x = kLeft;
   for (size_t i = 0; i < chart.lines.size(); ++i) {
@@ -108,7 +112,7 @@ std::string DrawLines(const Chart& chart, const Scale& x, const Scale& y) {
                        color);
     svg += fmt::format("<path d='M{} 40h16' stroke='{}' stroke-width='3'/>", legend_x, color);
     svg += Text(legend_x + 21, 44, "", line.name);
-    legend_x += 36 + kLetterWidth * static_cast<double>(line.name.size());
+    legend_x += LegendWidth(line.name);
   }
   return svg;
 }
@@ -124,6 +128,12 @@ std::string DrawMark(const Chart& chart, const Scale& x) {
 }
 
 }  // namespace
+
+bool HasRoomFor(std::string_view name, const Chart& chart) {
+  double end = kLeft + LegendWidth(name);
+  for (const Line& line : chart.lines) end += LegendWidth(line.name);
+  return chart.lines.size() < std::size(kColors) && end <= kWidth;
+}
 
 std::string ToSvg(Chart chart) {
   Point lowest = {HUGE_VAL, HUGE_VAL};

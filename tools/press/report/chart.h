@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace flare::press {
@@ -36,5 +37,8 @@ struct Chart {
 // A line chart as an SVG image that needs nothing else. Text is escaped, and points that the axes
 // cannot show are left out. Empty if no point is left.
 std::string ToSvg(Chart chart);
+
+// Whether one more line, of that name, would have a colour of its own and fit the legend.
+bool HasRoomFor(std::string_view name, const Chart& chart);
 
 }  // namespace flare::press

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "tools/press/report/chart.h"
 #include "tools/press/report/result.h"
@@ -76,17 +77,27 @@ Chart StreamChart(const Result& result) {
   return chart;
 }
 
-// As many methods to a chart as a chart has colours.
+// Each point stands in the middle of the second that it is about.
+Line SeriesLine(std::string name, const Result& result, double (Second::*get)() const,
+                bool (Second::*has)() const) {
+  Line line{std::move(name), {}};
+  double began_s = 0;
+  for (const Second& second : result.series()) {
+    const double middle_s = (std::exchange(began_s, second.end_s()) + second.end_s()) / 2;
+    if ((second.*has)()) line.points.push_back({middle_s, (second.*get)()});
+  }
+  return line;
+}
+
 std::vector<Chart> MethodCharts(const Result& result) {
-  constexpr int kLines = 4;
   const std::vector<std::string> names = ShortMethodNames(result);
   std::vector<Chart> charts;
   for (int i = 0; i < result.methods_size() && !result.has_name(); ++i) {
-    if (i % kLines == 0) charts.push_back({"p99 by method", TimeAxis(), LatencyAxis(), {}});
-    Line& line = charts.back().lines.emplace_back(Line{names[i], {}});
-    for (const Second& second : result.methods(i).series()) {
-      if (second.has_p99_us()) line.points.push_back({second.end_s(), second.p99_us()});
+    if (charts.empty() || !HasRoomFor(names[i], charts.back())) {
+      charts.push_back({"p99 by method", TimeAxis(), LatencyAxis(), {}});
     }
+    charts.back().lines.push_back(
+        SeriesLine(names[i], result.methods(i), &Second::p99_us, &Second::has_p99_us));
   }
   return charts;
 }
@@ -102,13 +113,8 @@ Line OfferedLine(const Settings& settings) {
 }
 
 std::vector<Chart> TimeCharts(const Result& result) {
-  const auto line = [&](std::string name, double (Second::*get)() const,
-                        bool (Second::*has)() const) {
-    Line line{std::move(name), {}};
-    for (const Second& second : result.series()) {
-      if ((second.*has)()) line.points.push_back({second.end_s(), (second.*get)()});
-    }
-    return line;
+  const auto line = [&](const char* name, auto get, auto has) {
+    return SeriesLine(name, result, get, has);
   };
   std::vector<Line> rates = {line("ok", &Second::qps, &Second::has_qps)};
   if (result.failed() > 0) rates.push_back(line("failed", &Second::failed, &Second::has_failed));

@@ -247,8 +247,10 @@ std::string DescribeHang(const Result& result) {
   const auto timed_out = [](const Failure& failure) {
     return failure.cause().starts_with("timeout");
   };
-  if (result.ok() > 0 || result.streams().received() > 0 || result.sent() + result.hung() == 0 ||
-      !std::ranges::all_of(result.failures(), timed_out)) {
+  // An upload hears nothing until it has sent all.
+  const bool uploads = result.streams().sent() > result.sent() && result.failed() == 0;
+  if (result.ok() > 0 || result.streams().received() > 0 || uploads ||
+      result.sent() + result.hung() == 0 || !std::ranges::all_of(result.failures(), timed_out)) {
     return "";
   }
   if (result.sent() == 0) {
