@@ -1,4 +1,4 @@
-#include "tools/press/input/command_line.h"
+#include "tools/press/command_line.h"
 
 #include <gflags/gflags.h>
 

@@ -1,4 +1,4 @@
-#include "tools/press/input/options.h"
+#include "tools/press/options.h"
 
 #include <fmt/ranges.h>
 #include <gflags/gflags.h>
@@ -11,7 +11,7 @@
 #include <random>
 
 #include "flare/rpc/internal/call/compression.h"
-#include "tools/press/input/command_line.h"
+#include "tools/press/command_line.h"
 #include "tools/press/input/file.h"
 #include "tools/press/input/http_requests.h"
 #include "tools/press/load/stages.h"
