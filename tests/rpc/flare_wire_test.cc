@@ -67,7 +67,8 @@ std::map<std::string, std::string> FieldsOf(const std::string& frame) {
       {"magic", frame.substr(0, 4)},
       {"message", frame.substr(sizeof sizes + sizes[1], sizes[2])},
       {"attachment", frame.substr(sizeof sizes + sizes[1] + sizes[2])}};
-  const std::function<void(std::string, std::string)> add = [&](auto prefix, auto bytes) {
+  const std::function<void(const std::string&, const std::string&)> add = [&](const auto& prefix,
+                                                                              const auto& bytes) {
     google::protobuf::UnknownFieldSet set;
     EXPECT_TRUE(set.ParseFromString(bytes));
     for (int i = 0; i < set.field_count(); ++i) {

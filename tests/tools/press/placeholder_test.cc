@@ -42,6 +42,12 @@ TEST(Placeholder, ThatIsMistypedIsRefused) {
   }
 }
 
+TEST(Placeholder, TooManyAreRefused) {
+  std::string text;
+  for (int i = 0; i <= 100'000; ++i) text += "{{uuid}}";
+  EXPECT_TRUE(IsRefused(Pattern::Parse(text), "may have 100,000 placeholders"));
+}
+
 TEST(Placeholder, RandomNumbersCoverTheirRangeAndNoMore) {
   std::set<std::string> seen;
   for (int i = 0; i < 200; ++i) seen.insert(Render("{{random -1 2}}", i));

@@ -143,7 +143,7 @@ class Reader {
       body.pieces.push_back(std::move(piece));
     }
     body.end.append(pattern->end).append(line_end_);
-    return {};
+    return body.CheckSize();
   }
 
   void EndBody() {

@@ -17,6 +17,7 @@ namespace {
 using Kind = Placeholder::Kind;
 
 constexpr size_t kLongestPlaceholder = 100;
+constexpr size_t kMaxPlaceholders = 100'000;
 constexpr int64_t kMaxZipfKeys = int64_t{1} << 40;  // A double still tells neighbours apart.
 constexpr double kMaxZipfExponent = 10;
 
@@ -202,9 +203,15 @@ Expected<Pattern> Pattern::Parse(std::string_view text) {
     auto placeholder = Placeholder::Parse(*words);
     if (!placeholder) return placeholder.error();
     pattern.pieces.push_back({std::exchange(pattern.end, {}), std::move(*placeholder)});
+    if (Status status = pattern.CheckSize(); !status.ok()) return status;
   }
   pattern.end += text;
   return pattern;
+}
+
+Status Pattern::CheckSize() const {
+  if (pieces.size() <= kMaxPlaceholders) return {};
+  return Refusal("one text may have {} placeholders", FormatCount(kMaxPlaceholders));
 }
 
 void Pattern::Render(Draw& draw, std::string& text) const {

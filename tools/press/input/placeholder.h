@@ -84,6 +84,9 @@ struct Pattern {
   // Bytes that are not UTF-8 are no text, and have no placeholders.
   static Expected<Pattern> Parse(std::string_view text);
 
+  // Each piece takes many times the memory of its text.
+  Status CheckSize() const;
+
   bool varies() const { return !pieces.empty(); }
   // Replaces what `text` holds, and keeps its memory.
   void Render(Draw& draw, std::string& text) const;

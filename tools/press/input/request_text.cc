@@ -89,8 +89,8 @@ bool LooksLikeJson(std::string_view content, const pb::Descriptor& type) {
 Expected<Requests> ParseJsonValues(std::string_view text, std::string_view source,
                                    const pb::Message& prototype) {
   const pb::Descriptor& type = *prototype.GetDescriptor();
-  std::vector<std::string_view>
-      values;  // All are found first, as that is quick and parsing is not.
+  // All are found first, as that is quick and parsing is not.
+  std::vector<std::string_view> values;
   bool in_array = false;
   size_t at = 0;
   const auto refuse = [&](std::string_view reason) {

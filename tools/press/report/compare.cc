@@ -94,6 +94,7 @@ Table RunsTable(const Result& before, const Result& after) {
   for (const auto& [name, run] : {std::pair("before", &before), std::pair("after", &after)}) {
     runs.rows.push_back({name, DescribeTarget(run->settings())});
     runs.rows.push_back({"", DescribeLoad(run->settings())});
+    if (run->interrupted()) runs.rows.push_back({"", "warning: it was interrupted"});
     for (const std::string& warning : run->warnings())
       runs.rows.push_back({"", "warning: " + warning});
   }
