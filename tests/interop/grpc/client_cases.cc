@@ -332,7 +332,8 @@ TEST_F(OwnServer, QueuesCallsBeyondTheLimitOfStreams) {
 }
 
 TEST_F(OwnServer, GivesDescriptorsInTheOrderToBuildThem) {
-  const auto services = press::FetchServices(Channel());
+  RpcClientController controller;
+  const auto services = press::FetchServices(Channel(), controller);
   ASSERT_TRUE(services) << services.error().ToString();
   EXPECT_TRUE(services->left_out.ok()) << services->left_out.ToString();
   google::protobuf::DescriptorPool pool;
