@@ -8,23 +8,29 @@
 #include "flare/fiber/internal/monitor/kernel_thread.h"
 
 namespace flare::internal {
+namespace {
 
-// The wall clock is read on the inside of the others, so their cost never passes for sleep.
-std::optional<SleepMeter::Start> SleepMeter::Begin() {
-  if (wanted_.fetch_sub(1, std::memory_order_relaxed) <= 0) return std::nullopt;
+// Both ends of a stint read the clocks in the same order, so that the time which the reading takes
+// cancels. It is a large part of a short sleep.
+std::optional<SleepMeter::Clocks> ReadClocks() {
   const pid_t self = gettid();
   const std::optional<Duration> delay = RunDelayOf(self);
   if (!delay) return std::nullopt;
-  return Start{.awake = *delay + CpuTimeOf(self), .time = ReadSteadyClock()};
+  return SleepMeter::Clocks{.awake = *delay + CpuTimeOf(self), .time = ReadSteadyClock()};
 }
 
-void SleepMeter::End(const Start& start, TaskProfile* owner) {
+}  // namespace
+
+std::optional<SleepMeter::Clocks> SleepMeter::Begin() {
+  return wanted_.fetch_sub(1, std::memory_order_relaxed) > 0 ? ReadClocks() : std::nullopt;
+}
+
+void SleepMeter::End(const Clocks& start, TaskProfile* owner) {
   const Duration held = ReadSteadyClock() - start.time;
-  const pid_t self = gettid();
-  const Duration cpu = CpuTimeOf(self);
-  const std::optional<Duration> delay = RunDelayOf(self);
-  if (!delay) return;
-  const Duration asleep = std::max(held - (cpu + *delay - start.awake), Duration{});
+  const std::optional<Clocks> end = ReadClocks();
+  if (!end) return;
+  const Duration asleep =
+      std::clamp(end->time - start.time - (end->awake - start.awake), Duration{}, held);
   const SpinGuard guard(lock_);
   samples_.push_back({owner, held, asleep});
 }

@@ -24,8 +24,8 @@ class SleepMeter {
     Duration asleep;
   };
 
-  // A thread's clocks at the start of a stint.
-  struct Start {
+  // Those of one thread.
+  struct Clocks {
     Duration awake;
     SteadyTime time;
   };
@@ -33,8 +33,8 @@ class SleepMeter {
   // For a worker, around a stint. Each takes a read of /proc. Begin is empty if no sample is wanted
   // after all, or the kernel does not keep these times.
   bool wanted() const { return wanted_.load(std::memory_order_relaxed) > 0; }
-  std::optional<Start> Begin();
-  void End(const Start& start, TaskProfile* owner);
+  std::optional<Clocks> Begin();
+  void End(const Clocks& start, TaskProfile* owner);
 
   // For the monitor: takes the samples so far, and asks for `more`.
   std::vector<Sample> Collect(int more);

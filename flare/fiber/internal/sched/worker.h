@@ -139,7 +139,7 @@ class alignas(kCacheLineBytes) Worker {
   SteadyTime slow_turn_at_;  // When the slow lane comes before fast work.
   SteadyTime woke_at_;
   Duration last_slow_stint_{};
-  std::optional<SleepMeter::Start> sample_;  // If this stint is one.
+  std::optional<SleepMeter::Clocks> sample_;  // If this stint is one.
   bool lazy_ = true;     // Whether it expects to look at its queues again within microseconds.
   bool sparse_ = false;  // Whether it wakes too seldom to keep the watchdog fed.
   FiberState* fiber_ = nullptr;
