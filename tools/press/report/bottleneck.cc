@@ -44,9 +44,10 @@ std::string SplitTheTime(const Result& result) {
     return "the server's queue, with CPU to spare: bursts, handlers that block their threads, or "
            "other processes on its CPUs";
   }
-  return fmt::format("no CPU is full; a call spends {} queued, {} in the handler and {} outside",
-                     FormatMicros(calls.queue_wait_avg_us()), FormatMicros(calls.handler_avg_us()),
-                     FormatMicros(call_us - inside_us));
+  return fmt::format(
+      "neither side's CPU is full; a call spends {} queued, {} in the handler and {} outside",
+      FormatMicros(calls.queue_wait_avg_us()), FormatMicros(calls.handler_avg_us()),
+      FormatMicros(call_us - inside_us));
 }
 
 }  // namespace
