@@ -26,6 +26,8 @@ CLANG_TIDY = "clang-tidy-22"
 CLANG = "clang++-22"
 ROOT = Path.cwd()
 DATABASE = ROOT / "build/compile_commands.json"
+# Only tests get precompiled headers: other files gain little, and so show a missing include.
+TESTS_HEADERS = ROOT / "build/CMakeFiles/precompiled_for_tests.dir/cmake_pch.hxx.cxx"
 STAMPS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "flare/clang-tidy"
 
 
@@ -84,19 +86,14 @@ def find_stamp(compilation: Compilation) -> Path:
     return STAMPS / hashlib.sha256("\n".join(facts).encode()).hexdigest()
 
 
-def precompile(headers: Compilation, output: Path) -> Path:
+def precompile(headers: Compilation, output: Path) -> None:
     """Compiles again what the build has precompiled, as clang-tidy reads only its own format."""
-    source = headers.source.with_suffix("")
     flags = [*headers.flags(), "-fpch-instantiate-templates"]
-    run([CLANG, *flags, str(source), "-o", str(output)], headers.folder)
-    return output
+    run([CLANG, *flags, str(headers.source.with_suffix("")), "-o", str(output)], headers.folder)
 
 
-def check(compilation: Compilation, precompiled: dict[Path, set[str]]) -> bool:
-    fitting = [file for file in precompiled if precompiled[file] <= compilation.settings()]
-    flags = compilation.flags()
-    if fitting:
-        flags += ["-include-pch", str(max(fitting, key=lambda file: len(precompiled[file])))]
+def check(compilation: Compilation, precompiled: Path | None) -> bool:
+    flags = compilation.flags() + (["-include-pch", str(precompiled)] if precompiled else [])
     try:
         stamp = find_stamp(compilation)
         if not stamp.exists():
@@ -116,15 +113,17 @@ def main() -> int:
     sources = [Path(name).resolve() for name in sys.argv[1:] if name.endswith(".cc")]
     if unbuilt := [str(source) for source in sources if source not in compilations]:
         sys.exit(f"no target builds {', '.join(unbuilt)}: run tools/build, or add it to one")
-    headers = [each for each in compilations.values() if each.source.name == "cmake_pch.hxx.cxx"]
+    jobs = [compilations[source] for source in sources]
+    headers = compilations.get(TESTS_HEADERS.resolve())
+    fitting = [headers is not None and headers.settings() <= job.settings() for job in jobs]
     with (
         tempfile.TemporaryDirectory() as folder,
         ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
     ):
-        outputs = [Path(folder, f"{index}.pch") for index in range(len(headers))]
-        files = pool.map(precompile, headers, outputs)
-        precompiled = dict(zip(files, (each.settings() for each in headers), strict=True))
-        passed = list(pool.map(lambda source: check(compilations[source], precompiled), sources))
+        precompiled = Path(folder, "tests.pch")
+        if headers and any(fitting):
+            precompile(headers, precompiled)
+        passed = list(pool.map(check, jobs, (precompiled if fits else None for fits in fitting)))
     return 0 if all(passed) else 1
 
 

@@ -55,16 +55,16 @@ std::optional<Fault> CheckAll(const std::vector<Expectation>& expectations,
 // A repeated field stands for its length.
 std::string ValueOf(const pb::Message& message, const Field* field) {
   const pb::Reflection& reflection = *message.GetReflection();
-  if (field->is_repeated()) return fmt::to_string(reflection.FieldSize(message, field));
+  if (field->is_repeated()) return std::to_string(reflection.FieldSize(message, field));
   switch (field->cpp_type()) {
     case Field::CPPTYPE_INT32:
-      return fmt::to_string(reflection.GetInt32(message, field));
+      return std::to_string(reflection.GetInt32(message, field));
     case Field::CPPTYPE_INT64:
-      return fmt::to_string(reflection.GetInt64(message, field));
+      return std::to_string(reflection.GetInt64(message, field));
     case Field::CPPTYPE_UINT32:
-      return fmt::to_string(reflection.GetUInt32(message, field));
+      return std::to_string(reflection.GetUInt32(message, field));
     case Field::CPPTYPE_UINT64:
-      return fmt::to_string(reflection.GetUInt64(message, field));
+      return std::to_string(reflection.GetUInt64(message, field));
     case Field::CPPTYPE_FLOAT:
       return fmt::format("{}", reflection.GetFloat(message, field));
     case Field::CPPTYPE_DOUBLE:
@@ -74,7 +74,7 @@ std::string ValueOf(const pb::Message& message, const Field* field) {
     case Field::CPPTYPE_ENUM: {
       const int number = reflection.GetEnumValue(message, field);
       const pb::EnumValueDescriptor* known = field->enum_type()->FindValueByNumber(number);
-      return known ? std::string(known->name()) : fmt::to_string(number);
+      return known ? std::string(known->name()) : std::to_string(number);
     }
     default:
       return reflection.GetString(message, field);
@@ -93,7 +93,7 @@ bool IsNamed(const Field& field) {
 // These spell a value as the checks will meet it. They give nothing if they never will.
 
 std::optional<std::string> SpellInteger(const std::string& value) {
-  if (const auto number = ParseInteger(value)) return fmt::to_string(*number);
+  if (const auto number = ParseInteger(value)) return std::to_string(*number);
   const bool is_unsigned = !value.empty() && value.find_first_not_of("0123456789") == value.npos;
   return is_unsigned ? std::optional(value) : std::nullopt;
 }
@@ -247,7 +247,7 @@ std::optional<Fault> ReplyChecks::CheckStatus(int code) const {
 }
 
 std::optional<Fault> ReplyChecks::CheckCount(size_t messages) const {
-  return messages_.empty() ? std::nullopt : CheckAll(messages_, fmt::to_string(messages));
+  return messages_.empty() ? std::nullopt : CheckAll(messages_, std::to_string(messages));
 }
 
 std::optional<Fault> ReplyChecks::CheckReply(const pb::Message& reply) const {

@@ -34,7 +34,7 @@ std::optional<Fault> Judge(const HttpResponse& response, const std::vector<Expec
   bool excused = false;
   for (const Expectation& check : checks) {
     if (check.subject != "status") continue;
-    std::optional<Fault> fault = check.Check(fmt::to_string(status));
+    std::optional<Fault> fault = check.Check(std::to_string(status));
     if (fault && !is_error) return fault;
     excused = !fault;
     if (fault) break;
@@ -146,7 +146,7 @@ class HttpWorkload final : public Workload {
   explicit HttpWorkload(uint32_t seed) : plan_(seed) {}
 
   Status Load(const HttpCalls& calls, const CallExtras& extras) {
-    const Status status = calls.request_files.empty() ? AddSole(calls) : AddFiles(calls);
+    Status status = calls.request_files.empty() ? AddSole(calls) : AddFiles(calls);
     if (!status.ok()) return status;
     for (const std::string& line : extras.headers) {
       auto header = Header::Parse(line);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "tools/press/units.h"
@@ -72,11 +73,11 @@ void SetNumber(pb::Message& message, const Field& field, int index, int64_t numb
 }
 
 bool Fits(const Placeholder& placeholder, const Field& field) {
-  return WithAccessors(field, [&]<class T>(T (pb::Reflection::*)(const pb::Message&, const Field*)
-                                               const,
-                                           auto... /*others*/) {
-    return static_cast<double>(placeholder.lowest()) >= 1.0 * std::numeric_limits<T>::lowest() &&
-           static_cast<double>(placeholder.highest()) <= 1.0 * std::numeric_limits<T>::max();
+  return WithAccessors(field, [&](auto get, auto... /*others*/) {
+    using Type = std::invoke_result_t<decltype(get), pb::Reflection, pb::Message&, const Field*>;
+    using Range = std::numeric_limits<Type>;
+    return static_cast<double>(placeholder.lowest()) >= static_cast<double>(Range::lowest()) &&
+           static_cast<double>(placeholder.highest()) <= static_cast<double>(Range::max());
   });
 }
 

@@ -91,7 +91,7 @@ Table RunTable(const Result& result) {
                                         " times, as a closing connection turned a call away"});
   }
   if (result.settings().has_seed()) {
-    table.rows.push_back({"seed", fmt::to_string(result.settings().seed())});
+    table.rows.push_back({"seed", std::to_string(result.settings().seed())});
   }
   table.rows.push_back({"press", DescribeUsage(result, result.press())});
   if (result.has_server()) {
