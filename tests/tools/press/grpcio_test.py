@@ -61,7 +61,15 @@ def serve(reflection: Any, sizes: list[int]) -> Iterator[int]:
         sizes.append(TYPES["grpc.testing.SimpleRequest"].FromString(request).response_size)
         return b""
 
-    services = {SERVICE: {"UnaryCall": grpc.unary_unary_rpc_method_handler(unary)}}
+    def duplex(requests: Iterator[bytes], _context: Any) -> Iterator[bytes]:
+        return (b"" for _ in requests)
+
+    services = {
+        SERVICE: {
+            "UnaryCall": grpc.unary_unary_rpc_method_handler(unary),
+            "FullDuplexCall": grpc.stream_stream_rpc_method_handler(duplex),
+        }
+    }
     if reflection:
         handler = grpc.stream_stream_rpc_method_handler(reflection)
         services[REFLECTION] = {"ServerReflectionInfo": handler}
@@ -99,7 +107,13 @@ class Grpcio(unittest.TestCase):
         with serve(reflect, []) as port:
             self.assert_refused(port, "Broken.Go", "all of its services: no.Descriptor: not found")
             self.assert_refused(port, "ReconnectService.Start", "in the server's reflection")
-            self.assert_refused(port, "FullDuplexCall", "streams")
+
+    def test_a_stream_goes_both_ways(self) -> None:
+        with serve(reflect, []) as port:
+            flags = ["--method=FullDuplexCall", "--stream_requests=3", "--expect=messages=3"]
+            run = press(port, *flags, "--limits=errors<=0")
+        self.assertEqual(run.returncode, 0, run.stdout)
+        self.assertIn("between messages", run.stdout)
 
     def test_a_server_without_reflection_is_named_as_the_cause(self) -> None:
         with serve(None, []) as port:
