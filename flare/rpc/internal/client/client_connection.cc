@@ -240,6 +240,10 @@ void ClientConnection::TurnAway(uint64_t id, Status why) {
   }
 }
 
+void ClientConnection::NoteSentCalls(std::vector<uint64_t> ids) {
+  std::ranges::sort(sent_calls_.emplace(std::move(ids)));
+}
+
 void ClientConnection::SetCapacity(size_t calls) {
   const SpinGuard guard(lock_);
   capacity_ = calls;
@@ -328,14 +332,20 @@ void ClientConnection::OnClosed(const Status& reason) {
   // It was used again, and nothing came back: the server may have closed it for being idle.
   const bool idle_close = !shared() && last_heard_id_ != 0 && last_heard_id_ != calls_.last_id();
   lock_.unlock();
+  // A stream keeps its first outcome, so those that the next loop turns away were not sent.
+  for (const uint64_t id : sent_calls_.value_or(std::vector<uint64_t>())) {
+    if (const std::shared_ptr<Stream> stream = streams_.Find(id)) stream->End(status);
+  }
   for (const auto& listed : streams_.All()) {
     auto& stream = static_cast<AttemptStream&>(*listed);
-    idle_close&& stream.repeatable() ? stream.TurnAway(status) : stream.End(status, !reached);
+    const bool turned_away = sent_calls_ || (idle_close && stream.repeatable());
+    turned_away ? stream.TurnAway(status) : stream.End(status, !reached);
   }
   for (Attempt* attempt : calls) {
     attempt->status = status;
     attempt->hung_up = hung_up_;
-    attempt->turned_away = idle_close && attempt->request.repeatable();
+    attempt->turned_away = sent_calls_ ? !std::ranges::binary_search(*sent_calls_, attempt->id)
+                                       : idle_close && attempt->request.repeatable();
     attempt->never_ran = !reached || attempt->turned_away;
     attempt->done.Wake();
   }

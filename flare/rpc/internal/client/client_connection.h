@@ -13,6 +13,8 @@
 #include <atomic>
 #include <deque>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "flare/base/expected.h"
 #include "flare/fiber/mutex.h"
@@ -109,6 +111,10 @@ class ClientConnection final : public Connection {
   // AttemptOutcome::turned_away says. The channel then sends it again.
   void TurnAway(uint64_t id, Status why);
 
+  // For the codec, from its OnClosed: of the calls and streams that are left, only these were sent.
+  // The others had been admitted and not yet given to it, and are turned away.
+  void NoteSentCalls(std::vector<uint64_t> ids);
+
   // For the codec, from its constructor on: how many calls and streams it can carry at once, which
   // is at first any number. Further ones go to another connection. The codec must still queue those
   // that it is given beyond this: the number may have fallen, or all connections may be full.
@@ -184,6 +190,8 @@ class ClientConnection final : public Connection {
   SteadyTime codec_alarm_at_ = kNever;
   uint64_t last_heard_id_ = 0;  // Unless it is shared: what last_id() was at the latest input.
   bool greeting_ = false;
+  std::optional<std::vector<uint64_t>>
+      sent_calls_;  // Sorted. Set at its close, if the codec knows.
 
   const std::unique_ptr<ClientCodec> codec_;  // Last, as its constructor may use the rest.
 };

@@ -296,7 +296,14 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
   void OnEndOfInput() override {
     if (!complaint_.empty()) connection_.Close(Status(ECONNRESET, complaint_));
   }
-  void OnClosed() override { RefuseBeyond(0); }
+  void OnClosed() override {
+    RefuseBeyond(0);
+    std::vector<uint64_t> sent;
+    for (const RefPtr<Http2Stream>& stream : streams()) {
+      sent.push_back(static_cast<Response&>(*stream).call_id());
+    }
+    connection_.NoteSentCalls(std::move(sent));
+  }
 
   // One search for all the cancellations of a turn, so that calls need no index.
   void EndTurn() override {
