@@ -161,6 +161,12 @@ void SubmitInChild(LogLine line) {
   own_queue->Flush();
 }
 
+// A daemon forks just after the start has been logged. If that line were still being written, the
+// child would inherit those locks taken.
+void FlushBeforeFork() {
+  if (destinations->to_files()) FlushQueue();
+}
+
 void Submit(LogLine line) {
   if (forked) return SubmitInChild(std::move(line));
   const bool fatal = line.severity == Severity::kFatal;
@@ -236,7 +242,7 @@ AsyncLogging::AsyncLogging() {
     google::base::SetLogger(static_cast<google::LogSeverity>(i), new QueueingLogger(i));
   }
   FlushOnCrash();
-  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  pthread_atfork(FlushBeforeFork, nullptr, [] { forked = true; });
   SetChildLogSink(SubmitInChild);
   std::atexit([] {
     exiting = true;  // Destructors may log later still.
