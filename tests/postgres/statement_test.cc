@@ -233,8 +233,12 @@ TEST_F(Statements, AnExceptionFromACallbackRollsBackAndKeepsTheConnection) {
   auto transaction = *db.Begin();
   ASSERT_TRUE(transaction.Execute("INSERT INTO accounts VALUES (1)"));
   const auto fail = [](int) -> bool { throw std::runtime_error("a callback's"); };
-  EXPECT_THROW(std::ignore = transaction.ForEach<int>("SELECT generate_series(1, 2e9::int)", fail),
-               std::runtime_error);
+  // It does not end by itself, and leaves few enough rows to discard on any machine.
+  const auto run = [&] {
+    return transaction.ForEach<int>(
+        "SELECT generate_series(1, 10000) UNION ALL SELECT 0 FROM pg_sleep(1000)", fail);
+  };
+  EXPECT_THROW(std::ignore = run(), std::runtime_error);
   EXPECT_EQ(transaction.Commit().code(), rpc::STATUS_ABORTED);
   EXPECT_EQ(*db.QueryOne<int>("SELECT pg_backend_pid()"), session);
   EXPECT_EQ(Accounts(), 0);
