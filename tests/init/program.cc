@@ -1,16 +1,22 @@
 #include "tests/init/program.h"
 
 #include <google/protobuf/descriptor.h>
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <cstdlib>
+#include <filesystem>
+#include <thread>
 #include <utility>
 
 #include "flare/base/internal/forked.h"
+#include "flare/base/internal/sanitizers.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/future.h"
+#include "flare/fiber/internal/monitor/kernel_thread.h"
 #include "flare/init.h"
 #include "tests/support/raw_peer.h"
 
@@ -21,6 +27,30 @@ extern "C" int __lsan_is_turned_off() { return flare::internal::InForkedChild();
 extern "C" const char* __tsan_default_options() { return "report_thread_leaks=0:die_after_fork=0"; }
 
 namespace flare::test {
+namespace {
+
+bool OthersSleep() {
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    const pid_t thread = std::stoi(task.path().filename());
+    if (thread != gettid() && !internal::IsAsleep(thread).value_or(true)) return false;
+  }
+  return true;
+}
+
+// Unlike the real ones, a sanitizer's malloc leaves a child with the locks that other threads held.
+// So a fork waits for those threads to rest, unless they keep busy.
+void AwaitRest() {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  for (int looks = 0; looks < 3 && std::chrono::steady_clock::now() < deadline;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    looks = OthersSleep() ? looks + 1 : 0;
+  }
+}
+
+[[maybe_unused]] const int registered =
+    FLARE_INTERNAL_ASAN || FLARE_INTERNAL_TSAN ? pthread_atfork(AwaitRest, nullptr, nullptr) : 0;
+
+}  // namespace
 
 void RunMain(std::vector<std::string> arguments, const std::function<int(int, char**)>& entry) {
   alarm(kPatience.count());
