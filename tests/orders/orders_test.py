@@ -94,12 +94,14 @@ class Calls(unittest.TestCase):
             CREATE CONSTRAINT TRIGGER outlive AFTER INSERT ON orders INITIALLY DEFERRED
               FOR EACH ROW WHEN (NEW.id = 'late') EXECUTE FUNCTION outlive()""")
 
+        # On a busy machine, a cancellation may come before or after the sleep, and roll back.
         def times_out_and_commits() -> bool:
+            self.sql("ALTER SEQUENCE commits RESTART")
             self.assertEqual(self.create("late", {"tea-3": 1}, "-H", "Rpc-Timeout: 500")[0], 504)
-            return self.sql("SELECT is_called FROM commits") == "t"
+            self.sql("BEGIN; LOCK orders; COMMIT")  # Waits for that transaction's end.
+            return self.sold("tea-3") == 1
 
         wait_until(times_out_and_commits)
-        wait_until(lambda: self.sold("tea-3") == 1)
         self.assertEqual((self.create("late", {"tea-3": 1})[0], self.sold("tea-3")), (200, 1))
 
     def test_an_order_that_fails_takes_nothing_and_says_why(self) -> None:
