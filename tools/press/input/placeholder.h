@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "flare/base/internal/hash.h"
 #include "tools/press/text.h"
 
 namespace flare::press {
@@ -15,11 +16,12 @@ namespace flare::press {
 class Draw {
  public:
   Draw() = default;
-  Draw(uint64_t key, uint64_t number) : number_(number), state_(Mix(Mix(key) + number)) {}
+  Draw(uint64_t key, uint64_t number)
+      : number_(number), state_(internal::MixBits(internal::MixBits(key) + number)) {}
 
   uint64_t number() const { return number_; }
 
-  uint64_t Next() { return Mix(state_ += 0x9e3779b97f4a7c15); }  // SplitMix64.
+  uint64_t Next() { return internal::MixBits(state_ += 0x9e3779b97f4a7c15); }  // SplitMix64.
   // A bound of 0 stands for 2^64.
   uint64_t Below(uint64_t bound) {
     return bound == 0 ? Next() : static_cast<uint64_t>(__uint128_t{Next()} * bound >> 64);
@@ -27,12 +29,6 @@ class Draw {
   double Fraction() { return static_cast<double>(Next() >> 11) * 0x1p-53; }  // In [0, 1).
 
  private:
-  static uint64_t Mix(uint64_t bits) {
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return bits ^ bits >> 31;
-  }
-
   uint64_t number_ = 0;
   uint64_t state_ = 0;
 };

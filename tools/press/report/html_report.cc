@@ -56,25 +56,28 @@ Line Spectrum(std::string name, const SavedHistogram& saved) {
   return line;
 }
 
-Chart PercentileChart(const Result& result) {
-  return {"Latency by percentile",
+Chart SpectrumChart(std::string title, std::vector<Line> lines) {
+  return {std::move(title),
           {"percentile",
            [](double x) {
              return fmt::format("{:.{}g}%", 100 - 100 / x, 2 + static_cast<int>(std::log10(x)));
            },
            true},
           LatencyAxis(),
-          {Spectrum("latency", result.latency_histogram()),
-           Spectrum("service time", result.service_histogram()),
-           Spectrum("lag of press", result.lag_histogram())}};
+          std::move(lines)};
+}
+
+Chart PercentileChart(const Result& result) {
+  return SpectrumChart("Latency by percentile",
+                       {Spectrum("latency", result.latency_histogram()),
+                        Spectrum("service time", result.service_histogram()),
+                        Spectrum("lag of press", result.lag_histogram())});
 }
 
 Chart StreamChart(const Result& result) {
-  Chart chart = PercentileChart(result);
-  chart.title = "Messages by percentile";
-  chart.lines = {Spectrum("first message", result.streams().first_histogram()),
-                 Spectrum("between messages", result.streams().gap_histogram())};
-  return chart;
+  return SpectrumChart("Messages by percentile",
+                       {Spectrum("first message", result.streams().first_histogram()),
+                        Spectrum("between messages", result.streams().gap_histogram())});
 }
 
 // Each point stands in the middle of the second that it is about.
