@@ -28,6 +28,7 @@ class Echoer : public protobuf_echo::SyncEchoService {
     }
     if (FLAGS_fail_with != 0) return controller->SetFailed(FLAGS_fail_with, "--fail_with is set");
     response->set_body(request.body());
+    if (!request.items().empty()) *response->mutable_items() = request.items();
     if (FLAGS_compress_replies) {
       controller->SetCompressionAlgorithm(controller->GetPreferredCompressionAlgorithm());
     }
