@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "flare/fiber/fiber.h"
-#include "flare/fiber/internal/context/fiber_state.h"
+#include "flare/fiber/internal/context/fiber_switch.h"
 #include "flare/fiber/internal/context/stack_allocator.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/fiber/internal/sched/timer.h"
@@ -44,7 +44,7 @@ void Switch(benchmark::State& state) {
   bouncer.fiber = internal::FiberState::Create(*stack, nullptr);
   bouncer.fiber->Assign(&bouncer, ReadSteadyClock());
   internal::ExceptionState* exceptions = internal::ExceptionState::OfThisThread();
-  while (state.KeepRunningBatch(2)) bouncer.fiber->Enter(nullptr, exceptions);
+  while (state.KeepRunningBatch(2)) Enter(*bouncer.fiber, nullptr, exceptions);
 }
 BENCHMARK(Switch)->Name("Fiber/Switch");
 

@@ -16,7 +16,11 @@ class RefCounted {
 
   void Ref() const { refs_.fetch_add(1, std::memory_order_relaxed); }
   void Unref() const {
-    if (refs_.fetch_sub(1, std::memory_order_acq_rel) == 1) delete static_cast<const T*>(this);
+    // Nobody can add to the only reference, so dropping that takes no locked instruction.
+    if (refs_.load(std::memory_order_acquire) == 1 ||
+        refs_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+      delete static_cast<const T*>(this);
+    }
   }
 
  protected:

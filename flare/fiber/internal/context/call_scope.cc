@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "flare/base/internal/thread_cache.h"
 #include "flare/fiber/internal/context/locals.h"
 #include "flare/fiber/internal/context/waiter.h"
 #include "flare/fiber/internal/sched/current.h"
@@ -51,6 +52,10 @@ bool Tether::Holds() const {
   }
   return !IsCut();
 }
+
+using ScopeCache = ThreadCache<sizeof(CallScope), 1024>;
+void* CallScope::operator new(size_t /*bytes*/) { return ScopeCache::Allocate(); }
+void CallScope::operator delete(void* memory) { ScopeCache::Free(memory); }
 
 CallScope* CallScope::Current() {
   const FiberContext* fiber = CurrentFiber();

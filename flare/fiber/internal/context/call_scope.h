@@ -73,6 +73,10 @@ class CallScope final : public RefCounted<CallScope>, public CancelSignal {
  public:
   explicit CallScope(SteadyTime deadline) : deadline_(deadline) {}
 
+  // They are pooled.
+  static void* operator new(size_t bytes);
+  static void operator delete(void* memory);
+
   // That of the call which the caller's fiber serves, or was started from. Null if there is none,
   // if it has been released, or if the fiber's Tether is cut. It lasts as long as that fiber's
   // task.

@@ -71,29 +71,6 @@ Stack FiberState::Destroy() {
   return stack;
 }
 
-FiberState::Handoff FiberState::Enter(Group* group, ExceptionState* thread_exceptions) {
-  if (guard_) [[unlikely]]
-    guard_->Hold();
-  group_ = group;
-  // A worker has no exception of its own, so the thread's state is the fiber's or empty.
-  *thread_exceptions = exceptions_;
-#if FLARE_INTERNAL_ASAN
-  __sanitizer_start_switch_fiber(&sanitizer_.worker, stack_.bottom, stack_.size);
-#endif
-#if FLARE_INTERNAL_TSAN
-  sanitizer_.worker = __tsan_get_current_fiber();
-  __tsan_switch_to_fiber(sanitizer_.fiber, 0);
-#endif
-  registers_ = fcontext::jump_fcontext(registers_, this).fctx;
-#if FLARE_INTERNAL_ASAN
-  __sanitizer_finish_switch_fiber(sanitizer_.worker, nullptr, nullptr);
-#endif
-  exceptions_ = std::exchange(*thread_exceptions, {});
-  if (guard_) [[unlikely]]
-    guard_->Release();
-  return handoff_;
-}
-
 void FiberState::ConsiderTrimming(Duration held) {
   constexpr std::chrono::milliseconds kWorthAsking{1};  // A system call is lost in so long a run.
   if (held > kLongRun) long_runs_ += held;

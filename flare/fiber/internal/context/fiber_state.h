@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "flare/base/chrono.h"
+#include "flare/base/internal/prefetch.h"
 #include "flare/fiber/internal/context/stack.h"
 #include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/task.h"
@@ -45,12 +46,17 @@ class FiberState final : public Task {
     StandFor(*task, now);
   }
 
-  // On a worker's stack: runs the fiber until it suspends or its task is done. In the second case
-  // the handoff has no function.
-  Handoff Enter(Group* group, ExceptionState* thread_exceptions);
+  // Before it is resumed. Among many that wait, its frames have left the cache, and each return
+  // would find the next one missing.
+  void PrefetchFrames() const {
+    constexpr size_t kMaxBytes = 1536;
+    const size_t bytes = reinterpret_cast<const char*>(this) - static_cast<char*>(registers_);
+    Prefetch(registers_, std::min(bytes, kMaxBytes));
+    if (context_.call) Prefetch(task_, kCallBytes);
+  }
 
-  // After Enter, with how long that took. Trims the stack if the task is done, and has left it
-  // deep.
+  // After Enter (fiber_switch.h), with how long that took. Trims the stack if the task is done, and
+  // has left it deep.
   void NoteRun(Duration held) {
     if (held > kLongRun || long_runs_ != Duration::zero()) [[unlikely]]
       ConsiderTrimming(held);
@@ -67,6 +73,7 @@ class FiberState final : public Task {
 
  private:
   friend struct FiberEntry;
+  friend Handoff Enter(FiberState& fiber, Group* group, ExceptionState* thread_exceptions);
 
   // A stack grows by a page fault at a time, so a shorter run cannot have added much to it.
   static constexpr std::chrono::microseconds kLongRun{100};

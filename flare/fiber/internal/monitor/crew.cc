@@ -79,6 +79,19 @@ int Crew::Recruit(int active) {
 
 void Crew::Activate(int target) {
   const std::lock_guard lock(mutex_);
+  asked_for_ = target;
+  ApplyTarget();
+}
+
+void Crew::WantLookout(bool wanted) {
+  if (size() != 1) return;
+  const std::lock_guard lock(mutex_);
+  wants_lookout_ = wanted;
+  ApplyTarget();
+}
+
+void Crew::ApplyTarget() {
+  const int target = std::max(asked_for_.load(), wants_lookout_ && size() == 1 ? 2 : 0);
   target_ = target;
   if (has_surplus()) group_.idle().WakeOne();  // It will park, and wake the next.
   for (; active() < target && !parked_.empty(); parked_.pop_back()) {

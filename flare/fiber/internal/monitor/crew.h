@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <memory>
@@ -48,6 +49,10 @@ class Crew {
   int Recruit(int active);
   // Unparks threads, or has them park, until `target` are active, as far as there are threads.
   void Activate(int target);
+  // Whether two must be active even if the target is one: see watchdog.h.
+  void WantLookout(bool wanted);
+  // Those that are active for the sake of held workers.
+  int spares() const { return std::max(std::min(active(), asked_for_.load()) - size(), 0); }
 
   // Parks the calling worker if it is surplus. Returns false if its thread is to exit.
   bool Rest(Worker& worker);
@@ -60,6 +65,7 @@ class Crew {
   struct Seat;
 
   int headcount() const { return active() + static_cast<int>(parked_.size()); }
+  void ApplyTarget();
   bool HasAddressSpace() const;
   Seat* FindEmptySeat();
   int StartThread(Seat& seat);
@@ -73,7 +79,8 @@ class Crew {
   std::vector<std::unique_ptr<Worker>> workers_;
   std::atomic<size_t> worker_count_{0};
   std::atomic<int> active_{0};
-  std::atomic<int> target_{0};
+  std::atomic<int> asked_for_{0};
+  std::atomic<int> target_{0};  // With the lookout.
   std::atomic<bool> stopping_{false};
   std::atomic<uint64_t> threads_started_{0};
 
@@ -81,9 +88,10 @@ class Crew {
   std::condition_variable thread_exited_;
   std::vector<std::unique_ptr<Seat>> seats_;  // One for each worker.
   std::vector<Seat*> parked_;                 // The warmest is last.
-  int wanted_ = 0;                            // Active and parked.
-  int threads_ = 0;                           // With those that are on their way out.
-  SteadyTime next_start_;                     // After a failure, when to try again.
+  bool wants_lookout_ = false;
+  int wanted_ = 0;         // Active and parked.
+  int threads_ = 0;        // With those that are on their way out.
+  SteadyTime next_start_;  // After a failure, when to try again.
 };
 
 // While it lives, the calling thread is fit to run a group's fibers.

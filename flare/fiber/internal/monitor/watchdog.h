@@ -5,7 +5,14 @@
 // overdue with work in its hands, or when it has asked for a review.
 //
 // Invariant: a task that starts before `feed_at_` is covered by a deadline at most kSlowTimeout
-// away, and one that starts later feeds the watchdog first.
+// away, and one that starts later feeds the watchdog first, or goes *unwatched*.
+//
+// When calls come one at a time, the timer costs a third of each. But a stint can delay nothing
+// while its worker holds no other work and a sibling is idle, so it needs no timer until one of the
+// two changes. Its worker feeds the watchdog if it queues anything. So does the last idle sibling
+// when it starts a task, or parks: each leaves the idle set before it counts the rest, so one of
+// any two sees the other gone. A group of one worker has no sibling, so while its calls come alone
+// it keeps a second thread idle, as a *lookout*.
 #pragma once
 
 #include <atomic>
@@ -32,14 +39,18 @@ class Watchdog {
   // How often the monitor looks at a group that runs slow tasks.
   static constexpr std::chrono::milliseconds kReviewPeriod{10};
 
-  explicit Watchdog(Group& group) : group_(group) {}
+  // The monitor finds an unwatched stint that never ends in time for a report after `stall`.
+  Watchdog(Group& group, Duration stall);
 
   // Readable when the monitor should look at the group.
   int fd() const { return timer_.fd(); }
 
   // For a worker that is starting a task.
   bool hungry(SteadyTime now) const { return now >= feed_at_.load(); }
-  void Feed(SteadyTime now, bool slow_task);
+  // Returns false if it may go unwatched instead, which takes a fast task that is `alone`.
+  bool Feed(SteadyTime now, bool slow_task, bool alone = false);
+  // For a worker that is about to park, as a sibling may have counted on it.
+  void EndUnwatchedStints();
 
   // Calls the monitor now.
   void Bark();
@@ -54,14 +65,21 @@ class Watchdog {
 
  private:
   void Set(SteadyTime deadline);
+  void ReviewNoLaterThan(SteadyTime time);
+  bool is_off() const { return feed_at_.load() == SteadyTime(); }
+  void Push(SteadyTime now, bool slow_task);
+  void NoteTraffic(bool alone);
 
   Group& group_;
-  std::atomic<SteadyTime> feed_at_{};
+  const Duration patrol_period_;
+  std::atomic<SteadyTime> feed_at_{};  // Zero while no deadline covers a stint.
+  std::atomic<SteadyTime> review_at_{kNever};
+  std::atomic<int> solitude_{0};
+  std::atomic<bool> calls_come_alone_{false};
 
   SpinLock lock_;
   TimerFd timer_;
   SteadyTime deadline_ = kNever;
-  SteadyTime review_at_ = kNever;
   SteadyTime barked_at_;
 };
 

@@ -28,6 +28,10 @@ struct FiberContext {
   uint64_t id = 0;  // Given out on first use.
   Locals* locals = nullptr;
   CallScopeSource* call = nullptr;  // Set while it runs an incoming call.
+  // A promise that the task will end without running any more of the program's code.
+  bool finishing = false;
+  // While it is finishing: a recent time, if little is left to do. It spares a read of the clock.
+  SteadyTime nearly_done_at = {};
 };
 
 // Null on a plain thread, and in an inline task.

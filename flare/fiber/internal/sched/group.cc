@@ -19,7 +19,7 @@ Group::Group(int index, const GroupPlan& plan, int max_spares, const SchedulerOp
       idle_(poller_),
       timers_(poller_, plan.workers),
       fibers_(*this, options.stack_bytes),
-      watchdog_(*this),
+      watchdog_(*this, options.stall_report_threshold),
       crew_(*this, plan.workers, max_spares, options) {}
 
 void Group::AddNeighbour(Group* other) {

@@ -136,15 +136,17 @@ Poller::Result Poller::Poll(bool wait, TaskQueue& ready) {
   epoll_event events[kEventsPerPoll];
   const int count = epoll_wait(epoll_.get(), events, kEventsPerPoll, wait ? -1 : 0);
   Result result{.now = ReadSteadyClock(), .woken = false, .more = count == kEventsPerPoll};
+  TaskList slots;
   for (int i = 0; i < count; ++i) {
     const uint64_t key = events[i].data.u64;
     if (key == kWakeKey) {
       result.woken = true;
     } else if (PollSlot& slot = SlotAt(static_cast<uint32_t>(key));
                slot.Note(key >> 32, events[i].events)) {
-      ready.Push(&slot, result.now);
+      slots.Append({&slot, result.now});
     }
   }
+  ready.Append(slots);
   return result;
 }
 

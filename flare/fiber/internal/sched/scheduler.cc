@@ -189,7 +189,7 @@ Scheduler::Counters Scheduler::ReadCounters() const {
   for (const auto& group : parts_->groups) {
     const Crew& crew = group->crew();
     sum.workers += crew.size();
-    sum.spare_workers += std::max(crew.active() - crew.size(), 0);
+    sum.spare_workers += crew.spares();
     sum.threads_started += crew.threads_started();
     for (const auto& worker : crew.workers()) {
       sum.stints += worker->counters().stints.Get();

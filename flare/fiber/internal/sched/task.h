@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 #include <utility>
@@ -65,6 +66,8 @@ class Task {
     kStart,   // Runs on a fiber of its own, whose stack it gets only when its turn has come.
     kResume,  // A suspended fiber.
   };
+
+  static constexpr size_t kCallBytes = 448;  // About the size of the commonest task.
 
   // May delete the task. The scheduler does not touch it afterwards.
   virtual void Run() = 0;

@@ -49,7 +49,7 @@ class TaskList {
     if (empty()) return nullptr;
     Task* task = std::exchange(head_, head_->next_);
     // A long list has fallen out of the cache, and each task has to be fetched to find the next.
-    if (--size_ >= kColdSize) Prefetch(head_->next_, kTaskBytes);
+    if (--size_ >= kColdSize) Prefetch(head_->next_, Task::kCallBytes);
     return task;
   }
 
@@ -66,7 +66,6 @@ class TaskList {
 
  private:
   static constexpr size_t kColdSize = 64;
-  static constexpr size_t kTaskBytes = 448;  // About that of a call.
 
   Task* head_ = nullptr;
   Task* tail_ = nullptr;

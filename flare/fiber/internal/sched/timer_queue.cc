@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <span>
 #include <utility>
 
 #include "flare/base/internal/prefetch.h"
@@ -15,7 +16,9 @@
 namespace flare::internal {
 namespace {
 
-constexpr int kExpiredPerTurn = 64;  // Bounds the time under the lock, and between polls.
+constexpr size_t kExpiredPerTurn = 64;  // Bounds the time under the lock, and between polls.
+// What a timer wakes is mostly in the frame above it.
+constexpr size_t kTimerAndOwnerBytes = 192;
 
 }  // namespace
 
@@ -37,19 +40,23 @@ bool TimerHeap::Remove(Timer* timer) {
   timer->heap_ = nullptr;
   const SpinGuard guard(lock_);
   if (timer->slot_ == Timer::kNotPending) return false;
-  RemoveAt(slots_[timer->slot_].index);
+  RemoveAt(slots_[std::exchange(timer->slot_, Timer::kNotPending)].index);
   return true;
 }
 
+// In two passes, so that the timers arrive in the cache together, while the heap settles.
 SteadyTime TimerHeap::Expire(SteadyTime now) {
   const SpinGuard guard(lock_);
-  for (int expired = 0; !entries_.empty(); ++expired) {
-    const Entry first = entries_.front();
-    if (first.deadline > now || expired == kExpiredPerTurn) return first.deadline;
-    Prefetch(slots_[first.slot].timer, sizeof(Timer));  // It arrives while the heap settles.
-    RemoveAt(0)->OnExpired();
+  Timer* due[kExpiredPerTurn];
+  size_t count = 0;
+  while (count != kExpiredPerTurn && !entries_.empty() && entries_.front().deadline <= now) {
+    Prefetch(due[count++] = RemoveAt(0), kTimerAndOwnerBytes);
   }
-  return kNever;
+  for (Timer* timer : std::span(due, count)) {
+    timer->slot_ = Timer::kNotPending;
+    timer->OnExpired();
+  }
+  return entries_.empty() ? kNever : entries_.front().deadline;
 }
 
 Timer* TimerHeap::RemoveAt(size_t index) {
@@ -58,7 +65,6 @@ Timer* TimerHeap::RemoveAt(size_t index) {
   entries_.pop_back();
   if (index < entries_.size()) Settle(index, last);
   slots_[slot].index = std::exchange(free_slot_, slot);
-  slots_[slot].timer->slot_ = Timer::kNotPending;
   return slots_[slot].timer;
 }
 

@@ -8,6 +8,7 @@
 
 #include "flare/base/internal/thread_local.h"
 #include "flare/base/logging.h"
+#include "flare/fiber/internal/context/fiber_switch.h"
 #include "flare/fiber/internal/sched/group.h"
 
 namespace flare::internal {
@@ -83,7 +84,7 @@ bool Worker::RunEssentials() {
     Task* task = ready_.Pop();
     if (!task) break;  // A slow one has shared the rest.
     if (task->kind() == Task::Kind::kInline) {
-      Execute(task);
+      RunInline(task);
     } else if (!Discard(task)) {
       task->essential() ? RunOnFiber(task) : group_.slow_lane().Push(task, task->queued_at());
     }
@@ -95,7 +96,7 @@ bool Worker::RunEssentials() {
   return count > 0;
 }
 
-Task* Worker::FindWork() {
+inline Task* Worker::FindWork() {
   if (now_ >= chores_at_) DoChores();
   if (Overdue(corked_)) Flush(corked_);
   if (Overdue(group_.corked())) Flush(group_.corked());
@@ -135,7 +136,7 @@ void Worker::DoChores() {
   group_.CallForHelp(now_);
 }
 
-bool Worker::Overdue(const TaskQueue& corked) const {
+inline bool Worker::Overdue(const TaskQueue& corked) const {
   const SteadyTime oldest = corked.oldest();
   return oldest <= now_ - kMaxCorkAge && oldest <= now_ - Patience(group_, now_);
 }
@@ -173,17 +174,24 @@ void Worker::WaitForEvents() {
 bool Worker::Rest() {
   Flush(corked_);
   Share(now_);
+  group_.watchdog().EndUnwatchedStints();
   const bool needed = group_.crew().Rest(*this);
   now_ = ReadSteadyClock();
   return needed;
 }
 
-void Worker::Execute(Task* task) {
-  if (task->kind() == Task::Kind::kInline) {
-    task->Run();
-    now_ = ReadSteadyClock();
-    return;
-  }
+// It cannot block, so nothing is lost by keeping what it posts from other workers until it ends.
+void Worker::RunInline(Task* task) {
+  gathering_ = true;
+  task->Run();
+  gathering_ = false;
+  ready_.Append(gathered_.CutAll());
+  now_ = ReadSteadyClock();
+}
+
+// This and RunOnFiber are inlined for the sake of Enter.
+[[gnu::always_inline]] inline void Worker::Execute(Task* task) {
+  if (task->kind() == Task::Kind::kInline) return RunInline(task);
   SlowLane& lane = group_.slow_lane();
   SlowLane::Account* const account = account_.load(std::memory_order_relaxed);
   if (!Discard(task)) {
@@ -224,33 +232,54 @@ inline void Worker::FinishSlowTask(Duration held, TaskProfile* owner) {
   slow_turn_at_ = now_ + std::min<Duration>(held, kMaxFastTurn);
 }
 
-void Worker::RunOnFiber(Task* task) {
+// Null if there is no stack for it. The task is then gone, or queued again.
+inline FiberState* Worker::FiberFor(Task* task) {
+  if (task->kind() == Task::Kind::kResume) {
+    auto* fiber = static_cast<FiberState*>(task);
+    fiber->PrefetchFrames();
+    return fiber;
+  }
+  FiberState* fiber = TakeFiber();
+  if (!fiber) [[unlikely]]
+    fiber = TakeFiberInShortage(task);
+  if (fiber) fiber->Assign(task, now_);
+  return fiber;
+}
+
+[[gnu::cold]] FiberState* Worker::TakeFiberInShortage(Task* task) {
+  FLARE_LOG_ERROR_EVERY_SECOND("Out of memory or mappings for fiber stacks.");
+  if (task->GiveUp()) return nullptr;
+  if (FiberState* fiber = group_.fibers().TakeFromReserve()) return fiber;
+  group_.slow_lane().Push(task, now_);
+  std::this_thread::sleep_for(kChorePeriod);
+  now_ = ReadSteadyClock();
+  slow_turn_at_ = now_ + kFastHeadStart;
+  return nullptr;
+}
+
+// Before a stint, when the watchdog is hungry.
+void Worker::AskForWatch(bool fast) {
+  const bool alone = ready_.empty() && corked_.empty() && !group_.has_shared_work();
+  unwatched_ = !group_.watchdog().Feed(now_, !fast, alone);
+  if (unwatched_) return;
+  if (!fast && group_.sleep_meter().wanted()) sample_ = group_.sleep_meter().Begin();
+  now_ = ReadSteadyClock();
+}
+
+// An unwatched stint has queued something, which would be stranded if it then blocked.
+void Worker::WatchWhatIsHeld() {
+  if (fiber_->context()->finishing) return;
+  unwatched_ = false;
+  group_.watchdog().Feed(ReadSteadyClock(), /*slow_task=*/false);
+}
+
+[[gnu::always_inline]] inline void Worker::RunOnFiber(Task* task) {
   TaskProfile* const profile = task->profile();
   const bool fast = profile->fast();
   if (!fast) PrepareForSlowTask();
-
-  FiberState* fiber = nullptr;
-  if (task->kind() == Task::Kind::kResume) {
-    fiber = static_cast<FiberState*>(task);
-  } else if ((fiber = TakeFiber())) {
-    fiber->Assign(task, now_);
-  } else {
-    FLARE_LOG_ERROR_EVERY_SECOND("Out of memory or mappings for fiber stacks.");
-    if (task->GiveUp()) return;
-    if ((fiber = group_.fibers().TakeFromReserve())) fiber->Assign(task, now_);
-  }
-  if (!fiber) {
-    group_.slow_lane().Push(task, now_);
-    std::this_thread::sleep_for(kChorePeriod);
-    now_ = ReadSteadyClock();
-    slow_turn_at_ = now_ + kFastHeadStart;
-    return;
-  }
-  if (group_.watchdog().hungry(now_)) {
-    group_.watchdog().Feed(now_, !fast);
-    if (!fast && group_.sleep_meter().wanted()) sample_ = group_.sleep_meter().Begin();
-    now_ = ReadSteadyClock();
-  }
+  FiberState* const fiber = FiberFor(task);
+  if (!fiber) return;
+  if (group_.watchdog().hungry(now_)) AskForWatch(fast);
   const SteadyTime began = now_;
   counters_.stints.Add();
   counters_.queue_wait_ns.Add(std::max(began - task->queued_at(), Duration{}).count());
@@ -262,12 +291,14 @@ void Worker::RunOnFiber(Task* task) {
   owner_.store(fiber->owner(), std::memory_order_release);
   step_.store(fiber->step(), std::memory_order_release);
   stint_.store(Stint(began, fast), std::memory_order_release);
-  const FiberState::Handoff handoff = fiber->Enter(&group_, exceptions_);
+  const FiberState::Handoff handoff = Enter(*fiber, &group_, exceptions_);
   stint_.store({}, std::memory_order_release);
   fiber_ = nullptr;
   lazy_ = true;
+  unwatched_ = false;
 
-  now_ = ReadSteadyClock();
+  const SteadyTime nearly_done_at = fiber->context()->nearly_done_at;
+  now_ = nearly_done_at > began ? nearly_done_at : ReadSteadyClock();
   profile->Record(now_ - began);
   fiber->NoteRun(now_ - began);
   if (!fast) FinishSlowTask(now_ - began, fiber->owner());
@@ -298,6 +329,7 @@ void Worker::Post(Task* task) {
     return group_.CallForHelp(now);
   }
   if (task->fast()) {
+    if (gathering_) return gathered_.Append({task, now_});
     ready_.Push(task, now_);
   } else {
     group_.slow_lane().Push(task, now_);
@@ -317,6 +349,8 @@ bool Worker::PostAfterBatch(Task* task) {
 // TakeOver marks the stint and then empties the queue; the caller has pushed and now looks for the
 // mark. The queue's lock orders the two, so the task is not left behind.
 void Worker::ShareIfTakenOver() {
+  if (unwatched_) [[unlikely]]
+    WatchWhatIsHeld();
   if (!fiber_ || !taken_over(stint())) [[likely]]
     return;
   lazy_ = false;
@@ -345,14 +379,14 @@ bool Worker::Share(SteadyTime now) {
   return had_tasks || had_output;
 }
 
-FiberState* Worker::TakeFiber() {
+inline FiberState* Worker::TakeFiber() {
   if (spare_fibers_.empty()) return group_.fibers().Take();
   FiberState* fiber = spare_fibers_.back();
   spare_fibers_.pop_back();
   return fiber;
 }
 
-void Worker::Recycle(FiberState* fiber) {
+inline void Worker::Recycle(FiberState* fiber) {
   if (spare_fibers_.size() < kMaxSpareFibers && fiber->pool() == &group_.fibers()) {
     spare_fibers_.push_back(fiber);
   } else {

@@ -5,7 +5,7 @@
 // holds nothing that another cannot take, and taking over is one operation, Share, which moves both
 // queues to the group and wakes somebody. The worker does that itself before a task that is not
 // known to be fast. Before a fast one it does nothing, and if it turns out to be wrong about that,
-// the monitor does it.
+// the monitor does it, when the watchdog calls.
 #pragma once
 
 #include <sys/types.h>
@@ -120,15 +120,20 @@ class alignas(kCacheLineBytes) Worker {
   bool Rest();
 
   void Execute(Task* task);
+  void RunInline(Task* task);
   bool Discard(Task* task);
   void PrepareForSlowTask();
   void FinishSlowTask(Duration held, TaskProfile* owner);
+  FiberState* FiberFor(Task* task);
+  void AskForWatch(bool fast);
+  void WatchWhatIsHeld();
   void RunOnFiber(Task* task);
   void GiveUpPlace(Duration held);
   bool Share(SteadyTime now);
   void ShareIfTakenOver();
 
   FiberState* TakeFiber();
+  FiberState* TakeFiberInShortage(Task* task);
   void Recycle(FiberState* fiber);
 
   Group& group_;
@@ -140,8 +145,11 @@ class alignas(kCacheLineBytes) Worker {
   SteadyTime woke_at_;
   Duration last_slow_stint_{};
   std::optional<SleepMeter::Clocks> sample_;  // If this stint is one.
-  bool lazy_ = true;     // Whether it expects to look at its queues again within microseconds.
-  bool sparse_ = false;  // Whether it wakes too seldom to keep the watchdog fed.
+  bool lazy_ = true;        // Whether it expects to look at its queues again within microseconds.
+  bool sparse_ = false;     // Whether it wakes too seldom to keep the watchdog fed.
+  bool unwatched_ = false;  // Whether no timer runs for this stint: see watchdog.h.
+  bool gathering_ = false;  // Whether an inline task runs, whose posts are queued together.
+  TaskList gathered_;
   FiberState* fiber_ = nullptr;
   ExceptionState* exceptions_ = nullptr;  // These two are the thread's.
   ThreadTies* ties_ = nullptr;
