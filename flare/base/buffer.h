@@ -58,8 +58,12 @@ class NoncontiguousBuffer {
   }
   NoncontiguousBuffer Cut(size_t bytes) {
     NoncontiguousBuffer front;
-    if (bytes != 0) bytes == byte_size_ ? front.TakeFrom(*this) : Remove(bytes, &front);
+    CutInto(bytes, &front);
     return front;
+  }
+  // The same, into a buffer that must be empty.
+  void CutInto(size_t bytes, NoncontiguousBuffer* front) {
+    if (bytes != 0) bytes == byte_size_ ? front->TakeFrom(*this) : Remove(bytes, front);
   }
 
   void Clear() {

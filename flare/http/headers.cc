@@ -18,6 +18,8 @@ constexpr auto kNameChars = [] {
   return chars;
 }();
 
+char ToValueChar(char c) { return internal::IsValueChar(c) ? c : ' '; }
+
 }  // namespace
 
 using internal::EqualsIgnoringCase;
@@ -68,7 +70,8 @@ void HttpHeaders::Append(std::string_view name, std::string_view value) {
   char* out = lines.data() + start;
   for (const char c : name) *out++ = kNameChars[static_cast<unsigned char>(c)];
   out = std::copy_n(": ", 2, out);
-  for (const char c : value) *out++ = internal::IsValueChar(c) ? c : ' ';
+  out = internal::IsValue(value) ? std::ranges::copy(value, out).out
+                                 : std::ranges::transform(value, out, ToValueChar).out;
   std::copy_n("\r\n", 2, out);
   if (grows) lines_.swap(larger);
 }

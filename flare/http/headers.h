@@ -69,6 +69,8 @@ class HttpHeaders {
   void clear() { lines_.clear(); }
 
   bool empty() const { return lines_.empty(); }
+  // Of its fields, as HTTP/1 writes them.
+  size_t ByteSize() const { return lines_.size(); }
   Iterator begin() const { return Iterator(lines_); }
   Iterator end() const { return {}; }
 

@@ -1,7 +1,9 @@
 // Taking text apart, escaping it, and reading it from files. Text is UTF-8 throughout.
 #pragma once
 
+#include <charconv>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +30,16 @@ constexpr std::string_view Trim(std::string_view text, auto is_space) {
 
 constexpr std::string_view Trim(std::string_view text) {
   return Trim(text, [](char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; });
+}
+
+// Nothing unless all of `text` is a decimal number that fits. Flattened, so that from_chars
+// is compiled for base 10 alone.
+template <class Number>
+[[gnu::flatten]] inline std::optional<Number> ParseDecimal(std::string_view text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
 }
 
 // Fit for an HTTP field: escapes '%', all but printable ASCII, and a space at either end.

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstring>
 #include <string_view>
 
 #include "flare/base/internal/text.h"
@@ -19,6 +22,28 @@ constexpr bool IsTokenChar(char c) {
 // Whether `c` may be part of a field's value: all but the control characters.
 constexpr bool IsValueChar(char c) {
   return (static_cast<unsigned char>(c) >= ' ' && c != '\x7F') || c == '\t';
+}
+
+// How many bytes there are before the first that is DEL or below `least`. It looks at eight at a
+// time: only such a byte, or one after it, borrows into its top bit.
+inline size_t CountNoneBelow(uint8_t least, std::string_view text) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr uint64_t kEach = 0x0101010101010101;
+  size_t count = 0;
+  for (uint64_t word = 0; text.size() - count >= sizeof word; count += sizeof word) {
+    memcpy(&word, text.data() + count, sizeof word);
+    const uint64_t borrows = (word - kEach * least) | ((word ^ (kEach * 0x7F)) - kEach);
+    const uint64_t found = borrows & ~word & (kEach * 0x80);
+    if (found != 0) return count + std::countr_zero(found) / 8;
+  }
+  for (; count != text.size(); ++count) {
+    if (static_cast<uint8_t>(text[count]) < least || text[count] == '\x7F') break;
+  }
+  return count;
+}
+
+inline bool IsValue(std::string_view text) {
+  return CountNoneBelow(' ', text) == text.size() || std::ranges::all_of(text, IsValueChar);
 }
 
 // Out of line, or each function that compares names would pay for this loop's registers.

@@ -18,7 +18,31 @@
 
 namespace flare::internal {
 
-// The server's side. The messages live on the call's stack.
+// The server's side.
+
+struct UnaryArguments {
+  const google::protobuf::Message* request;
+  google::protobuf::Message* response;
+  RpcServerController* controller;
+};
+
+// The messages are the call's, which replies when the method returns. All are null if it has
+// failed.
+UnaryArguments BeginUnary(ServerCall& call, const google::protobuf::Message& request_type,
+                          const google::protobuf::Message& response_type);
+
+template <class Base, class Request, class Response>
+void ServeUnary(Base* service,
+                void (Base::*handler)(const Request&, Response*, RpcServerController*),
+                ServerCall& call) {
+  const auto [request, response, controller] =
+      BeginUnary(call, Request::default_instance(), Response::default_instance());
+  if (!controller) return;
+  (service->*handler)(static_cast<const Request&>(*request), static_cast<Response*>(response),
+                      controller);
+}
+
+// A streaming method's messages live on its stack.
 
 // Reads the call's one request, unless `request` is null, and notes where its one response will be.
 // Returns null if that has failed the call.
@@ -27,18 +51,6 @@ RpcServerController* BeginServing(ServerCall& call, google::protobuf::Message* r
 std::shared_ptr<StreamEnd> StreamOf(ServerCall& call);
 // The handler has returned.
 void EndServing(ServerCall& call);
-
-template <class Base, class Request, class Response>
-void ServeUnary(Base* service,
-                void (Base::*handler)(const Request&, Response*, RpcServerController*),
-                ServerCall& call) {
-  Request request;
-  Response response;
-  RpcServerController* const controller = BeginServing(call, &request, &response);
-  if (!controller) return;
-  (service->*handler)(request, &response, controller);
-  EndServing(call);
-}
 
 template <class Base, class Request, class Response>
 void ServeStream(Base* service,

@@ -10,6 +10,7 @@
 #include <climits>
 #include <cstring>
 
+#include "flare/base/internal/thread_local.h"
 #include "flare/io/internal/connection.h"
 #include "flare/rpc/internal/call/compression.h"
 #include "flare/rpc/internal/call/text_encodings.h"
@@ -20,9 +21,16 @@ namespace {
 using google::protobuf::Message;
 
 // Up to this size, copying a frame costs less than sharing its blocks.
-constexpr size_t kFlatFrameBytes = 1024;
+constexpr size_t kFlatFrameBytes = 4096;
 // A loan takes a system call of its own, which costs about as much as copying this.
 constexpr size_t kMinLoanBytes = size_t{64} * 1024;
+
+// Good until the caller waits. Unlike the stack of a fiber that has just woken, it is in the cache.
+FLARE_INTERNAL_OPAQUE char* FrameScratch() {
+  NotPure();
+  thread_local char scratch[kFlatFrameBytes];
+  return scratch;
+}
 
 class BufferReader final : public google::protobuf::io::ZeroCopyInputStream {
  public:
@@ -177,7 +185,7 @@ bool SendFrame(Connection& connection, std::string_view head, const Payload& bod
                const NoncontiguousBuffer& attachment) {
   const size_t size = head.size() + body.size() + attachment.ByteSize();
   if (size <= kFlatFrameBytes) {
-    char frame[kFlatFrameBytes];
+    char* const frame = FrameScratch();
     memcpy(frame, head.data(), head.size());
     body.CopyTo(frame + head.size());
     if (!attachment.Empty()) {

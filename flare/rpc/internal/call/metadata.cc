@@ -26,7 +26,7 @@ constexpr std::string_view kReservedNames[] = {"content-type",
 
 }  // namespace
 
-bool IsReservedMetadataName(std::string_view name) {
+[[gnu::flatten]] bool IsReservedMetadataName(std::string_view name) {
   const auto begins_name = [&](std::string_view prefix) {
     return EqualsIgnoringCase(name.substr(0, prefix.size()), prefix);
   };

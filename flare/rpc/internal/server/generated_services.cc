@@ -25,12 +25,17 @@ bool ReadOnlyRequest(StreamingCall& call, google::protobuf::Message* request) {
 
 }  // namespace
 
+UnaryArguments BeginUnary(ServerCall& call, const google::protobuf::Message& request_type,
+                          const google::protobuf::Message& response_type) {
+  const MessagePair* messages = call.BeginUnary(request_type, response_type);
+  if (!messages) return {};
+  return {messages->request.get(), messages->response.get(), &call.controller()};
+}
+
 RpcServerController* BeginServing(ServerCall& call, google::protobuf::Message* request,
                                   const google::protobuf::Message* response) {
   call.set_response(response);
-  const bool read = !request || (response ? call.ParseRequest(request)
-                                          : ReadOnlyRequest(*call.AsStreaming(), request));
-  return read ? &call.controller() : nullptr;
+  return !request || ReadOnlyRequest(*call.AsStreaming(), request) ? &call.controller() : nullptr;
 }
 
 std::shared_ptr<StreamEnd> StreamOf(ServerCall& call) { return call.AsStreaming()->stream(); }

@@ -22,7 +22,7 @@ class HttpCallOn : public Base {
  private:
   const HttpHeaders& headers() final { return http_request_.headers(); }
   size_t HeadBytes() final {
-    return http_request_.uri().size() + Base::BytesOf(http_request_.headers());
+    return http_request_.uri().size() + http_request_.headers().ByteSize();
   }
   int CountedCode() const final {
     const auto code = static_cast<int>(http_response_.status());

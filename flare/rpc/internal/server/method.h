@@ -56,7 +56,10 @@ class Method {
   // Whether either side does, so that its calls must be StreamingCalls.
   bool streams() const { return streams_; }
 
-  std::string_view name() const { return profile_->name(); }
+  std::string_view name() const { return name_; }
+  // Small, and unique among the protobuf methods of its server.
+  size_t number() const { return number_; }
+  void set_number(size_t number) { number_ = number; }
   TaskProfile* profile() const { return profile_; }
   CallMetrics& metrics() const { return metrics_; }
 
@@ -89,6 +92,8 @@ class Method {
 
  private:
   TaskProfile* profile_;
+  const std::string_view name_ = profile_->name();
+  size_t number_ = 0;
   const google::protobuf::MethodDescriptor* descriptor_ = nullptr;
   const Interceptors* interceptors_;
   bool streams_ = false;

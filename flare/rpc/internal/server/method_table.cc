@@ -15,7 +15,6 @@
 namespace flare::internal {
 namespace {
 
-using google::protobuf::Message;
 using google::protobuf::MethodDescriptor;
 
 constexpr size_t kMaxQuotedBytes = 200;
@@ -34,12 +33,12 @@ class GenericMethod final : public Method {
           Status(rpc::STATUS_NOT_SUPPORTED, "a cc_generic_services class cannot stream"));
     }
     const MethodDescriptor* const method = descriptor();
-    const std::unique_ptr<Message> request(service_->GetRequestPrototype(method).New());
-    const std::unique_ptr<Message> response(service_->GetResponsePrototype(method).New());
-    if (!call.ParseRequest(request.get())) return;
-    call.set_response(response.get());
+    const MessagePair* messages = call.BeginUnary(service_->GetRequestPrototype(method),
+                                                  service_->GetResponsePrototype(method));
+    if (!messages) return;
     Done done(call);
-    service_->CallMethod(method, &call.controller(), request.get(), response.get(), &done);
+    service_->CallMethod(method, &call.controller(), messages->request.get(),
+                         messages->response.get(), &done);
     done.waiter.Wait();
   }
 
@@ -90,6 +89,7 @@ Status MethodTable::AddMethods(AnyService* service) {
     const MethodDescriptor* described = descriptor->method(i);
     auto method = std::make_unique<Adapter>(service, described, interceptors_);
     method->set_limits(LimitsOf(*described));
+    method->set_number(methods_.size());
     const std::string_view name = method->name();
     if (!methods_.try_emplace(name, std::move(method)).second) {
       return Status(rpc::STATUS_FAILED, fmt::format("{} was added twice", name));

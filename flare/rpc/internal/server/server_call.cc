@@ -28,10 +28,10 @@ namespace {
 
 // Binary calls are smaller than those of HTTP, and a backlog of them should stay so.
 constexpr size_t kSmallCallBytes = 512;
-constexpr size_t kFieldFramingBytes = 4;  // A colon, a space and a line's end.
 // A handler that returns this soon after its deadline has been waiting for it.
 constexpr std::chrono::milliseconds kTimeToGiveUp{100};
 constexpr std::chrono::seconds kLongPoll{5};
+constexpr size_t kQuickBytes = 1024;  // Writing and clearing so much takes a few microseconds.
 using SmallCalls = ThreadCache<kSmallCallBytes, 1024>;
 using LargeCalls = ThreadCache<ServerCall::kMaxPooledBytes, 1024>;
 
@@ -73,7 +73,7 @@ ServerCall::~ServerCall() {
 }
 
 void ServerCall::SetMethod(std::string_view full_name) {
-  const Method* method = connection_.server().methods().Find(full_name);
+  const Method* method = connection_.FindMethod(full_name);
   method ? SetMethod(method) : Fail(MethodTable::NotFound(full_name));
 }
 
@@ -93,15 +93,6 @@ void ServerCall::AddMetadata(std::string_view name, std::string_view value) {
   const Status added = controller_.metadata_.AppendHttpField(name, value);
   if (!added.ok() && status().ok()) [[unlikely]]
     Fail(Unreadable(added));
-}
-
-size_t ServerCall::HeadBytes() { return metadata().empty() ? 0 : BytesOf(metadata()); }
-
-size_t ServerCall::BytesOf(const HttpHeaders& headers) {
-  size_t bytes = 0;
-  for (const auto& [name, value] : headers)
-    bytes += name.size() + value.size() + kFieldFramingBytes;
-  return bytes;
 }
 
 // From kArriving to kQueued.
@@ -172,6 +163,7 @@ void ServerCall::Run() {
 
   if (method_->observed() || !metadata().empty()) BeginRecord();
   Serve();
+  if (messages_) ReturnMessages();
 
   if (on_cancel_.load(std::memory_order_relaxed)) RunCancelCallback();
   fiber->call = nullptr;
@@ -190,14 +182,37 @@ inline void ServerCall::Serve() {
         if (Status refusal = interception->Start(); !refusal.ok()) Fail(std::move(refusal));
       }
       if (status().ok()) method_->Invoke(*this);
+      if (messages_) FinishUnary();
     }
   } catch (...) {
     Fail(ReportException(method_->name()));
   }
   if (state_.load(std::memory_order_relaxed) == State::kOver) return;
-  response_ = nullptr;  // It was the method's.
+  response_ = nullptr;  // It may have been the method's.
   WindDown();
   Reply();
+}
+
+// The handler has returned. Interceptors, fiber-locals and a callback are the program's code too.
+inline void ServerCall::FinishUnary() {
+  FiberContext& fiber = *fiber_.load(std::memory_order_relaxed);
+  fiber.finishing = !intercepted() && !fiber.locals && !on_cancel_.load(std::memory_order_relaxed);
+  WindDown();
+  Reply();
+}
+
+const MessagePair* ServerCall::BeginUnary(const google::protobuf::Message& request_type,
+                                          const google::protobuf::Message& response_type) {
+  messages_ = connection_.server().messages().Take(method_->number(), request_type, response_type);
+  response_ = messages_->response.get();
+  return ParseRequest(messages_->request.get()) ? messages_.get() : nullptr;
+}
+
+// Nobody has measured the response of a call that has failed.
+inline void ServerCall::ReturnMessages() {
+  if (!status().ok()) return messages_.reset();
+  connection_.server().messages().Give(method_->number(), std::move(messages_),
+                                       request_bytes_ + reply_bytes_);
 }
 
 // A route asks the authenticator itself, once the filters have settled which route it is.
@@ -362,6 +377,7 @@ void ServerCall::Reply(State next) {
   if (status().ok() && response_) {
     const Status encoded = transcoder_ ? transcoder_->Encode(*response_, &payload)
                                        : payload.Encode(*response_, encoding_);
+    reply_bytes_ = payload.size();
     if (!encoded.ok()) {
       Fail(Status(rpc::STATUS_SERIALIZE_RESPONSE,
                   "cannot serialise the response: " + encoded.message()));
@@ -392,7 +408,9 @@ void ServerCall::Count(bool handler_failed, size_t reply_bytes) {
                      : metrics.Record(code, queue_wait, now - started);
   if (code != 0 || recorded_ || started_ == kNever || now - controller_.received_ >= kSlowCall)
       [[unlikely]]
-    Record(code, now, reply_bytes);
+    return Record(code, now, reply_bytes);
+  FiberContext& fiber = *fiber_.load(std::memory_order_relaxed);
+  if (fiber.finishing && request_bytes_ + reply_bytes < kQuickBytes) fiber.nearly_done_at = now;
 }
 
 // A wait that the caller chose is no sign of load: one for the caller to read its replies, or to

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string_view>
 
@@ -14,6 +15,7 @@
 #include "flare/rpc/internal/call/compression.h"
 #include "flare/rpc/internal/call/message_encoding.h"
 #include "flare/rpc/internal/call/tracing.h"
+#include "flare/rpc/internal/server/message_pool.h"
 #include "flare/rpc/internal/server/method.h"
 #include "flare/rpc/rpc_server_controller.h"
 
@@ -90,6 +92,10 @@ class ServerCall : public Task, public TracedCall {
 
   // For the method.
 
+  // For a unary method: messages of these types, with the request parsed into the first. The
+  // second is sent when Invoke returns. Null if that has failed the call.
+  const MessagePair* BeginUnary(const google::protobuf::Message& request_type,
+                                const google::protobuf::Message& response_type);
   // These two fail the call if they return false. Parsing decompresses first.
   bool DecompressRequest();
   bool ParseRequest(google::protobuf::Message* request);
@@ -168,8 +174,7 @@ class ServerCall : public Task, public TracedCall {
   // The request's fields, which may name a trace.
   virtual const HttpHeaders& headers() { return metadata(); }
   // What it holds of the request, beside the message and the attachment.
-  virtual size_t HeadBytes();
-  static size_t BytesOf(const HttpHeaders& headers);
+  virtual size_t HeadBytes() { return metadata().ByteSize(); }
 
   // What its peer calls it, if the codec looks calls up with OpenCalls::ForEachWithId.
   virtual uint64_t id_on_wire() const { return 0; }
@@ -191,9 +196,11 @@ class ServerCall : public Task, public TracedCall {
   bool GiveUp() override;
   void Run() override;
   void Serve();
+  void FinishUnary();
   bool PassGuards();
   void InterceptReply();
   void Count(bool handler_failed, size_t reply_bytes);
+  void ReturnMessages();
   void Release();
 
   // These are in server_call_record.cc.
@@ -214,15 +221,17 @@ class ServerCall : public Task, public TracedCall {
   ServerConnection& connection_;
   const Method* method_ = nullptr;
   const google::protobuf::Message* response_ = nullptr;
+  std::unique_ptr<MessagePair> messages_;
   Interception<ServerInterceptor, RpcServerController>* interception_ = nullptr;  // In Serve.
   Transcoder* transcoder_ = nullptr;
   OpenSpan* span_ = nullptr;  // Holds a reference, until the reply.
   SteadyTime started_ = kNever;
   size_t request_bytes_ = 0;     // As charged to the server and the connection.
   size_t parsed_bytes_ = 0;      // Charged to the server beside those.
+  size_t reply_bytes_ = 0;       // Of its message, before compression.
   ServerCall* older_ = nullptr;  // These two are OpenCalls'.
   ServerCall* newer_ = nullptr;
-  std::atomic<const FiberContext*> fiber_{nullptr};
+  std::atomic<FiberContext*> fiber_{nullptr};
   std::atomic<google::protobuf::Closure*> on_cancel_{nullptr};  // Whoever takes it out runs it.
   std::atomic<CallScope*> scope_{nullptr};                      // Holds a reference.
   std::atomic<bool> discouraged_{false};

@@ -75,6 +75,10 @@ Status ServerConnection::Decode(NoncontiguousBuffer& input) {
   return codec_->Decode(input);
 }
 
+const Method* ServerConnection::LookUpMethod(std::string_view name) {
+  return last_method_ = server_->methods().Find(name);
+}
+
 void ServerConnection::Dispatch(std::unique_ptr<ServerCall> call) {
   request_due_at_ = kNever;
   has_had_calls_ = true;
@@ -112,8 +116,8 @@ void ServerConnection::EndCall(ServerCall* call) {
 // Calls in flight are no reason to stop: admission refuses a method's excess, and the calls of
 // other methods and the cancellations behind it must get through.
 bool ServerConnection::WantsInput() {
-  const bool wanted =
-      backlog() < kMaxUnsentBytes && streams_.WantsInput() && (!codec_ || codec_->WantsInput());
+  const bool wanted = (backlog_hint() < kMaxUnsentBytes || backlog() < kMaxUnsentBytes) &&
+                      streams_.WantsInput() && (!codec_ || codec_->WantsInput());
   if (account_.bytes()[TransitBudget::kArriving] <= kFreelyReadBytes) [[likely]]
     return wanted;
   if (!wanted) budget().StepAside(account_);

@@ -32,6 +32,10 @@ class ServerConnection final : public Connection {
   // For the codec, on the strand: starts `call`, or answers it at once if it has failed or is
   // refused.
   void Dispatch(std::unique_ptr<ServerCall> call);
+  // For the codec, on the strand. As MethodTable::Find, but most clients repeat themselves.
+  const Method* FindMethod(std::string_view name) {
+    return last_method_ && last_method_->name() == name ? last_method_ : LookUpMethod(name);
+  }
   // For the codec, on the strand: a frame of a stream is complete, so the peer is not dawdling.
   void NoteProgress() { request_due_at_ = kNever; }
   // For the codec, on the strand: has the strand run, and so EndTurn called, at that time or
@@ -99,6 +103,7 @@ class ServerConnection final : public Connection {
   void OnTurnEnd(NoncontiguousBuffer& input) override;
 
   Status Decode(NoncontiguousBuffer& input);
+  const Method* LookUpMethod(std::string_view name);
   void Reject(std::string_view why);
   void Hold(ServerCall* call);
   void ReleaseHeld();
@@ -131,6 +136,7 @@ class ServerConnection final : public Connection {
 
   // The strand's.
   std::unique_ptr<ServerCodec> codec_;  // Null until the protocol is known.
+  const Method* last_method_ = nullptr;
   TransitBudget::Account account_;
   Progress progress_;
   SteadyTime progress_due_at_ = kNever;  // Set while the account holds anything.

@@ -18,6 +18,7 @@
 #include "flare/rpc/internal/server/admission/admission.h"
 #include "flare/rpc/internal/server/cors_policy.h"
 #include "flare/rpc/internal/server/http_routes.h"
+#include "flare/rpc/internal/server/message_pool.h"
 #include "flare/rpc/internal/server/method_table.h"
 #include "flare/rpc/server.h"
 
@@ -78,6 +79,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   // "https://[::1]:443".
   std::vector<std::string> Origins();
   // From Start on.
+  MessagePool& messages() { return messages_; }
   Admission& admission() { return *admission_; }
   AccessLog* access_log() const { return access_log_.get(); }  // May be null.
   // Any thread may call these two. The text of the methods' limits must parse, and may name others.
@@ -132,6 +134,7 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   Status set_up_;
   std::vector<std::shared_ptr<void>> owned_;
   MethodTable methods_;
+  MessagePool messages_;
   HttpRoutes http_routes_;
   std::unique_ptr<CorsPolicy> cors_;
   std::vector<const Protocol*> protocols_;

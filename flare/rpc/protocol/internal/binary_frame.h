@@ -14,6 +14,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -97,7 +98,7 @@ class FrameReader {
     if (input_.ByteSize() < head_bytes_ + sizes->body) return false;
 
     const std::string_view head = Peek(head_bytes_);
-    meta_ = {};
+    std::construct_at(&meta_);
     if (!Format::ReadMeta(head.substr(Format::kHeaderBytes), &meta_))
       return Fail("has a malformed meta");
     attachment_bytes_ = Format::AttachmentBytes(head.data(), meta_);
@@ -112,7 +113,7 @@ class FrameReader {
   // Likewise. Only a frame that is too large has them, and it has neither message nor attachment.
   const std::optional<FrameSizes>& oversized() const { return oversized_; }
 
-  // Removes the frame. Null drops that part.
+  // Removes the frame, into buffers that are empty. Null drops that part.
   void Take(NoncontiguousBuffer* message, NoncontiguousBuffer* attachment) {
     if (oversized_) [[unlikely]] {
       *bytes_to_skip_ = head_bytes_ + oversized_->body;
@@ -120,7 +121,7 @@ class FrameReader {
       return SkipBody();
     }
     const auto take = [this](size_t bytes, NoncontiguousBuffer* part) {
-      if (bytes != 0) part ? void(*part = input_.Cut(bytes)) : input_.Skip(bytes);
+      if (bytes != 0) part ? input_.CutInto(bytes, part) : input_.Skip(bytes);
     };
     input_.Skip(head_bytes_);
     take(message_bytes_, message);

@@ -103,9 +103,9 @@ class BaiduCall final : public ServerCall {
     buffer[size++] = '.';
     size += meta.method.copy(buffer + size, kMaxNameBytes);
     const std::string_view name(buffer, size);
-    const MethodTable& methods = connection().server().methods();
-    const Method* method = methods.Find(name);
-    if (!method) method = methods.FindWithoutPackage(name);  // As old clients write it.
+    const Method* method = connection().FindMethod(name);
+    // As old clients write it.
+    if (!method) method = connection().server().methods().FindWithoutPackage(name);
     method ? SetMethod(method) : Fail(MethodTable::NotFound(name));
   }
 

@@ -10,6 +10,9 @@ struct BaiduMeta {
   enum class Kind : uint8_t { kNeither, kRequest, kResponse };
   static constexpr uint32_t kUserFields = 9;
 
+  // Not defaulted, as GCC would then clear it with `rep stos`, which is slow to start.
+  BaiduMeta() {}
+
   Kind kind = Kind::kNeither;
   uint64_t id = 0;
   uint64_t compression = 0;

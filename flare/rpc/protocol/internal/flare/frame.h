@@ -25,6 +25,9 @@ struct FlareMeta {
   // None, gzip, LZ4, Snappy and zstd.
   static constexpr CompressionMask kAllCompressions = 0b111110;
 
+  // Not defaulted, as GCC would then clear it with `rep stos`, which is slow to start.
+  FlareMeta() {}
+
   // Nothing if the algorithm is unknown.
   std::optional<Packing> packing() const {
     if (compression > rpc::COMPRESSION_ALGORITHM_ZSTD) return std::nullopt;

@@ -14,9 +14,10 @@ class FlareCall final : public ServerCall {
     SetMethod(meta.method);
     SetTimeout(meta.timeout_ms);
     if (!meta.metadata.empty()) ReadRequestMetadata(kFlareMetadataEntry, meta.metadata, *this);
+    compression().acceptable = meta.acceptable_compressions;
+    if (meta.compression == 0) return;
     if (const auto packing = meta.packing()) {
       compression().request = *packing;
-      compression().acceptable = meta.acceptable_compressions;
     } else {
       Fail(Status(rpc::STATUS_NOT_SUPPORTED, "the request has the unknown compression algorithm " +
                                                  std::to_string(meta.compression)));

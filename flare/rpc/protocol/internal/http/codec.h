@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <charconv>
 #include <optional>
 #include <string_view>
 
@@ -61,15 +60,5 @@ enum class StreamFrameKind : uint8_t { kMessage = 0, kEnd = 1, kDetails = 2 };
 // A chunk of no bytes would end the response. This stands for an empty binary message: field number
 // 2^29 - 1 with the value 0, which a parser that does not know it passes over.
 inline constexpr std::string_view kEmptyMessageChunk("\xF8\xFF\xFF\xFF\x0F\x00", 6);
-
-// Nothing unless all of `text` is a decimal number that fits. Flattened, so that from_chars
-// is compiled for base 10 alone.
-template <class Integer>
-[[gnu::flatten]] inline std::optional<Integer> ParseDecimal(std::string_view text) {
-  Integer number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
 
 }  // namespace flare::internal

@@ -116,7 +116,7 @@ class PreflightCall final : public ExchangeCall<ServerCall> {
 
  private:
   std::string_view protocol() const override { return "http"; }
-  size_t HeadBytes() override { return BytesOf(answer_.headers()); }
+  size_t HeadBytes() override { return answer_.headers().ByteSize(); }
   void WriteReply(const Payload& /*unused*/) override {
     status().ok() ? exchange().Respond(answer_) : exchange().Respond(exchange().FailurePage());
   }

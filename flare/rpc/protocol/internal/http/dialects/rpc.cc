@@ -171,7 +171,7 @@ class UnaryCall final : public RpcCall<ExchangeCall<ServerCall>> {
   void BoundMetadata() {
     HttpHeaders fields;
     AddMetadataFields(response_metadata(), &fields);
-    const size_t bytes = BytesOf(fields);
+    const size_t bytes = fields.ByteSize();
     if (bytes <= kMaxMetadataBytes) return;
     MakeResponseMetadata() = {};
     Fail(Status(rpc::STATUS_SERIALIZE_RESPONSE,
