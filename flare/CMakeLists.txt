@@ -34,9 +34,6 @@ flare_add_component(postgres PRIVATE OpenSSL::SSL pq::pq)
 
 flare_add_component(redis PRIVATE hiredis::hiredis)
 
-# Beast's parser is a quarter of an HTTP call.
-set_property(SOURCE http/internal/h1/head.cc PROPERTY COMPILE_OPTIONS $<$<CONFIG:Optimized>:-O3>)
-
 target_compile_features(flare_base PUBLIC cxx_std_20)
 target_include_directories(flare_base PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>")
 

@@ -134,6 +134,29 @@ TEST(HttpParser, RefusesAmbiguousFraming) {
             Lines{"error 501"});
 }
 
+TEST(HttpParser, RefusesMalformedStartLinesAndFields) {
+  for (const std::string_view head :
+       {"GET  / HTTP/1.1", " GET / HTTP/1.1", "G(T / HTTP/1.1", "GET /a b HTTP/1.1",
+        "GET /\x7F HTTP/1.1", "GET /a/long/enough\tpath HTTP/1.1", "GET /", "GET / HTTP/1.2",
+        "GET / HTTP/2.0", "GET / http/1.1", "GET / HTTP/1.1 ", "GET / HTTP/1.1\r\n: b",
+        "GET / HTTP/1.1\r\nA", "GET / HTTP/1.1\r\nA: a long enough \x01 value",
+        "GET / HTTP/1.1\r\nA: \x7F", "GET / HTTP/1.1\r\n\rA: b",
+        "GET / HTTP/1.1\r\nContent-Length: 0,"}) {
+    EXPECT_EQ(Requests(fmt::format("{}\r\n\r\n", head)), Lines{"error 400"}) << head;
+  }
+  for (const std::string_view line : {"HTTP/1.1 20 OK", "HTTP/1.1 2000 OK", "HTTP/1.1 +20 OK",
+                                      "HTTP/1.1  200", "HTTP/1.1 200 \x01"}) {
+    EXPECT_EQ(Responses(fmt::format("{}\r\n\r\n", line)), Lines{"error 400"}) << line;
+  }
+}
+
+TEST(HttpParser, TakesWhatIsUnusualButClear) {
+  EXPECT_EQ(Requests("PUT /\xC3\xA9 HTTP/1.1\r\nA:\r\nB:\tx\t\xFF y \r\n"
+                     "content-length: 2, 2\r\nContent-Length:2\r\n\r\nhi"),
+            Lines{"PUT /\xC3\xA9 [hi]"});
+  EXPECT_EQ(Responses("HTTP/1.1 204\r\n\r\n"), Lines{"204 []"});
+}
+
 TEST(HttpParser, RefusesMalformedChunks) {
   for (const std::string_view body :
        {"\r\n", "x\r\n", "-1\r\n", " 1\r\na\r\n", "0x1\r\na\r\n", "1\na\r\n", "1;a\rb\r\na\r\n",

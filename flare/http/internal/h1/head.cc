@@ -1,104 +1,168 @@
-// ParseHttpHead. This is the only file that includes Beast, which is slow to compile.
-#include <boost/beast/http/basic_parser.hpp>
+// ParseHttpHead: the start line and the fields (RFC 9112, sections 2 to 5). It takes nothing that
+// two readers could read differently: no bare LF, no space before a colon, no folded line.
+#include <array>
 #include <cstdint>
-#include <limits>
+#include <string_view>
 
+#include "flare/base/internal/text.h"
 #include "flare/http/internal/h1/parser.h"
+#include "flare/http/internal/syntax.h"
 
 namespace flare::internal {
 namespace {
 
-namespace beast = boost::beast;
-namespace http = beast::http;
-using beast::error_code;
+constexpr std::string_view kLineEnd = "\r\n";
 
-std::string_view View(beast::string_view text) { return {text.data(), text.size()}; }
+constexpr auto kIsTokenChar = [] {
+  std::array<bool, 256> table{};
+  for (size_t c = 0; c != table.size(); ++c) table[c] = IsTokenChar(static_cast<char>(c));
+  return table;
+}();
 
-template <bool kIsRequest>
-class HeadParser final : public http::basic_parser<kIsRequest> {
+// Each step returns false at a fault, which it names, and where the bytes run out.
+class HeadParser {
  public:
-  HeadParser(std::string_view bytes, HttpHead* head, HttpFieldVisitor* visitor)
-      : bytes_(bytes), head_(head), visitor_(visitor) {
-    this->skip(true);                                          // The body is our caller's job,
-    this->header_limit(std::numeric_limits<uint32_t>::max());  // and so are the limits.
+  HeadParser(std::string_view bytes, HttpHead& head, HttpFieldVisitor& visitor)
+      : rest_(bytes), head_(head), visitor_(visitor) {}
+
+  bool Parse(HttpMessageKind kind) {
+    if (!(kind == HttpMessageKind::kRequest ? RequestLine() : StatusLine())) return false;
+    const char* const first_field = rest_.data();
+    while (!rest_.starts_with('\r')) {
+      if (!Field()) return false;
+    }
+    head_.field_lines = {first_field, rest_.data()};
+    head_.keep_alive = !closes_ && (keeps_alive_ || head_.version == HttpVersion::V_1_1);
+    return Expect(kLineEnd, kBadName);
   }
 
-  HttpHeadResult Parse() {
-    error_code error;
-    const size_t size = this->put(boost::asio::const_buffer(bytes_.data(), bytes_.size()), error);
-    if (folded_) return {0, "a header field continues on a second line"};
-    if (error) return {0, error == http::error::need_more ? "" : Explain(error)};
-    if (!this->is_header_done()) return {};
-    if (first_field_) head_->field_lines = {first_field_, bytes_.data() + size - 2};
-    if (const auto length = this->content_length()) head_->content_length = *length;
-    head_->keep_alive = this->keep_alive();
-    return {size, {}};
-  }
+  size_t bytes_left() const { return rest_.size(); }
+  const char* fault() const { return fault_; }
 
  private:
-  static std::string Explain(const error_code& error) {
-    if (error == http::error::bad_version) return "the start line lacks \"HTTP/1.1\" and CRLF";
-    if (error == http::error::bad_field) return "a header field has a malformed name";
-    if (error == http::error::bad_value) {
-      return "a header field has a malformed value, or its line does not end in CRLF";
+  static constexpr char kBadVersion[] = "the start line lacks \"HTTP/1.1\" and CRLF";
+  static constexpr char kBadName[] = "a header field has a malformed name";
+  static constexpr char kBadFraming[] =
+      "Content-Length or Transfer-Encoding is malformed, repeated, or contradicts the other";
+
+  bool RequestLine() {
+    return EndWord(head_.method = TakeToken(), " ", "the method is malformed") &&
+           EndWord(head_.target = TakeText('!'), " ", "the target is malformed") && Version() &&
+           Expect(kLineEnd, kBadVersion);
+  }
+
+  bool StatusLine() {
+    constexpr size_t kDigits = 3;
+    if (!Version() || !Expect(" ", kBadVersion)) return false;
+    const std::string_view code = TakeToken();
+    if (rest_.empty()) return false;
+    const auto status = code.size() == kDigits ? ParseDecimal<uint16_t>(code) : std::nullopt;
+    if (!status) return Fail("the status is not three digits");
+    head_.status = *status;
+    TakeValue();
+    return Expect(kLineEnd, "the status line has a control character, or does not end in CRLF");
+  }
+
+  bool Version() {
+    if (!Expect("HTTP/1.", kBadVersion)) return false;
+    const bool old = rest_.starts_with('0');
+    head_.version = old ? HttpVersion::V_1_0 : HttpVersion::V_1_1;
+    return Expect(old ? "0" : "1", kBadVersion);
+  }
+
+  bool Field() {
+    if (rest_.starts_with(' ') || rest_.starts_with('\t')) {
+      return Fail("a header field continues on a second line");
     }
-    if (error == http::error::bad_content_length || error == http::error::bad_transfer_encoding) {
-      return "Content-Length or Transfer-Encoding is malformed, repeated, or contradicts the other";
+    const std::string_view name = TakeToken();
+    if (!EndWord(name, ":", kBadName)) return false;
+    const std::string_view value = TrimBlanks(TakeValue());
+    if (!Expect(kLineEnd,
+                "a header field has a malformed value, or its line does not end in CRLF")) {
+      return false;
     }
-    return error.message();
+    if (!NoteFraming(name, value)) return Fail(kBadFraming);
+    visitor_.OnField(name, value);
+    return true;
   }
 
-  void SetVersion(int version) {
-    head_->version = version == 10 ? HttpVersion::V_1_0 : HttpVersion::V_1_1;
-  }
-
-  void on_request_impl(http::verb, beast::string_view method, beast::string_view target,
-                       int version, error_code&) override {
-    head_->method = View(method);
-    head_->target = View(target);
-    SetVersion(version);
-  }
-
-  void on_response_impl(int status, beast::string_view, int version, error_code&) override {
-    head_->status = status;
-    SetVersion(version);
-  }
-
-  void on_field_impl(http::field, beast::string_view name, beast::string_view value,
-                     error_code&) override {
-    if (!first_field_) first_field_ = name.data();
-    // Beast joins folded lines, which RFC 9112 lets us refuse. The value of such a field is the
-    // only one that does not follow its name on the same line.
-    const char* after_colon = name.data() + name.size() + 1;
-    while (*after_colon == ' ' || *after_colon == '\t') ++after_colon;
-    if (value.data() != after_colon) {
-      folded_ = true;
-    } else {
-      visitor_->OnField(View(name), View(value));
+  bool NoteFraming(std::string_view name, std::string_view value) {
+    if (EqualsIgnoringCase(name, "Content-Length")) return !chunked_ && NoteLength(value);
+    if (EqualsIgnoringCase(name, "Transfer-Encoding")) {
+      if (chunked_ || head_.content_length) return false;
+      chunked_ = EqualsIgnoringCase(TrimBlanks(value.substr(value.rfind(',') + 1)), "chunked");
+    } else if (EqualsIgnoringCase(name, "Connection") ||
+               EqualsIgnoringCase(name, "Proxy-Connection")) {
+      closes_ |= ListHas(value, "close");
+      keeps_alive_ |= ListHas(value, "keep-alive");
     }
+    return true;
   }
 
-  void on_header_impl(error_code&) override {}
-  void on_body_init_impl(const boost::optional<uint64_t>&, error_code&) override {}
-  size_t on_body_impl(beast::string_view, error_code&) override { return 0; }
-  void on_chunk_header_impl(uint64_t, beast::string_view, error_code&) override {}
-  size_t on_chunk_body_impl(uint64_t, beast::string_view, error_code&) override { return 0; }
-  void on_finish_impl(error_code&) override {}
+  // A proxy may have repeated it (RFC 9110, section 8.6).
+  bool NoteLength(std::string_view list) {
+    if (list.ends_with(',')) return false;
+    do {
+      const auto length = ParseDecimal<uint64_t>(TrimBlanks(TakeUntil(&list, ',')));
+      if (!length || head_.content_length.value_or(*length) != *length) return false;
+      head_.content_length = *length;
+    } while (!list.empty());
+    return true;
+  }
 
-  const std::string_view bytes_;
-  HttpHead* const head_;
-  HttpFieldVisitor* const visitor_;
-  const char* first_field_ = nullptr;
-  bool folded_ = false;
+  std::string_view Take(size_t size) {
+    const std::string_view front(rest_.data(), size);
+    rest_.remove_prefix(size);
+    return front;
+  }
+
+  std::string_view TakeToken() {
+    size_t size = 0;
+    while (size != rest_.size() && kIsTokenChar[static_cast<uint8_t>(rest_[size])]) ++size;
+    return Take(size);
+  }
+
+  std::string_view TakeText(uint8_t least) { return Take(CountNoneBelow(least, rest_)); }
+
+  std::string_view TakeValue() {
+    const char* const start = rest_.data();
+    for (TakeText(' '); rest_.starts_with('\t'); TakeText(' ')) rest_.remove_prefix(1);
+    return {start, rest_.data()};
+  }
+
+  bool EndWord(std::string_view word, std::string_view ending, const char* fault) {
+    return word.empty() && !rest_.empty() ? Fail(fault) : Expect(ending, fault);
+  }
+
+  bool Expect(std::string_view text, const char* fault) {
+    if (!rest_.starts_with(text)) [[unlikely]]
+      return !text.starts_with(rest_) && Fail(fault);
+    rest_.remove_prefix(text.size());
+    return true;
+  }
+
+  bool Fail(const char* fault) {
+    fault_ = fault;
+    return false;
+  }
+
+  std::string_view rest_;
+  HttpHead& head_;
+  HttpFieldVisitor& visitor_;
+  const char* fault_ = "";
+  bool chunked_ = false;
+  bool closes_ = false;
+  bool keeps_alive_ = false;
 };
 
 }  // namespace
 
-// Flattened because Beast is many small functions, and this is on the path of every call.
-__attribute__((flatten)) HttpHeadResult ParseHttpHead(HttpMessageKind kind, std::string_view bytes,
-                                                      HttpHead* head, HttpFieldVisitor* visitor) {
-  return kind == HttpMessageKind::kRequest ? HeadParser<true>(bytes, head, visitor).Parse()
-                                           : HeadParser<false>(bytes, head, visitor).Parse();
+// Flattened, so that each comparison is with a constant.
+[[gnu::flatten]] HttpHeadResult ParseHttpHead(HttpMessageKind kind, std::string_view bytes,
+                                              HttpHead* head, HttpFieldVisitor* visitor) {
+  HeadParser parser(bytes, *head, *visitor);
+  if (!parser.Parse(kind)) return {0, parser.fault()};
+  return {bytes.size() - parser.bytes_left(), {}};
 }
 
 }  // namespace flare::internal

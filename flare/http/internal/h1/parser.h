@@ -51,11 +51,6 @@ inline constexpr size_t kMaxHttpHeadBytes = 64 * 1024;
 // each byte at most three times, holds only what has arrived, and holds nothing between messages.
 // Whatever two readers could frame differently is refused.
 //
-// Beast parses the head, but does not frame the body. It has no limit for a chunk's size line or
-// for trailers: with a header_limit of 64 KiB, Beast 1.74 still asks for more after 16 MiB of
-// either. It also needs each of them in one piece. Collecting such lines within a bound is most of
-// what framing takes, and a sized body is one Cut.
-//
 // A subclass may pick out the fields that it needs while they are parsed.
 class HttpParser : private HttpFieldVisitor {
  public:
