@@ -17,15 +17,37 @@
 
 namespace flare::test::h2 {
 
-enum Type : uint8_t { kData, kHeaders, kReset = 3, kSettings, kPing = 6, kGoAway, kWindow };
+enum Type : uint8_t {
+  kData,
+  kHeaders,
+  kPriority,
+  kReset,
+  kSettings,
+  kPush,
+  kPing,
+  kGoAway,
+  kWindow,
+  kContinuation
+};
 inline constexpr Type kNoFrame{255};
-enum Flag : uint8_t { kEndStream = 1, kAck = 1, kEndHeaders = 4 };
-enum Setting : uint8_t { kMaxStreams = 3, kInitialWindow = 4, kMaxFrame = 5 };
+enum Flag : uint8_t { kEndStream = 1, kAck = 1, kEndHeaders = 4, kPadded = 8, kHasPriority = 32 };
+enum Setting : uint8_t {
+  kTableBytes = 1,
+  kEnablePush,
+  kMaxStreams,
+  kInitialWindow = 4,
+  kMaxFrame = 5
+};
 enum Error : uint32_t {
   kNoError,
-  kInternalError = 2,
-  kRefusedStream = 7,
+  kProtocolError,
+  kInternalError,
+  kFlowControlError,
+  kStreamClosed = 5,
+  kFrameSizeError,
+  kRefusedStream,
   kCancel,
+  kCompressionError,
   kEnhanceYourCalm = 11
 };
 inline constexpr std::string_view kPreface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";

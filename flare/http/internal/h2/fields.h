@@ -15,17 +15,30 @@ namespace flare::internal {
 // A block of header fields to send. One that has only constant fields allocates nothing.
 class Http2Fields {
  public:
+  // Which constant fields it has.
+  struct Constants {
+    bool operator==(const Constants&) const = default;
+
+    const void* first = nullptr;
+    size_t first_count = 0;
+    const void* later = nullptr;
+    size_t later_count = 0;
+  };
+
   Http2Fields() = default;
   // `constant` is in lower case, and lasts for ever.
   explicit Http2Fields(std::span<const HttpHeaders::Field> constant) : first_(constant) {}
 
-  // `value` has no control characters. Pseudo-fields come first. nghttp2 lowers the name's case.
+  // `value` has no control characters. Pseudo-fields come first. The name may be in any case.
   void Add(std::string_view name, std::string_view value) {
     constexpr size_t kUsualBytes = 256;
     if (added_.empty()) added_.reserve(kUsualBytes);
     value = TrimBlanks(value);
     const Sizes sizes{name.size(), value.size()};
-    added_.append(reinterpret_cast<const char*>(&sizes), sizeof sizes).append(name).append(value);
+    added_.append(reinterpret_cast<const char*>(&sizes), sizeof sizes).append(name);
+    char* const end = added_.data() + added_.size();
+    std::transform(end - name.size(), end, end - name.size(), ToLower);
+    added_.append(value);
   }
   // Leaves out those that HTTP/2 forbids, and Content-Length.
   void Add(const HttpHeaders& headers) {
@@ -51,13 +64,17 @@ class Http2Fields {
   }
 
   bool empty() const { return first_.empty() && later_.empty() && added_.empty(); }
+  bool all_constant() const { return added_.empty(); }
+  Constants constants() const {
+    return {first_.data(), first_.size(), later_.data(), later_.size()};
+  }
 
   template <class F>
   void ForEach(F visit) const {
     const std::string_view added = added_;
-    for (const auto& [name, value] : first_) visit(name, value, /*constant=*/true);
+    for (const auto& [name, value] : first_) visit(name, value);
     ForEachAdded(added.substr(0, later_at_), visit);
-    for (const auto& [name, value] : later_) visit(name, value, /*constant=*/true);
+    for (const auto& [name, value] : later_) visit(name, value);
     ForEachAdded(added.substr(later_at_), visit);
   }
 
@@ -77,7 +94,7 @@ class Http2Fields {
       Sizes sizes{};
       memcpy(&sizes, fields.data(), sizeof sizes);
       const char* const name = fields.data() + sizeof sizes;
-      visit({name, sizes.name}, {name + sizes.name, sizes.value}, /*constant=*/false);
+      visit({name, sizes.name}, {name + sizes.name, sizes.value});
       fields.remove_prefix(sizeof sizes + sizes.name + sizes.value);
     }
   }

@@ -1,10 +1,14 @@
-// One side of an HTTP/2 connection, over nghttp2, which only two files see: session.cc has
-// what streams send, and callbacks.cc what the peer does.
+// One side of an HTTP/2 connection (RFC 9113). session.cc has what it sends, and receive.cc what
+// the peer does, with the limits on that.
 //
-// nghttp2 is not thread-safe, so only the connection's strand touches it. Any other party queues
-// what it wants done. The first to queue has the strand poked when its worker's batch ends, and the
-// strand then carries out the whole queue: all replies of a batch share one pass and one write. As
-// hooks only queue too, nothing enters nghttp2 twice, and no lock is held while a hook runs.
+// Only the connection's strand touches its state. Any other party queues what it wants done. The
+// first to queue has the strand poked when its worker's batch ends, and the strand then carries out
+// the whole queue: all replies of a batch share one pass and one write. As hooks only queue too,
+// nothing is entered twice, and no lock is held while a hook runs.
+//
+// A stream that has something to send takes a *turn*, in which it sends all that the windows allow.
+// So with ample window streams finish in order, and with little they alternate. A stream closes
+// only in Receive, Flush and RefuseBeyond, so the rest may be called while streams() is walked.
 //
 // Both kinds of waiting, a writer's for room and the peer's for window, follow one rule: one party
 // sets a flag and then looks again, and the other makes its change and then reads the flag.
@@ -14,7 +18,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,93 +30,13 @@
 #include "flare/base/internal/spin_lock.h"
 #include "flare/base/status.h"
 #include "flare/fiber/internal/sched/task.h"
-#include "flare/http/internal/h2/fields.h"
-
-struct nghttp2_session;
+#include "flare/http/internal/h2/frame.h"
+#include "flare/http/internal/h2/hpack.h"
+#include "flare/http/internal/h2/stream.h"
 
 namespace flare::internal {
 
 class Connection;
-
-inline constexpr std::string_view kHttp2Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-
-// Those of RFC 9113, section 7, that mean something here.
-enum class Http2Error : uint32_t {
-  kNone = 0,
-  kInternal = 2,
-  kRefusedStream = 7,
-  kCancel = 8,
-  kEnhanceYourCalm = 11,
-  kInadequateSecurity = 12,
-};
-
-std::string_view NameOf(Http2Error error);
-
-// What a stream sends next. Any part may be empty, but the first output has the head.
-struct Http2Output {
-  Http2Fields head;
-  NoncontiguousBuffer data;
-  Http2Fields trailers;  // Only with `last`.
-  bool last = false;
-};
-
-// A request and its response. A subclass says what they mean. Its hooks run on the strand.
-class Http2Stream : public RefCounted<Http2Stream> {
- public:
-  virtual ~Http2Stream() = default;
-
-  // Whether a writer that can wait should send more now. After a false, OnRoom is called.
-  bool HasRoom();
-
-  // For the strand. A newer stream has a higher one.
-  int32_t id() const { return id_; }
-  // For the strand, on a server: whether the response has begun.
-  bool answered() const { return answered_; }
-
- protected:
-  virtual void OnField(std::string_view name, std::string_view value) = 0;
-  // Ends a head, or trailers. If it was too large, some of its fields were left out.
-  virtual void OnFieldsEnd(bool too_large) = 0;
-  virtual void OnData(NoncontiguousBuffer data) = 0;
-  // The peer's direction is complete.
-  virtual void OnEnd() = 0;
-  // The last hook, unless the connection closes first.
-  virtual void OnClosed(Http2Error error) = 0;
-  // While it is false, the peer gets no more window. See Http2Session::ResumeReceiving.
-  virtual bool WantsData() { return true; }
-  virtual void OnRoom() {}
-  // On a client: the head is about to leave, perhaps after a long wait.
-  virtual void OnLeaving(Http2Fields* /*head*/) {}
-  // On a server: whether the request may never end, and so is reset once it has been answered (RFC
-  // 9113, section 8.1). Any other is read to its end, as curl takes that reset for a failure.
-  virtual bool IsOpenEnded() const { return false; }
-
- private:
-  friend class Http2Session;
-
-  // A client's request for which the server has no stream free.
-  struct Waiting {
-    Http2Stream* stream;
-    Http2Fields head;
-  };
-
-  std::atomic<size_t> unsent_bytes_{0};
-  std::atomic<bool> room_wanted_{false};
-  std::atomic<bool> window_withheld_{false};
-
-  // The strand's.
-  bool closed_ = false;
-  bool answered_ = false;
-  bool has_last_ = false;      // Its last output has been given, and any more is dropped.
-  bool output_ended_ = false;  // No more data will come, and its last frame ends the output.
-  bool deferred_ = false;      // nghttp2 waits to be told of more output.
-  int32_t id_ = 0;             // 0 until a client's head is submitted.
-  size_t index_ = 0;           // In Http2Session::streams_.
-  size_t withheld_bytes_ = 0;
-  NoncontiguousBuffer output_;
-  Http2Fields trailers_;
-  std::optional<std::list<Waiting>::iterator> waiting_;  // Its place in Http2Session::waiting_.
-};
 
 class Http2Session : private Task {
  public:
@@ -126,7 +49,7 @@ class Http2Session : private Task {
 
   // It must not outlive `connection`, whose strand must call Flush after each poke.
   Http2Session(Connection& connection, Role role);
-  virtual ~Http2Session();
+  virtual ~Http2Session() = default;
 
   // Any thread may call these, and none waits. Once the stream has closed they do nothing.
 
@@ -144,11 +67,12 @@ class Http2Session : private Task {
 
   // These are for the strand.
 
-  // Takes all of `input`, once that has the peer's first frame. After a failure only Flush may be
-  // called, which tells the peer.
+  // Takes the whole frames of `input`, and any part of a DATA frame. After a failure, of which the
+  // peer has been told, nothing more is sent.
   Status Receive(NoncontiguousBuffer& input);
-  // Does what was queued. Flush does too, and writes all that flow control allows.
-  void ExecuteQueue();
+  // On a client: adds the requests that were queued to streams(), but lets none leave.
+  void TakeRequests();
+  // Does what was queued, and writes all that flow control allows.
   void Flush();
   // On a server: resets the stream in a way that lets the client retry.
   void Refuse(Http2Stream& stream);
@@ -160,7 +84,7 @@ class Http2Session : private Task {
   // Has the peer send something.
   void Ping();
   // On a client: how many streams the server allows, or a few until it has said.
-  size_t max_streams() const;
+  size_t max_streams() const { return peer_max_streams_; }
   // On a client: ends the requests that wait beyond so many streams as refused. With 0, for a
   // connection that has closed, those include all that are still queued.
   void RefuseBeyond(size_t streams);
@@ -184,8 +108,16 @@ class Http2Session : private Task {
   virtual void OnSettings() {}
 
  private:
-  struct Callbacks;
-  struct DataSource;
+  // A stream's window is what one that is not being read may hold. The connection's is given back
+  // as bytes arrive, so that a stalled stream holds up no other.
+  static constexpr uint32_t kStreamWindowBytes = 1 << 20;
+  static constexpr uint32_t kConnectionWindowBytes = 16 << 20;
+  // The longest frame that is taken, and sent to a peer that takes it. Each frame cuts a message
+  // into one more slice, and at HTTP/2's default of 16 KiB that adds a tenth to a large call's
+  // cost.
+  static constexpr uint32_t kMaxFrameBytes = 256 << 10;
+  // Before a server has said how many it allows. It refuses the others, and some close on too many.
+  static constexpr uint32_t kStreamsBeforeSettings = 8;
 
   enum class Leaving : uint8_t { kNo, kAnnounced, kHeard, kGone };
   static constexpr std::string_view kLeavingPing = "leaving.";
@@ -202,27 +134,73 @@ class Http2Session : private Task {
     Http2Output output;
   };
 
+  // The DATA frame that is arriving.
+  struct ArrivingData {
+    uint32_t stream = 0;  // 0 between frames.
+    uint32_t bytes_left = 0;
+    uint32_t padding_left = 0;
+    bool ends_stream = false;
+  };
+
+  // The block of fields that is arriving. No other frame may come until it is whole.
+  struct ArrivingFields {
+    uint32_t stream = 0;  // 0 between blocks.
+    bool ends_stream = false;
+    size_t bytes = 0;       // As HTTP/2 counts the fields.
+    size_t wire_bytes = 0;  // Of its frames.
+  };
+
+  // In session.cc.
   void Queue(Http2Stream& stream, Command::Kind kind, Http2Error error, Http2Output&& output);
   void Run() override;
-  void SendSettings();
-  bool ReceiveGreeting(NoncontiguousBuffer& input);
-  void Feed(NoncontiguousBuffer& input);
+  void ExecuteQueue();
   void Execute(Command& command);
   void Submit(Http2Stream& stream, Http2Output& output);
-  void SubmitResponse(Http2Stream& stream, const Http2Fields& head);
-  void SubmitRequest(Http2Stream& stream, Http2Fields& head);
-  void SubmitTrailers(Http2Stream& stream);
-  bool MustWait(size_t open_streams) const;
+  bool MayOpenStreams() const;
+  bool MustWait() const;
+  void Open(Http2Stream& stream, Http2Fields& head);
   bool AdmitWaiting();
-  bool ResetCutShort();
+  void ScheduleReset(Http2Stream& stream, Http2Error error);
+  void GiveTurn(Http2Stream& stream);
+  void RunTurns();
+  void RunTurn(Http2Stream& stream);
+  void SendData(Http2Stream& stream);
+  void SendHead(Http2Stream& stream, const Http2Fields& head);
+  void SendFields(Http2Stream& stream, const Http2Fields& fields, bool ends_stream);
+  void SendSettings();
+  void SendGoAway(uint32_t last_stream, Http2Error error, std::string_view text);
+  void SendNumber(h2::Type type, uint32_t stream, uint32_t number);
+  void SendFrame(h2::Type type, uint8_t flags, uint32_t stream, std::string_view body);
+  void ResetNow(Http2Stream& stream, Http2Error error);
   void GrantWindow(Http2Stream& stream);
   void NoteSent(Http2Stream& stream, size_t bytes);
-  void Adopt(Http2Stream& stream, int32_t id);
+  void Adopt(Http2Stream& stream);
   void Close(Http2Stream& stream, Http2Error error);
-  void NoteRun(int32_t id, size_t bytes);
+
+  // In receive.cc. Those that return a bool return false if they need more input, or have failed.
+  bool ReceiveNext(NoncontiguousBuffer& input);
+  bool MayReceive(const h2::Header& header);
+  bool BeginData(const h2::Header& header, NoncontiguousBuffer& input);
+  bool ContinueData(NoncontiguousBuffer& input);
+  void ReceiveWhole(const h2::Header& header, std::string_view body);
+  void ReceiveHeaders(const h2::Header& header, std::string_view body);
+  void AcceptStream(uint32_t id);
+  void ReceiveFields(const h2::Header& header, std::string_view bytes);
+  void EndFields(Http2Stream& stream);
+  void ReceiveEnd(Http2Stream& stream);
+  void ReceiveSettings(std::string_view body);
+  void ApplySetting(h2::Setting setting, uint32_t value);
+  void ReviewWindows();
+  void ReceivePing(const h2::Header& header, std::string_view body);
+  void ReceiveGoAway(std::string_view body);
+  void ReceiveWindowUpdate(uint32_t id, uint32_t bytes);
+  void Acknowledge(h2::Type type, std::string_view body);
+  Http2Stream* FindReceiver(uint32_t id);
+  bool IsIdle(uint32_t id) const;
+  MessageRules::Kind kind_of_input() const;
+  void NoteRun(uint32_t id, size_t bytes);
   bool HasResetTooMany();
-  bool IsGraceful(Http2Error error) const;
-  int Fail(Http2Error error, std::string why);
+  bool Fail(Http2Error error, std::string_view why);
 
   Connection& connection_;
   const Role role_;
@@ -233,22 +211,34 @@ class Http2Session : private Task {
   bool dropping_ = false;
 
   // The strand's.
-  nghttp2_session* session_ = nullptr;
-  bool greeted_ = false;  // The peer's first frame has been read.
-  bool holds_requests_ = false;
-  Leaving leaving_ = Leaving::kNo;
   std::vector<Command> batch_;
   std::vector<RefPtr<Http2Stream>> streams_;  // Those that are open or waiting.
-  // Not in nghttp2's own queue, which keeps even a cancelled request until its turn comes.
+  Http2StreamIndex open_;
   std::list<Http2Stream::Waiting> waiting_;
-  std::vector<RefPtr<Http2Stream>> cut_short_;  // They are reset when they have no output left.
-  NoncontiguousBuffer slice_;         // What is left of the bytes that nghttp2 is reading.
-  NoncontiguousBuffer frames_;        // What it has written in this pass.
-  Http2Stream* receiving_ = nullptr;  // Whose fields are arriving.
-  size_t field_bytes_ = 0;
-  int32_t run_id_ = 0;         // The stream whose data came last,
-  size_t run_bytes_ = 0;       // and how much of it in a row.
-  size_t longest_output_ = 1;  // That a stream has held. nghttp2 takes no limit of 0.
+  bool holds_requests_ = false;
+  uint32_t last_id_ = 0;           // The highest that the client has used,
+  uint32_t last_accepted_id_ = 0;  // and that the server has not ignored.
+  Leaving leaving_ = Leaving::kNo;
+  bool peer_is_leaving_ = false;
+
+  FieldEncoder encoder_;
+  NoncontiguousBuffer frames_;       // What has been written in this pass.
+  std::vector<uint32_t> turns_;      // Streams that can go on.
+  std::list<Http2Stream*> starved_;  // Those that wait for the connection's window.
+  int64_t window_bytes_ = h2::kDefaultWindowBytes;
+  uint32_t peer_stream_window_bytes_ = h2::kDefaultWindowBytes;
+  uint32_t peer_frame_bytes_ = h2::kDefaultFrameBytes;
+  uint32_t peer_max_streams_ = kStreamsBeforeSettings;
+  bool windows_changed_ = false;
+
+  FieldDecoder decoder_;
+  bool awaits_preface_;
+  bool awaits_settings_ = true;
+  ArrivingData data_;
+  ArrivingFields fields_;
+  uint32_t ungranted_bytes_ = 0;
+  uint32_t run_id_ = 0;   // The stream whose data came last,
+  size_t run_bytes_ = 0;  // and how much of it in a row.
   size_t excess_resets_ = 0;
   SteadyTime resets_forgiven_at_ = ReadSteadyClock();
   Status failure_;

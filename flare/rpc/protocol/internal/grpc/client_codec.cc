@@ -311,7 +311,7 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
     std::vector<uint64_t> ids = std::exchange(cancelled_, {});
     lock_.unlock();
     if (!ids.empty()) {
-      ExecuteQueue();  // Without writing, so that a request which has not left yet never does.
+      TakeRequests();  // So that one which has not left yet never does.
       std::ranges::sort(ids);
       for (const RefPtr<Http2Stream>& stream : streams()) {
         if (std::ranges::binary_search(ids, static_cast<Response&>(*stream).call_id()))
@@ -375,7 +375,7 @@ class GrpcClientCodec final : public ClientCodec, private Http2Session {
     SteadyTime next = TimeAfter(period, connection_.received_at());
     if (now >= next) {
       if (give_up_at_ == kNever) {
-        ExecuteQueue();
+        TakeRequests();
         if (streams().empty()) return;
         Flush();  // Or the ping would overtake the call.
         Ping();
