@@ -27,7 +27,7 @@ flare_guide_fuzzers_by(rpc metadata.cc protocol/internal/*.cc protocol/internal/
                        naming/internal/host_list.cc naming/internal/resolv_conf.cc
                        naming/internal/uri.cc
                        internal/call/*compression.cc internal/call/metadata.cc
-                       internal/call/parsed_size.cc
+                       internal/call/json/*.cc internal/call/parsed_size.cc
                        internal/call/protocol.cc internal/call/text_encodings.cc
                        internal/call/trace_context.cc internal/server/http_routes.cc
                        internal/server/cors_policy.cc
@@ -58,6 +58,8 @@ target_link_libraries(client_fuzzer PRIVATE rpc_test_proto)
 flare_add_fuzzer(error_details RUNS 10000 SEEDS error_details)
 flare_add_fuzzer(frame RUNS 10000 SEEDS baidu flare)
 flare_add_fuzzer(http_parser RUNS 5000 SEEDS http)
+flare_add_fuzzer(json RUNS 10000 SEEDS json)
+target_link_libraries(json_fuzzer PRIVATE rpc_test_proto)
 flare_add_fuzzer(method_limits RUNS 20000 SEEDS method_limits)
 flare_add_fuzzer(naming RUNS 20000 SEEDS naming)
 flare_add_fuzzer(otlp RUNS 5000 SEEDS otlp)

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "flare/base/internal/text.h"
+#include "flare/rpc/internal/call/json/plain_json.h"
 
 namespace flare::internal {
 namespace {
@@ -148,6 +149,8 @@ Status Prepare(std::string_view* text, bool is_json) {
 }
 
 Status ParseJsonWith(bool ignore_unknown, std::string_view json, pb::Message* message) {
+  message->Clear();
+  if (ParsePlainJson(json, ignore_unknown, message)) return Status();
   if (Status status = Prepare(&json, /*is_json=*/true); !status.ok()) return status;
   if (json.empty()) return Invalid("the JSON is empty; a message without fields is {}");
   message->Clear();
@@ -164,6 +167,8 @@ Status PrintJsonWith(bool proto_names, const pb::Message& message, std::string* 
   if (!message.IsInitialized()) {
     return Invalid("required fields are missing: " + message.InitializationErrorString());
   }
+  if (PrintPlainJson(message, proto_names, json)) return Status();
+  json->clear();
   if (Status status = CheckStrings(message, {.root = &message}); !status.ok()) return status;
   pb::util::JsonPrintOptions options;
   options.preserve_proto_field_names = proto_names;
