@@ -153,7 +153,7 @@ class LoadTools(unittest.TestCase):
             for basket, fails in (("7", False), ("x", True), ("7777", True)):
                 for http2 in (False, True):
                     path = f"/v1/baskets/{basket}:price"
-                    tally = http_load.echo_json(server, path, body, 40, http2)
+                    tally = http_load.echo_post(server, path, body, 40, http2)
                     self.assertEqual(tally.errors != 0, fails, path)
 
 

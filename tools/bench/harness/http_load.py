@@ -11,6 +11,7 @@ from .open_loop import field
 from .process import CLIENT_CPUS, BenchmarkError, Server, run, tool
 
 ECHO_PATH = "/example.protobuf_echo.EchoService/Echo"
+JSON = "application/json"
 ITEM = b'{"name": "kettle", "price": 25}'
 
 
@@ -91,12 +92,14 @@ def h2load(
     return Tally(calls, errors, qps, cpu_us / calls, server.resident_mb())
 
 
-def echo_json(server: Server, path: str, body: bytes, calls: int, http2: bool) -> Tally:
+def echo_post(
+    server: Server, path: str, body: bytes, calls: int, http2: bool, media_type: str = JSON
+) -> Tally:
     """POSTs `body` with h2load. Each reply must be a success, and as long as the request."""
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(body)
         command = [tool("h2load"), *(["-c4", "-m25"] if http2 else ["--h1", "-c32"]), f"-n{calls}"]
-        command += ["-d", file.name, "-Hcontent-type: application/json"]
+        command += ["-d", file.name, f"-Hcontent-type: {media_type}"]
         url = f"http://127.0.0.1:{server.port}{path}"
         output, cpu_us = _load(server, [*command, url], CLIENT_CPUS)
     errors = calls - int(_figure(r"(\d+) 2xx", output))

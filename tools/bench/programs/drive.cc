@@ -22,6 +22,7 @@ DEFINE_uint32(connections, 1, "Connections to the server.");
 DEFINE_uint32(depth, 1, "Closed loop: calls in flight on each connection.");
 DEFINE_double(rate, 0, "Open loop: calls a second, each timed from when it was due.");
 DEFINE_uint32(bytes, 16, "The size of a body.");
+DEFINE_uint32(items, 0, "Records in each request, which its reply must have too.");
 DEFINE_uint32(methods, 0, "Over flare, call Echo0, Echo1 and so on in turn. 0: call Echo.");
 DEFINE_double(warmup, 0.5, "Seconds before the measurement.");
 DEFINE_double(seconds, 2, "Seconds to measure for.");
@@ -140,6 +141,23 @@ std::optional<Reply> TakeHttp(std::string_view in) {
                in.substr(head_size + 4, *body_size)};
 }
 
+// The field `items`, which has one number in both messages.
+std::string Items(uint32_t count) {
+  std::string field;
+  for (uint32_t number = 1; number <= count; ++number) {
+    std::string record, price;
+    PutBytes(record, 1, fmt::format("sku-{}", 900'000 + number));
+    PutBytes(record, 2, fmt::format("A garden chair that folds, model {}", number));
+    PutNumber(record, 3, number);
+    PutBytes(price, 1, "EUR");
+    PutNumber(price, 2, 1000 + number);
+    PutBytes(record, 4, price);
+    for (const char* tag : {"new", "garden", "on-sale"}) PutBytes(record, 5, tag);
+    PutBytes(field, 3, record);
+  }
+  return field;
+}
+
 struct Connection {
   UniqueFd socket;
   std::string in, out;
@@ -214,6 +232,7 @@ class Driver {
     started_[id % kMaxInFlight] = start;
     message_.clear();
     PutBytes(message_, 1, Body(id));
+    message_ += items_;
     protocol_.put(id, message_, connection.out);
   }
 
@@ -241,7 +260,8 @@ class Driver {
       if (!start) Die("reply to a call that is not in flight");
       if (!reply->ok) {
         ++errors_;
-      } else if (FindField(reply->message, 2).bytes == Body(reply->id)) {
+      } else if (FindField(reply->message, 2).bytes == Body(reply->id) &&
+                 reply->message.ends_with(items_)) {
         latencies_.push_back(now - start);
       } else {
         Die("reply does not echo its request");
@@ -255,6 +275,7 @@ class Driver {
   }
 
   const Protocol protocol_;
+  const std::string items_ = Items(FLAGS_items);
   const UniqueFd epoll_{epoll_create1(0)};
   std::vector<Connection> connections_;
   std::string body_, message_;

@@ -24,6 +24,7 @@ void Echo(std::string_view bytes, std::string& out) {
   if (!request.ParseFromArray(bytes.data(), bytes.size())) Die("bad request");
   example::OccupyThread();
   response.set_body(request.body());
+  if (!request.items().empty()) *response.mutable_items() = request.items();
   response.AppendToString(&out);
 }
 
