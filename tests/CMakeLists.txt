@@ -94,6 +94,7 @@ if(FLARE_BUILD_PROGRAMS)
   add_subdirectory(tools/press)
   add_subdirectory(tools/bench)
   add_subdirectory(interop)
+  add_subdirectory(guest)
 endif()
 
 if(FLARE_BUILD_BENCHMARKS)

@@ -17,6 +17,8 @@ class ChildProcess {
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 
+  pid_t pid() const { return pid_; }
+
   // Sends `signal`, and waits for the end. Returns the exit status, or 128 plus the fatal signal.
   int End(int signal);
 
