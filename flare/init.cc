@@ -10,6 +10,8 @@
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/context/migration.h"
 #include "flare/fiber/internal/context/thread_ties.h"
+#include "flare/fiber/internal/placement/affinity.h"
+#include "flare/fiber/internal/placement/huge_pages.h"
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/init/internal/allocator.h"
@@ -46,6 +48,12 @@ void SurviveBrokenPipes() {
   sigaction(SIGPIPE, &action, nullptr);
 }
 
+// What the monitor does every few seconds.
+double FollowCpus() {
+  internal::RenewBindings();
+  return internal::ReadUsableCpus();
+}
+
 }  // namespace
 
 Runtime::Runtime(const Options& options) {
@@ -63,14 +71,20 @@ Runtime::Runtime(const Options& options) {
         "deadlock. Link flare into the executable, not into a library that is loaded later.");
   }
   internal::migrate_at_every_wait = options.debug_migrate_fibers;
+  internal::KeepSmallArenasOnSmallPages();
+  const auto on_worker_start = [programs_own = options.on_worker_start] {
+    internal::KeepSmallArenasOnSmallPages();
+    internal::KeepStackOnSmallPages();
+    if (programs_own) programs_own();
+  };
   scheduler_ = std::make_unique<internal::Scheduler>(
       placement,
       internal::SchedulerOptions{.stack_bytes = options.fiber_stack_size,
                                  .max_spare_workers = options.max_spare_workers,
-                                 .read_usable_cpus = internal::ReadUsableCpus,
+                                 .read_usable_cpus = FollowCpus,
                                  .workers_follow_cpus = options.concurrency_hint == 0,
                                  .stall_report_threshold = options.stall_report_threshold,
-                                 .on_worker_start = options.on_worker_start,
+                                 .on_worker_start = on_worker_start,
                                  .on_worker_exit = options.on_worker_exit});
 }
 
@@ -88,6 +102,7 @@ int Start(int argc, char** argv, const std::function<int(int, char**)>& entry) {
 
 int Start(int argc, char** argv, const std::function<int(int, char**)>& entry,
           Runtime::Options options) {
+  internal::KeepSmallArenasOnSmallPages();  // Before the log starts its thread.
   internal::ApplyFlagOverrides();
   gflags::ParseCommandLineFlags(&argc, &argv, /*remove_flags=*/true);
   if (!google::IsGoogleLoggingInitialized()) google::InitGoogleLogging(argv[0]);

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <latch>
 #include <map>
 #include <numeric>
 #include <thread>
@@ -198,6 +199,32 @@ TEST(Binding, CarriesOnWhereTheCpusDoNotExist) {
     BindThisThread({.workers = 1, .node = 900, .cpus = {8190, 100'000}});
     EXPECT_EQ(GetAllowedCpus(), before);
   }).join();
+}
+
+// The mask of a bound thread after it has been set to `changed`, and bindings have been renewed.
+std::vector<int> CpusAfterRenewal(int bound_to, const std::vector<int>& changed) {
+  std::latch was_changed(1);
+  std::latch was_renewed(1);
+  std::vector<int> cpus;
+  std::thread bound([&] {
+    EXPECT_FALSE(BindToCpus({bound_to}));
+    EXPECT_FALSE(SetAllowedCpus(changed));
+    was_changed.count_down();
+    was_renewed.wait();
+    cpus = GetAllowedCpus();
+  });
+  was_changed.wait();
+  RenewBindings();
+  was_renewed.count_down();
+  bound.join();
+  return cpus;
+}
+
+TEST(Binding, IsRenewedAfterAResetButNotOverTheProgramsOwnChoice) {
+  const std::vector<int> all = GetAllowedCpus();
+  if (all.size() < 2) GTEST_SKIP() << "it needs two CPUs";
+  EXPECT_EQ(CpusAfterRenewal(all[0], all), std::vector{all[0]});
+  EXPECT_EQ(CpusAfterRenewal(all[0], {all[1]}), std::vector{all[1]});
 }
 
 // Stands a temporary folder in for /proc and /sys.

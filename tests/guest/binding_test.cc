@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <functional>
+#include <latch>
 #include <mutex>
 #include <set>
 #include <string>
@@ -12,8 +14,10 @@
 #include <vector>
 
 #include "flare/base/logging.h"
+#include "flare/fiber/blocking_region.h"
 #include "flare/fiber/internal/placement/affinity.h"
 #include "flare/init.h"
+#include "tests/fiber/fixture.h"
 #include "tests/guest/guest.h"
 #include "tests/support/eventually.h"
 
@@ -24,16 +28,27 @@ using internal::GetAllowedCpus;
 using internal::SetAllowedCpus;
 using Answers = std::set<std::string>;
 
-constexpr int kThreads = 20;  // The 8 planned workers, and spare ones.
+constexpr int kThreadsPerGroup = 7;  // Its 4 planned workers, and spare ones.
 
-Answers AskWorkers(const std::function<std::string()>& question, int threads = kThreads) {
+// Asks that many in both groups, which are dealt to plain threads in turn.
+Answers AskWorkers(const std::function<std::string()>& question) {
   std::mutex mutex;
   Answers answers;
-  OnThreads(threads, [&] {
-    const std::string answer = question();
-    const std::lock_guard lock(mutex);
-    answers.insert(answer);
-  });
+  std::latch all_answered(std::ptrdiff_t{2} * kThreadsPerGroup);
+  const auto ask_group = [&] {
+    fiber::OnFibers(kThreadsPerGroup, [&](int) {
+      const std::string answer = question();
+      {
+        const std::lock_guard lock(mutex);
+        answers.insert(answer);
+      }
+      const fiber::BlockingRegion region;
+      all_answered.arrive_and_wait();
+    });
+  };
+  std::thread other(ask_group);
+  std::thread(ask_group).join();
+  other.join();
   return answers;
 }
 
@@ -82,6 +97,20 @@ TEST(Binding, GivesAFiberAStackOnItsNode) {
   }
 }
 
+// In a new process, as an arena that a thread has left keeps its pages for the next one.
+TEST(Binding, GivesAWorkerAHeapOnItsNode) {
+  const auto heap = [] {
+    const std::vector<char> block(1000);
+    return fmt::format("{}: {}", Cpus(), NodeOf(block.data()));
+  };
+  const auto print_answers = [&] {
+    const Runtime runtime(Patient());
+    fmt::print(stderr, "[{}]", fmt::join(AskWorkers(heap), ", "));
+    _exit(0);
+  };
+  EXPECT_EXIT(print_answers(), testing::ExitedWithCode(0), "\\[0123: 0, 4567: 1\\]");
+}
+
 TEST(Binding, LeavesTheOperatorsMemoryPolicy) {
   std::jthread([] {
     const unsigned long only_node_1 = 2;
@@ -111,18 +140,17 @@ TEST(Binding, OfThreadsHoldsInACpusetWithTheMemoryOfOneNode) {
 TEST(Binding, OutlastsAChangeOfTheCpuset) {
   const Container container;
   const Runtime runtime(Patient());
-  const auto comes_to = [](const Answers& wanted) {
+  const auto comes_to = [&](const std::string& cpuset, const Answers& wanted) {
+    container.Set("cpuset.cpus", cpuset);
     Answers seen;
-    Eventually([&] { return (seen = AskWorkers(Cpus)) == wanted; });
-    EXPECT_EQ(seen, wanted);
+    return Eventually([&] { return (seen = AskWorkers(Cpus)) == wanted; })
+               ? testing::AssertionSuccess()
+               : testing::AssertionFailure() << testing::PrintToString(seen);
   };
-  comes_to({"0123", "4567"});
-  container.Set("cpuset.cpus", "1-6");
-  comes_to({"123", "456"});
-  container.Set("cpuset.cpus", "0-1");
-  comes_to({"01"});
-  container.Set("cpuset.cpus", "0-7");
-  comes_to({"0123", "4567"});
+  ASSERT_TRUE(comes_to("0-7", {"0123", "4567"}));
+  ASSERT_TRUE(comes_to("1-6", {"123", "456"}));
+  ASSERT_TRUE(comes_to("0-1", {"01"}));
+  ASSERT_TRUE(comes_to("0-7", {"0123", "4567"}));
 }
 
 }  // namespace

@@ -6,12 +6,9 @@
 
 #include <filesystem>
 #include <fstream>
-#include <latch>
 
 #include "flare/base/internal/text.h"
 #include "flare/base/logging.h"
-#include "flare/fiber/blocking_region.h"
-#include "tests/fiber/fixture.h"
 
 namespace flare::test {
 
@@ -30,17 +27,6 @@ int64_t ReadNumber(const std::string& path, const std::string& label) {
 Runtime::Options Patient(Runtime::Options options) {
   options.stall_report_threshold = {};
   return options;
-}
-
-void OnThreads(int count, const std::function<void()>& body) {
-  std::latch all_began(count);
-  std::latch all_ran(count);
-  fiber::OnFibers(count, [&](int) {
-    const fiber::BlockingRegion region;
-    all_began.arrive_and_wait();
-    body();
-    all_ran.arrive_and_wait();
-  });
 }
 
 Container::Container() {

@@ -5,7 +5,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
 
 #include "flare/init.h"
@@ -19,9 +18,6 @@ int64_t ReadNumber(const std::string& path, const std::string& label = "");
 
 // Without stall reports, as all is slow in software.
 Runtime::Options Patient(Runtime::Options options = {});
-
-// Runs `body` on `count` workers at once, which takes spare ones if there are fewer.
-void OnThreads(int count, const std::function<void()>& body);
 
 // The process is in pod/box for as long as this lives.
 class Container {

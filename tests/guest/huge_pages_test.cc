@@ -1,4 +1,4 @@
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <string>
@@ -15,8 +15,6 @@ namespace flare::test {
 namespace {
 
 const std::string kSettings = "/sys/kernel/mm/transparent_hugepage/";
-// jemalloc has four arenas for each CPU, and nothing else here depends on their number.
-const std::string kArenasOf76Cpus = "MALLOC_CONF=narenas:304";
 
 double Megabytes(const std::string& process, const std::string& label) {
   return static_cast<double>(ReadNumber("/proc/" + process + "/smaps_rollup", label)) * 1024 / 1e6;
@@ -31,7 +29,6 @@ void AwaitKhugepaged() {
   WriteSetting(kSettings + "khugepaged/scan_sleep_millisecs", "10000");
 }
 
-// Each call blocks for a moment, so that many workers get one.
 void MakeCalls(const std::string& address, int at_once) {
   const Runtime runtime(Patient({.concurrency_hint = 1}));
   example::protobuf_echo::EchoService_SyncStub stub("flare://" + address);
@@ -44,30 +41,29 @@ void MakeCalls(const std::string& address, int at_once) {
   fiber::OnFibers(at_once, [&](int) { EXPECT_TRUE(call()); });
 }
 
-// `command` is as for env(1).
-double MegabytesAfterCalls(std::vector<std::string> command, int workers) {
-  const std::string name = fmt::format("{}, {} workers", fmt::join(command, " "), workers);
+// `line` has the arguments of env(1).
+double MegabytesAfterCalls(int workers, const std::string& line) {
   const uint16_t port = UnusedPort();
-  command.insert(command.begin(), "env");
-  command.insert(command.end(),
-                 {"--ip=" + OwnLoopbackIp(), fmt::format("--port={}", port),
-                  fmt::format("--flare_concurrency_hint={}", workers), "--stall_every=1",
-                  "--stall_us=100000", "--minloglevel=2", "--flare_stall_report_threshold_ms=0"});
-  const ChildProcess server(command);
+  const ChildProcess server(
+      {"sh", "-c",
+       fmt::format("exec env {} --ip={} --port={} --flare_concurrency_hint={} --minloglevel=2 "
+                   "--flare_stall_report_threshold_ms=0",
+                   line, OwnLoopbackIp(), port, workers)});
   MakeCalls(fmt::format("{}:{}", OwnLoopbackIp(), port), workers);
   AwaitKhugepaged();
   const std::string pid = std::to_string(server.pid());
   const double resident = Megabytes(pid, "Rss:");
-  fmt::print("{}: {:.1f} MB resident, {:.1f} MB of it in huge pages, with {} threads\n", name,
+  fmt::print("{}\n  {:.1f} MB resident, {:.1f} MB of it in huge pages, with {} threads\n", line,
              resident, Megabytes(pid, "AnonHugePages:"),
              ReadNumber("/proc/" + pid + "/status", "Threads:"));
   return resident;
 }
 
-// Of 100 MB that the calling thread allocates in small pieces.
-double MegabytesInHugePages() {
+// Fills `heap` with 100 MB in small pieces. It is the caller's, since freeing it would lower the
+// next figure.
+double MegabytesInHugePages(std::vector<std::string>& heap) {
   const double before = Megabytes("self", "AnonHugePages:");
-  const std::vector<std::string> heap(25'000, std::string(4000, 'x'));
+  heap.assign(25'000, std::string(4000, 'x'));
   return Megabytes("self", "AnonHugePages:") - before;
 }
 
@@ -77,23 +73,26 @@ class HugePages : public testing::Test {
 };
 
 TEST_F(HugePages, LeaveAServerOf8WorkersUnder25Mb) {
-  EXPECT_LT(MegabytesAfterCalls({"server"}, 8), 25);
-  EXPECT_LT(MegabytesAfterCalls({"server_on_glibc"}, 8), 25);
+  EXPECT_LT(MegabytesAfterCalls(8, "server"), 25);
+  EXPECT_LT(MegabytesAfterCalls(8, "server_on_glibc"), 25);
 }
 
+// The allocators get as many arenas as on 76 CPUs. The calls block, which adds spare workers.
 TEST_F(HugePages, LeaveAServerOf76WorkersUnder100Mb) {
-  EXPECT_LT(MegabytesAfterCalls({kArenasOf76Cpus, "server"}, 76), 100);
-  EXPECT_LT(MegabytesAfterCalls({"MALLOC_ARENA_MAX=608", "server_on_glibc"}, 76), 100);
+  const std::string block = " --stall_every=1 --stall_us=100000";
+  EXPECT_LT(MegabytesAfterCalls(76, "MALLOC_CONF=narenas:304 server" + block), 100);
+  EXPECT_LT(MegabytesAfterCalls(76, "MALLOC_ARENA_MAX=608 server_on_glibc" + block), 100);
 }
 
 TEST_F(HugePages, ControlWhereTheOperatorAsksForThem) {
-  EXPECT_GT(MegabytesAfterCalls({"MALLOC_CONF=thp:always", "server"}, 8), 25);
+  EXPECT_GT(MegabytesAfterCalls(8, "MALLOC_CONF=thp:always server"), 25);
 }
 
 TEST_F(HugePages, StillHoldALargeHeap) {
   const Runtime runtime(Patient());
-  OnThreads(1, [] { EXPECT_GT(MegabytesInHugePages(), 75); });
-  EXPECT_GT(MegabytesInHugePages(), 75);
+  std::vector<std::string> workers_heap, main_heap;
+  Fiber([&] { EXPECT_GT(MegabytesInHugePages(workers_heap), 75); }).join();
+  EXPECT_GT(MegabytesInHugePages(main_heap), 75);
 }
 
 }  // namespace

@@ -1,10 +1,10 @@
 #include "flare/fiber/internal/diagnosis/overflow_trap.h"
 
+#include <sys/mman.h>
 #include <ucontext.h>
 
 #include <csignal>
 #include <cstdint>
-#include <new>
 
 #include "flare/fiber/internal/context/fiber_state.h"
 #include "flare/fiber/internal/sched/worker.h"
@@ -71,14 +71,20 @@ OverflowTrap::OverflowTrap() {
   [[maybe_unused]] static const bool installed = InstallHandler();
   stack_t stack{};
   if (sigaltstack(nullptr, &stack) != 0 || !(stack.ss_flags & SS_DISABLE)) return;
-  signal_stack_.reset(new (std::nothrow) char[kSignalStackBytes]);
-  stack = {.ss_sp = signal_stack_.get(), .ss_flags = 0, .ss_size = kSignalStackBytes};
-  if (signal_stack_) sigaltstack(&stack, nullptr);
+  // Not from the heap: a worker must not allocate before it is bound to its node.
+  void* const mapping = mmap(nullptr, kSignalStackBytes, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+  if (mapping == MAP_FAILED) return;
+  signal_stack_ = mapping;
+  stack = {.ss_sp = signal_stack_, .ss_flags = 0, .ss_size = kSignalStackBytes};
+  sigaltstack(&stack, nullptr);
 }
 
 OverflowTrap::~OverflowTrap() {
+  if (!signal_stack_) return;
   const stack_t none{.ss_sp = nullptr, .ss_flags = SS_DISABLE, .ss_size = 0};
-  if (signal_stack_) sigaltstack(&none, nullptr);
+  sigaltstack(&none, nullptr);
+  munmap(signal_stack_, kSignalStackBytes);
 }
 
 }  // namespace flare::internal

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 namespace flare::internal {
 
 // While it lives, a fiber that overruns its stack on the calling thread ends the process with
@@ -11,9 +9,11 @@ class OverflowTrap {
  public:
   OverflowTrap();
   ~OverflowTrap();
+  OverflowTrap(const OverflowTrap&) = delete;
+  OverflowTrap& operator=(const OverflowTrap&) = delete;
 
  private:
-  std::unique_ptr<char[]> signal_stack_;  // Null if the thread had one already.
+  void* signal_stack_ = nullptr;  // Null if the thread had one already.
 };
 
 }  // namespace flare::internal

@@ -135,7 +135,7 @@ Placement PlanPlacement(const Topology& topology, const PlacementOptions& option
 void BindThisThread(const GroupPlan& group) {
   if (group.cpus.empty()) return;
   const char* what = "workers";
-  std::error_code error = SetAllowedCpus(group.cpus);
+  std::error_code error = BindToCpus(group.cpus);
   if (!error) {
     what = "memory";
     error = PreferMemoryOfNode(group.node);
