@@ -11,7 +11,6 @@
 #include "flare/fiber/internal/context/migration.h"
 #include "flare/fiber/internal/context/thread_ties.h"
 #include "flare/fiber/internal/placement/affinity.h"
-#include "flare/fiber/internal/placement/huge_pages.h"
 #include "flare/fiber/internal/sched/lifetime.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/init/internal/allocator.h"
@@ -74,7 +73,6 @@ Runtime::Runtime(const Options& options) {
   internal::KeepSmallArenasOnSmallPages();
   const auto on_worker_start = [programs_own = options.on_worker_start] {
     internal::KeepSmallArenasOnSmallPages();
-    internal::KeepStackOnSmallPages();
     if (programs_own) programs_own();
   };
   scheduler_ = std::make_unique<internal::Scheduler>(

@@ -12,6 +12,7 @@
 #include "flare/fiber/internal/monitor/kernel_thread.h"
 #include "flare/fiber/internal/monitor/thread_policy.h"
 #include "flare/fiber/internal/placement/address_space.h"
+#include "flare/fiber/internal/placement/huge_pages.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/worker.h"
 
@@ -202,6 +203,7 @@ WorkerThread::~WorkerThread() {
 }
 
 void NameThisThread(std::string name) {
+  KeepStackOnSmallPages();
   name.resize(std::min<size_t>(name.size(), 15));
   pthread_setname_np(pthread_self(), name.c_str());
 }

@@ -105,7 +105,8 @@ class WorkerThread {
   const OverflowTrap trap_;
 };
 
-// The kernel keeps the first 15 bytes.
+// The first thing that each of our threads does. The kernel keeps the first 15 bytes of the name.
+// It also keeps the stack on small pages, so that must have the default size.
 void NameThisThread(std::string name);
 
 }  // namespace flare::internal
