@@ -2,12 +2,15 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <random>
 
+#include "flare/base/internal/system_calls.h"
 #include "flare/fiber/fiber.h"
+#include "flare/io/internal/tls_session.h"
 #include "flare/rpc/http_handler.h"
 #include "flare/rpc/rpc_channel.h"
 #include "tests/rpc/fixture.h"
@@ -59,12 +62,38 @@ class Tls : public testing::Test {
   }
 
   // Makes NAME.crt and NAME.key. One without an issuer signs itself; one without names is a CA.
-  void Issue(const char* name, std::string_view issuer, std::string_view names = "") const {
+  void Issue(const char* name, std::string_view issuer, std::string_view names = "",
+             int days = 1) const {
     Shell(fmt::format(
         "openssl req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "
-        "-days 1 -subj /O=Test/CN={0} -keyout {0}.key -out {0}.crt -addext {1} {2}",
+        "-days {3} -subj /O=Test/CN={0} -keyout {0}.key -out {0}.crt -addext {1} {2}",
         name, names.empty() ? "basicConstraints=CA:TRUE" : fmt::format("subjectAltName={}", names),
-        issuer.empty() ? "" : fmt::format("-CA {0}.crt -CAkey {0}.key", issuer)));
+        issuer.empty() ? "" : fmt::format("-CA {0}.crt -CAkey {0}.key", issuer), days));
+  }
+
+  // It ends after so many connections. Each gets a page about itself, and is then closed.
+  Pipe StartOpenssl(std::string_view flags, int connections, std::string* uri) const {
+    Pipe server =
+        Spawn(fmt::format("timeout 30 openssl s_server -accept 127.0.0.1:0 -naccept {} -www "
+                          "-cert server.crt -key server.key -CAfile ca.crt -Verify 3 {}",
+                          connections, flags));
+    for (char line[200]; fgets(line, sizeof line, server.get());) {
+      if (!std::string_view(line).starts_with("ACCEPT")) continue;
+      *uri = fmt::format("https://127.0.0.1:{}", std::stoi(strchr(line, ':') + 1));
+      break;
+    }
+    return server;
+  }
+
+  // The page at /, or else the error.
+  static std::string Page(RpcChannel& channel) {
+    RpcClientController controller;
+    controller.SetTimeout(kPatience);
+    controller.SetMaxRetries(0);
+    HttpRequest request;
+    request.set_uri("/");
+    const auto page = channel.CallHttp(request, &controller);
+    return page ? page->body() : page.error().ToString();
   }
 
   void Start(bool mutual = false) {
@@ -287,26 +316,282 @@ TEST_F(Tls, ServesCurlAndOpenssl) {
 TEST_F(Tls, CallsOpenssl) {
   Issue("billing", "ca", "DNS:billing.test");
   for (const std::string version : {"2", "3"}) {
-    const Pipe server = Spawn(
-        "timeout 30 openssl s_server -accept 127.0.0.1:0 -naccept 1 -www "
-        "-cert server.crt -key server.key -CAfile ca.crt -Verify 1 -tls1_" +
-        version);
-    char line[200];
-    int port = 0;
-    while (port == 0 && fgets(line, sizeof line, server.get())) {
-      if (std::string_view(line).starts_with("ACCEPT")) port = std::stoi(strchr(line, ':') + 1);
-    }
-    ASSERT_NE(port, 0);
+    std::string uri;
+    const Pipe server = StartOpenssl("-tls1_" + version, 1, &uri);
     RpcChannel channel;
-    channel.Open(fmt::format("https://127.0.0.1:{}", port), {.tls = Trusting("ca", "billing")});
-    RpcClientController controller;
-    controller.SetTimeout(kPatience);
-    HttpRequest request;
-    request.set_uri("/");
-    const auto page = channel.CallHttp(request, &controller);
-    ASSERT_TRUE(page) << page.error().message();
-    EXPECT_TRUE(Says(page->body(), "TLSv1." + version));
-    EXPECT_TRUE(Says(page->body(), "CN=billing"));
+    channel.Open(uri, {.tls = Trusting("ca", "billing")});
+    const std::string page = Page(channel);
+    EXPECT_TRUE(Says(page, "TLSv1." + version));
+    EXPECT_TRUE(Says(page, "CN=billing"));
+  }
+}
+
+// Resumption. Only flare's clock is moved, so openssl would go on where flare has to stop.
+
+constexpr int kHour = 60;  // In minutes.
+constexpr int kDay = 24 * kHour;
+
+std::atomic<int> minutes_ahead;
+const internal::SystemCalls kMovedClock{
+    .time = [](time_t*) { return time(nullptr) + time_t{60} * minutes_ahead; }};
+
+class Resumption : public Tls {
+ protected:
+  using Handshake = std::unique_ptr<internal::TlsSession>;
+
+  void SetUp() override {
+    Tls::SetUp();
+    minutes_ahead = 0;
+    if (!IsSkipped()) Issue("billing", "ca", "DNS:billing.test,URI:spiffe://test/billing");
+  }
+
+  // A handshake of our own client that has chosen what to offer. It is told `name` and `port`,
+  // whatever it really connects to.
+  static Handshake Begin(const std::shared_ptr<internal::TlsContext>& client,
+                         std::string_view name = "localhost", uint16_t port = 443) {
+    auto tls = std::make_unique<internal::TlsSession>(client, name);
+    tls->SetServerAddress(EndpointFromIpv4("127.0.0.1", port));
+    tls->StepHandshake();
+    return tls;
+  }
+
+  // Finishes it with the server, and returns whether it resumed.
+  bool Resumes(Handshake handshake) const {
+    internal::TlsSession& tls = *handshake;
+    RawPeer peer = RawPeer::ConnectTo(probe_.address);
+    const auto exchange = [&] {
+      peer.Send(FlattenSlow(std::exchange(tls.outgoing(), {})));
+      const std::string head = peer.Read(5);
+      if (head.size() < 5) return false;
+      const size_t size = static_cast<uint8_t>(head[3]) * 256 + static_cast<uint8_t>(head[4]);
+      tls.incoming().Append(head + peer.Read(size));
+      return true;
+    };
+    using Stage = internal::TlsSession::Stage;
+    while (tls.stage() == Stage::kShakingHands && exchange()) tls.StepHandshake();
+    EXPECT_EQ(tls.stage(), Stage::kOpen) << tls.handshake_failure().message();
+    NoncontiguousBuffer nothing;
+    EXPECT_TRUE(exchange() && tls.Decrypt(&nothing).ok());  // The ticket.
+    peer.Reset();
+    return tls.resumed();
+  }
+
+  // Of so many handshakes that all begin before any ends.
+  int CountResumed(const std::shared_ptr<internal::TlsContext>& client, size_t count) const {
+    std::vector<Handshake> handshakes(count);
+    for (Handshake& handshake : handshakes) handshake = Begin(client);
+    int resumed = 0;
+    for (Handshake& handshake : handshakes) resumed += Resumes(std::move(handshake)) ? 1 : 0;
+    return resumed;
+  }
+
+  std::shared_ptr<internal::TlsContext> NewClient() const {
+    return *internal::TlsContext::ForClient(Trusting("ca"));
+  }
+
+  const internal::ScopedSystemCalls clock_{&kMovedClock};
+};
+
+TEST_F(Resumption, IsOfferedOnlyToTheAddressAndTheNameThatItCameFrom) {
+  Start();
+  const auto client = NewClient();
+  EXPECT_FALSE(Resumes(Begin(client, "localhost", 1)));
+  EXPECT_FALSE(Resumes(Begin(client, "127.0.0.1", 1)));
+  EXPECT_FALSE(Resumes(Begin(client, "localhost", 2)));
+  EXPECT_FALSE(Resumes(Begin(NewClient(), "localhost", 1)));
+  EXPECT_TRUE(Resumes(Begin(client, "localhost", 1)));
+  EXPECT_TRUE(Resumes(Begin(client, "localhost", 1)));
+}
+
+TEST_F(Resumption, AClientForgetsTheOldestOfTooManyServers) {
+  Start();
+  const auto client = NewClient();
+  for (uint16_t port = 1; port <= 257; ++port)
+    EXPECT_FALSE(Resumes(Begin(client, "localhost", port)));
+  EXPECT_TRUE(Resumes(Begin(client, "localhost", 2)));
+  EXPECT_FALSE(Resumes(Begin(client, "localhost", 1)));
+}
+
+TEST_F(Resumption, AClientKeepsEightSessionsOfAServerAndOffersEachOnce) {
+  Start();
+  const auto client = NewClient();
+  EXPECT_EQ(CountResumed(client, 10), 0);
+  EXPECT_EQ(CountResumed(client, 10), 8);
+}
+
+TEST_F(Resumption, AFailedHandshakeIsFollowedByAFullOne) {
+  Start();
+  const auto client = NewClient();
+  EXPECT_EQ(CountResumed(client, 2), 0);
+  const Handshake refused = Begin(client);
+  refused->incoming().Append(FromHex("15030300020250"));  // The alert internal_error.
+  refused->StepHandshake();
+  EXPECT_TRUE(Says(refused->handshake_failure().message(), "the peer refused"));
+  EXPECT_FALSE(Resumes(Begin(client)));
+}
+
+TEST_F(Resumption, AHandshakeThatSpansNewFilesLeavesNoSession) {
+  Start();
+  const auto client = NewClient();
+  Handshake early = Begin(client);
+  Shell("cat ca.crt ca.crt > both.crt && mv both.crt ca.crt");
+  Begin(client);  // It loads them.
+  EXPECT_FALSE(Resumes(std::move(early)));
+  EXPECT_FALSE(Resumes(Begin(client)));
+  EXPECT_TRUE(Resumes(Begin(client)));
+}
+
+// The parameter is openssl's flag for a version.
+class ResumptionOn : public Resumption, public testing::WithParamInterface<const char*> {
+ protected:
+  static constexpr char kNew[] = "\nNew, ";
+  static constexpr char kReused[] = "\nReused, ";
+
+  // What s_client prints of a request. It offers the last session that it was given, if any.
+  std::string Visit(std::string_view path = "/who") const {
+    return Shell(fmt::format(
+        "printf 'GET {} HTTP/1.0\\r\\n\\r\\n' | timeout 30 openssl s_client -ign_eof {} "
+        "-CAfile ca.crt -connect 127.0.0.1:{} -sess_out session "
+        "$(test -f session && echo -sess_in session) "
+        "$(test -f billing.key && echo -cert billing.crt -key billing.key -cert_chain billing.crt)",
+        path, GetParam(), Port()));
+  }
+
+  // Of these certificates, `brief` lasts for a day, and the others for longer.
+  static constexpr std::array kChains{"ca", "server", "billing", "above_server", "above_billing"};
+  void IssueChains(std::string_view brief) const {
+    const auto issue = [&](const char* name, std::string_view issuer, std::string_view names) {
+      Issue(name, issuer, names, name == brief ? 1 : 9);
+    };
+    issue("ca", "", "");
+    issue("above_server", "ca", "");
+    issue("above_billing", "ca", "");
+    issue("server", "above_server", "IP:127.0.0.1");
+    issue("billing", "above_billing", "DNS:billing.test");
+    Shell("cat above_server.crt >> server.crt; cat above_billing.crt >> billing.crt");
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Tls, ResumptionOn, testing::Values("-tls1_2", "-tls1_3"),
+                         [](const auto& test) { return std::string(test.param + 1); });
+
+TEST_P(ResumptionOn, TheServerKnowsTheSameClientAgainAndTakesNoEarlyData) {
+  probe_.server.AddHttpHandler(
+      "/all", NewHttpGetHandler([](auto&, HttpResponse* response, HttpServerContext* context) {
+        const PeerIdentity& peer = *context->peer_identity;
+        response->set_body(fmt::format("<{} {} {} {}>", peer.subject, peer.common_name,
+                                       fmt::join(peer.dns_names, ","), fmt::join(peer.uris, ",")));
+      }));
+  Start(/*mutual=*/true);
+  for (const char* kind : {kNew, kReused, kReused}) {
+    const std::string output = Visit("/all");
+    EXPECT_TRUE(Says(output, kind));
+    EXPECT_TRUE(Says(output, "<CN=billing,O=Test billing billing.test spiffe://test/billing>"));
+    if (std::string_view(GetParam()) == "-tls1_3") {
+      EXPECT_TRUE(Says(output, "Max Early Data: 0\n"));
+    }
+    Shell("rm -f billing.key");
+  }
+}
+
+TEST_P(ResumptionOn, ATicketOpensNoOtherPort) {
+  const Endpoint guarded = probe_.server.ListenOn(
+      EndpointFromIpv4("127.0.0.1", 0), {Path("server.crt"), Path("server.key"), Path("ca.crt")});
+  Start();
+  Shell("rm billing.key");
+  EXPECT_TRUE(Says(Visit(), "hello, stranger"));
+  EXPECT_TRUE(Says(Visit(), kReused));
+  probe_.address = guarded;
+  EXPECT_FALSE(Says(Visit(), "hello"));
+}
+
+TEST_P(ResumptionOn, TheServerEndsSessionsWhenItLoadsNewFiles) {
+  Issue("other", "");
+  Start(/*mutual=*/true);
+  EXPECT_TRUE(Says(Visit(), kNew));
+  Issue("server", "ca", "IP:127.0.0.1");
+  EXPECT_TRUE(Says(Visit(), kNew));
+  EXPECT_TRUE(Says(Visit(), kReused));
+  Shell("mv other.crt ca.crt");
+  const std::string output = Visit();
+  EXPECT_TRUE(Says(output, "unknown ca"));
+  EXPECT_FALSE(Says(output, "hello"));
+}
+
+TEST_P(ResumptionOn, TheServerEndsASessionAnHourAfterItsFullHandshake) {
+  Start();
+  EXPECT_TRUE(Says(Visit(), kNew));
+  minutes_ahead = 50;
+  EXPECT_TRUE(Says(Visit(), kReused));
+  minutes_ahead = kHour;
+  EXPECT_TRUE(Says(Visit(), kNew));
+  minutes_ahead = 0;  // The clock is set back.
+  EXPECT_TRUE(Says(Visit(), kNew));
+}
+
+TEST_P(ResumptionOn, KeysChangeEveryHourAndSessionsOutliveTheChange) {
+  Start();
+  const auto name_of_key_at = [&](int minutes) {
+    minutes_ahead = minutes;
+    Shell("rm -f session");
+    Visit();
+    return Shell("openssl sess_id -in session -text | grep ' 0000 - '");
+  };
+  const std::string first = name_of_key_at(0);
+  EXPECT_EQ(name_of_key_at(50), first);
+  Shell("mv session older");
+  EXPECT_NE(name_of_key_at(70), first);
+  Shell("mv older session");
+  EXPECT_TRUE(Says(Visit(), kReused));
+}
+
+TEST_P(ResumptionOn, TheServerEndsASessionWhenAnyCertificateExpires) {
+  Start(/*mutual=*/true);
+  for (const char* brief : kChains) {
+    SCOPED_TRACE(brief);
+    IssueChains(brief);
+    Shell("rm -f session");
+    minutes_ahead = kDay - 20;
+    EXPECT_TRUE(Says(Visit(), kNew));
+    EXPECT_TRUE(Says(Visit(), kReused));
+    minutes_ahead = kDay + 1;
+    EXPECT_TRUE(Says(Visit(), kNew));
+  }
+}
+
+TEST_P(ResumptionOn, TheClientEndsASessionAfterAnHourOrWhenItLoadsNewFiles) {
+  std::string uri;
+  const Pipe server = StartOpenssl(GetParam(), 7, &uri);
+  RpcChannel channel;
+  channel.Open(uri, {.tls = Trusting("ca", "billing")});
+  EXPECT_TRUE(Says(Page(channel), kNew));
+  EXPECT_TRUE(Says(Page(channel), kReused));
+  minutes_ahead = 50;
+  EXPECT_TRUE(Says(Page(channel), kReused));
+  minutes_ahead = kHour;
+  EXPECT_TRUE(Says(Page(channel), kNew));
+
+  Issue("billing", "ca", "DNS:billing.test");
+  EXPECT_TRUE(Says(Page(channel), kNew));
+  EXPECT_TRUE(Says(Page(channel), kReused));
+  Issue("ca", "");
+  EXPECT_TRUE(Says(Page(channel), "the server's certificate is not trusted"));
+}
+
+TEST_P(ResumptionOn, TheClientEndsASessionWhenAnyCertificateExpires) {
+  for (const char* brief : kChains) {
+    SCOPED_TRACE(brief);
+    IssueChains(brief);
+    std::string uri;
+    const Pipe server =
+        StartOpenssl(fmt::format("{} -cert_chain above_server.crt", GetParam()), 3, &uri);
+    RpcChannel channel;
+    channel.Open(uri, {.tls = Trusting("ca", "billing")});
+    minutes_ahead = kDay - 20;
+    EXPECT_TRUE(Says(Page(channel), kNew));
+    EXPECT_TRUE(Says(Page(channel), kReused));
+    minutes_ahead = kDay + 1;
+    EXPECT_TRUE(Says(Page(channel), kNew));
   }
 }
 

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include <atomic>
+#include <ctime>
 #include <string>
 
 namespace flare::internal {
@@ -23,6 +24,7 @@ struct SystemCalls {
   int (*mprotect)(void*, size_t, int) = ::mprotect;
   int (*pthread_create)(pthread_t*, const pthread_attr_t*, void* (*)(void*),
                         void*) = ::pthread_create;
+  time_t (*time)(time_t*) = ::time;  // For the life of TLS sessions.
 };
 
 extern std::atomic<const SystemCalls*> system_calls;

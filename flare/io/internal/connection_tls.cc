@@ -17,6 +17,7 @@ namespace flare::internal {
 
 void Connection::UseTls(std::unique_ptr<TlsSession> session) {
   tls_ = std::move(session);
+  if (!tls_->is_server()) tls_->SetServerAddress(peer_);
   outbox_.Block();
   watches_writable_ = true;
   established_ = false;

@@ -10,6 +10,7 @@
 
 #include "flare/base/internal/system_calls.h"
 #include "flare/base/logging.h"
+#include "flare/io/internal/tls_resumption.h"
 
 namespace flare::internal {
 namespace {
@@ -110,11 +111,16 @@ Status TlsContext::LoadIfChanged() {
   retry_at_ = TimeAfter(kRetryDelay);
   ERR_clear_error();
   Loaded context(SSL_CTX_new(is_server_ ? TLS_server_method() : TLS_client_method()));
-  if (!context) return Status(ENOMEM, "cannot set TLS up: " + TakeOpenSslError());
+  if (!context || !EnableResumption(context.get(), is_server_)) {
+    return Status(ENOMEM, "cannot set TLS up: " + TakeOpenSslError());
+  }
   SetRules(context.get());
   if (Status status = LoadCertificate(context.get()); !status.ok()) return status;
   if (Status status = LoadAuthorities(context.get()); !status.ok()) return status;
-  if (loaded_) FLARE_LOG_INFO("TLS has loaded its files again, for new connections");
+  if (loaded_) {
+    FLARE_LOG_INFO("TLS has loaded its files again, for new connections");
+    ForgetSessions(loaded_.get());
+  }
   loaded_ = std::move(context);
   retry_at_ = kNever;
   return {};
@@ -125,12 +131,8 @@ void TlsContext::SetRules(SSL_CTX* context) {
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
   }
   SSL_CTX_set_cipher_list(context, kCiphers);
-  // Renegotiation would run a handshake on the strand. Resumption would skip the check of a
-  // certificate, and its keys would need rotating.
-  SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
-  SSL_CTX_set_num_tickets(context, 0);
-  SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-  SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);  // 34 KB for each idle connection.
+  SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);  // It would run on the strand.
+  SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);    // 34 KB for each idle connection.
   // By default it would ask for a key's password on the terminal.
   SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return -1; });
   if (alpn_.empty()) return;

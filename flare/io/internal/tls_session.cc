@@ -11,6 +11,8 @@
 #include <cstring>
 #include <utility>
 
+#include "flare/io/internal/tls_resumption.h"
+
 namespace flare::internal {
 namespace {
 
@@ -69,7 +71,8 @@ PeerIdentity IdentityOf(const X509* certificate) {
 
 TlsSession::TlsSession(std::shared_ptr<TlsContext> context, std::string_view authority)
     : context_(std::move(context)),
-      server_name_(context_->server_name().empty() ? HostOf(authority) : context_->server_name()) {}
+      server_name_(context_->server_name().empty() ? HostOf(authority) : context_->server_name()),
+      origin_(server_name_) {}
 
 TlsSession::~TlsSession() = default;
 
@@ -94,6 +97,10 @@ int TlsSession::WriteToBio(BIO* bio, const char* data, size_t size, size_t* writ
 
 // The handshake.
 
+void TlsSession::SetServerAddress(const Endpoint& address) {
+  origin_ = server_name_ + '\0' + address.ToString();
+}
+
 Status TlsSession::Begin() {
   static const BIO_METHOD* const buffers = [] {
     BIO_METHOD* method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "flare");
@@ -110,8 +117,13 @@ Status TlsSession::Begin() {
   BIO_set_data(bio, this);
   BIO_set_init(bio, 1);
   SSL_set_bio(ssl_.get(), bio, bio);
-  is_server() ? SSL_set_accept_state(ssl_.get()) : SSL_set_connect_state(ssl_.get());
-  return is_server() ? Status() : ExpectServerName();
+  if (is_server()) {
+    SSL_set_accept_state(ssl_.get());
+    return {};
+  }
+  SSL_set_connect_state(ssl_.get());
+  OfferSession(ssl_.get(), &origin_);
+  return ExpectServerName();
 }
 
 Status TlsSession::ExpectServerName() {
@@ -139,13 +151,22 @@ void TlsSession::StepHandshake() {
   const int result = SSL_do_handshake(ssl_.get());
   outgoing_.Append(std::move(produced_));
   if (result == 1) {
-    stage_ = Stage::kOpen;
-    const X509* certificate = is_server() ? SSL_get0_peer_certificate(ssl_.get()) : nullptr;
-    if (certificate) peer_identity_ = std::make_unique<PeerIdentity>(IdentityOf(certificate));
+    FinishHandshake();
   } else if (SSL_get_error(ssl_.get(), result) == SSL_ERROR_WANT_READ) {
     stage_ = Stage::kShakingHands;
   } else {
     handshake_failure_ = DescribeFailure("the TLS handshake failed");
+    if (!is_server()) ForgetServer(ssl_.get());
+  }
+}
+
+void TlsSession::FinishHandshake() {
+  stage_ = Stage::kOpen;
+  resumed_ = SSL_session_reused(ssl_.get()) == 1;
+  if (!is_server()) return KeepSession(ssl_.get());
+  // After a resumption, this is the certificate that the ticket holds.
+  if (const X509* certificate = SSL_get0_peer_certificate(ssl_.get())) {
+    peer_identity_ = std::make_unique<PeerIdentity>(IdentityOf(certificate));
   }
 }
 

@@ -14,6 +14,7 @@
 #include <string_view>
 
 #include "flare/base/buffer.h"
+#include "flare/base/endpoint.h"
 #include "flare/base/status.h"
 #include "flare/io/internal/tls_context.h"
 
@@ -41,6 +42,9 @@ class TlsSession {
 
   // The handshake.
 
+  // For a client, before it begins. It resumes only a session that came from the same address.
+  void SetServerAddress(const Endpoint& address);
+
   // Goes as far as incoming() allows, and adds to outgoing(). It takes up to milliseconds.
   void StepHandshake();
   Stage stage() const { return stage_; }
@@ -51,6 +55,8 @@ class TlsSession {
 
   // Once it is open.
 
+  // Whether the handshake resumed an earlier session.
+  bool resumed() const { return resumed_; }
   // Null unless the peer is a client that has proved who it is.
   const PeerIdentity* peer_identity() const { return peer_identity_.get(); }
 
@@ -74,14 +80,17 @@ class TlsSession {
 
   Status Begin();
   Status ExpectServerName();
+  void FinishHandshake();
   Status DescribeFailure(std::string_view what);
   Status WriteRecord(std::string_view plain);
 
   const std::shared_ptr<TlsContext> context_;
   const std::string server_name_;
+  std::string origin_;  // The name and the address, under which a client keeps its sessions.
   std::unique_ptr<const PeerIdentity> peer_identity_;
   Status handshake_failure_;
   Stage stage_ = Stage::kNew;
+  bool resumed_ = false;
   bool input_ended_ = false;
   NoncontiguousBuffer incoming_;
   NoncontiguousBuffer outgoing_;
