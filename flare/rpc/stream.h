@@ -48,6 +48,12 @@ class StreamReader {
     if (!stream_->Read(&*message)) message.reset();
     return message;
   }
+  // The same, into a message whose memory it uses again, which is faster. Returns false if there
+  // are no more.
+  bool Read(T* message) {
+    message->Clear();
+    return stream_->Read(message);
+  }
 
   // Why the call has failed, if it has. Ok after the last Read means that no message is missing.
   Status status() const { return stream_->status(); }

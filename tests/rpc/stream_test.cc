@@ -3,6 +3,7 @@
 #include <set>
 
 #include "flare/fiber/async.h"
+#include "flare/fiber/fiber.h"
 #include "flare/fiber/future.h"
 #include "flare/fiber/this_fiber.h"
 #include "flare/rpc/protocol/internal/flare/frame.h"
@@ -64,6 +65,31 @@ Strings DescribeRequests(std::string_view bytes) {
     described.push_back(text + FlattenSlow(message));
   }
   return described;
+}
+
+TEST_F(Streams, ManyMessagesOfMixedSizesArriveWholeInOneReusedMessage) {
+  StreamServer server;
+  server.service.both = [](Reader& reader, Writer& writer, auto*) {
+    for (Request request; reader.Read(&request);) writer.Write(Saying<Response>(request.body()));
+  };
+  server.Start();
+  // Long runs of tiny ones, and those on both sides of each size at which copying ends.
+  Strings sent(1000, "x");
+  for (size_t size = 0; size < 3000; size += 7) {
+    sent.insert(sent.end(), {std::string(size, static_cast<char>('a' + size % 26)), ""});
+  }
+  for (const std::string scheme : {"flare://", "grpc://"}) {
+    auto [reader, writer] = Stub(scheme + server.address.ToString()).EchoStreamBoth();
+    Fiber sender([&sent, writer = std::move(writer)]() mutable {
+      for (const std::string& body : sent) writer.Write(Saying(body));
+      writer.Close();
+    });
+    Strings received;
+    for (Response response; reader.Read(&response);) received.push_back(response.body());
+    sender.join();
+    EXPECT_TRUE(reader.status().ok()) << reader.status().message();
+    EXPECT_TRUE(received == sent) << scheme;
+  }
 }
 
 TEST_F(Streams, ServerAnswersCapturedFlareRequestsByteForByte) {

@@ -63,7 +63,7 @@ void Connection::Abort(Status reason) {
 
 // This sets the flag and then asks again; WriteAll lowers the backlog and then reads the flag.
 bool Connection::HasRoom() {
-  if (backlog() < kRoomBytes) return true;
+  if (backlog_hint() < kRoomBytes) return true;
   room_wanted_ = true;
   return backlog() < kRoomBytes;
 }

@@ -20,6 +20,9 @@ constexpr size_t kMessageOverheadBytes = 256;
 // hundred microseconds.
 constexpr size_t kBytesBetweenYields = size_t{64} * 1024;
 
+// Copying this much costs less than counting a reference to its block, up and down.
+constexpr size_t kMaxCopiedBytes = 512;
+
 }  // namespace
 
 void Stream::Connect(StreamCodec* codec, Encoding encoding, SteadyTime deadline,
@@ -31,13 +34,18 @@ void Stream::Connect(StreamCodec* codec, Encoding encoding, SteadyTime deadline,
 }
 
 void Stream::Deliver(NoncontiguousBuffer message) {
+  const size_t size = message.ByteSize();
+  Deliver(std::move(message), {&size, 1});
+}
+
+void Stream::Deliver(NoncontiguousBuffer messages, std::span<const size_t> sizes) {
   WaitList::Guard guard(waiters_);
   if (input_ended_ || discarding_) return;
   heard_ = true;
-  const size_t size = message.ByteSize();
-  MoveCompactly(message, size, &inbox_);
-  sizes_.push_back(size);
-  charged_bytes_ += size + kMessageOverheadBytes;
+  const size_t bytes = messages.ByteSize();
+  MoveCompactly(messages, bytes, &inbox_);
+  for (const size_t size : sizes) sizes_.push_back(size);
+  charged_bytes_ += bytes + sizes.size() * kMessageOverheadBytes;
   guard.WakeAll();
 }
 
@@ -49,7 +57,7 @@ void Stream::EndInput() {
 
 void Stream::End(Status status, bool never_started, std::unique_ptr<ResponseMetadata> metadata) {
   WaitList::Guard guard(waiters_);
-  if (std::exchange(ended_, true)) return;
+  if (ended_.exchange(true)) return;
   input_ended_ = true;
   if (!metadata_) {
     metadata_ = std::move(metadata);
@@ -75,7 +83,7 @@ void Stream::Abort(Status why) {
   bool was_running = false;
   {
     WaitList::Guard guard(waiters_);
-    was_running = !std::exchange(ended_, true);
+    was_running = !ended_.exchange(true);
     aborted_ |= was_running;
     // A call that has ended well still fails if its last messages are lost.
     if (was_running || (status_.ok() && !sizes_.empty())) status_ = std::move(why);
@@ -102,8 +110,9 @@ Status Stream::status() {
 
 bool Stream::ended() {
   if (InForkedChild()) return true;
-  const WaitList::Guard guard(waiters_);
-  return ended_;
+  if (!ended_) return false;
+  const WaitList::Guard guard(waiters_);  // Whoever is ending it has then said why.
+  return true;
 }
 
 bool Stream::aborted() {
@@ -161,9 +170,7 @@ Stream::Arrival Stream::Take(NoncontiguousBuffer* message, SteadyTime until) {
     {
       WaitList::Guard guard(waiters_);
       if (!sizes_.empty() && (ended_ || !late)) {
-        *message = inbox_.Cut(sizes_.front());
-        charged_bytes_ -= sizes_.front() + kMessageOverheadBytes;
-        sizes_.pop_front();
+        PopFront(message);
         return Arrival::kMessage;
       }
       if (sizes_.empty() && (input_ended_ || discarding_)) return Arrival::kEnd;
@@ -172,6 +179,29 @@ Stream::Arrival Stream::Take(NoncontiguousBuffer* message, SteadyTime until) {
     if (!late && waiters_.Wait(entry, std::min(until, deadline_))) continue;
     if (!late && until < deadline_) return Arrival::kNotYet;
     TimeOut();
+  }
+}
+
+// Under the lock.
+void Stream::PopFront(NoncontiguousBuffer* message) {
+  const size_t size = sizes_.front();
+  sizes_.pop_front();
+  if (const std::string_view first = inbox_.FirstContiguous();
+      size <= kMaxCopiedBytes && size < first.size()) {
+    message->Clear();
+    message->Append(first.substr(0, size));
+    inbox_.Skip(size);
+  } else {
+    *message = inbox_.Cut(size);
+  }
+  // A protocol that has paused must see the store that ends full(), or be seen to have paused, and
+  // that takes seq_cst. The limit is kInboxBytes or 1, so few stores can be that one.
+  const size_t before = charged_bytes_.load(std::memory_order_relaxed);
+  const size_t after = before - size - kMessageOverheadBytes;
+  if (after == 0 || (before >= kInboxBytes && after < kInboxBytes)) {
+    charged_bytes_.store(after);
+  } else {
+    charged_bytes_.store(after, std::memory_order_release);
   }
 }
 
@@ -227,6 +257,7 @@ bool Stream::AwaitRoom(Duration patience) {
     Yield();
   }
   if (IsLate()) TimeOut();
+  if (!ended_ && codec_->HasRoom()) return true;
   SteadyTime until = kNever;
   while (true) {
     uint64_t seen = 0;

@@ -4,6 +4,7 @@
 // All state is under the lock of one wait list, and whoever changes it wakes all that wait. Only
 // the codec's room is outside: a writer asks for that between two looks at a counter which OnRoom
 // raises, so room that comes after the question either changes the counter or finds it listed.
+// A writer that has room takes no lock: it may miss an end, as it could a moment after unlocking.
 #pragma once
 
 #include <atomic>
@@ -12,6 +13,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <span>
 
 #include "flare/base/buffer.h"
 #include "flare/base/chrono.h"
@@ -76,6 +78,8 @@ class Stream : public StreamEnd {
 
   // Never refuses: the protocol holds its peer back while full().
   void Deliver(NoncontiguousBuffer message);
+  // The same for several messages, end to end, which costs little more than for one.
+  void Deliver(NoncontiguousBuffer messages, std::span<const size_t> sizes);
   bool full() const { return charged_bytes_.load() >= inbox_bytes_.load(); }
   // While it is shrunk, one message fills it.
   void ShrinkInbox(bool shrunk) { inbox_bytes_ = shrunk ? 1 : kInboxBytes; }
@@ -147,6 +151,7 @@ class Stream : public StreamEnd {
 
  private:
   Arrival Take(NoncontiguousBuffer* message, SteadyTime until);
+  void PopFront(NoncontiguousBuffer* message);
   bool AwaitRoom(Duration patience = Duration::max());
   bool IsLate() const { return deadline_ != kNever && ReadSteadyClock() >= deadline_; }
   void TimeOut();
@@ -166,7 +171,7 @@ class Stream : public StreamEnd {
   uint64_t room_events_ = 0;
   bool input_ended_ = false;
   bool discarding_ = false;
-  bool ended_ = false;
+  std::atomic<bool> ended_{false};
   bool aborted_ = false;
   bool heard_ = false;
   std::atomic<bool> never_started_{false};

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <array>
+
 #include "flare/base/internal/compact.h"
 #include "flare/rpc/internal/server/http_call.h"
 #include "flare/rpc/internal/server/server_connection.h"
@@ -130,9 +132,20 @@ void HttpExchange::RefuseLargeBody() {
 void HttpExchange::DeliverMessages() {
   size_t size = 0;
   Status fault;
-  while ((fault = framing_->measure(unfinished_, shared_.max_body_bytes, &size)).ok() && size) {
+  const auto has_message = [&](const NoncontiguousBuffer& bytes) {
+    return (fault = framing_->measure(bytes, shared_.max_body_bytes, &size)).ok() && size != 0;
+  };
+  while (has_message(unfinished_)) {
+    std::array<size_t, 256> sizes;  // Of those that are delivered together.
+    size_t count = 0;
+    NoncontiguousBuffer rest = unfinished_;
+    do {
+      sizes[count++] = size;
+      rest.Skip(size);
+    } while (count != sizes.size() && has_message(rest));
     connection().NoteProgress();
-    stream_->Deliver(unfinished_.Cut(size));
+    const size_t bytes = unfinished_.ByteSize() - rest.ByteSize();
+    stream_->Deliver(unfinished_.Cut(bytes), {sizes.data(), count});
   }
   if (fault.ok()) return Hold(unfinished_.ByteSize());
   stream_->Abort(std::move(fault));
