@@ -6,9 +6,10 @@ flare_enable_warnings(bench_loopback)
 
 flare_add_proto(dialects_proto programs/dialects.proto)
 flare_add_proto(soak_proto programs/soak.proto)
+flare_add_proto(bench_streams_proto programs/streams.proto)
 
 foreach(program baseline bottleneck call dialects drive fan_out floor many_methods soak_client
-                soak_server take_over transfer)
+                soak_server streams take_over transfer)
   flare_add_program(bench_${program} programs/${program}.cc)
   target_link_libraries(bench_${program} PRIVATE bench_loopback)
 endforeach()
@@ -23,6 +24,7 @@ target_link_libraries(bench_floor PRIVATE echo_proto echo_workload)
 target_link_libraries(bench_many_methods PRIVATE echo_proto echo_serve)
 target_link_libraries(bench_soak_client PRIVATE soak_proto)
 target_link_libraries(bench_soak_server PRIVATE echo_proto echo_workload soak_proto)
+target_link_libraries(bench_streams PRIVATE bench_streams_proto echo_serve)
 target_link_libraries(bench_take_over PRIVATE echo_proto)
 target_link_libraries(bench_transfer PRIVATE echo_serve)
 

@@ -14,7 +14,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "tools/bench"))
-from harness import chart, http_load, load, process, report
+from harness import chart, http_load, load, process, report, tls
+from peer_parts import streams
 
 PROGRAMS = Path(sys.argv[1])
 SAMPLE = load.Sample(1, 0, 1, 1, 1, 1, 1, 1)
@@ -146,6 +147,22 @@ class LoadTools(unittest.TestCase):
             command = [str(PROGRAMS / "server"), f"--fail_with={code}"]
             with process.serve(command, process.CPUS) as server:
                 self.assertEqual(http_load.h2load(server, 20, body_size=300).errors, errors)
+
+    def test_h2load_tells_whole_streams_from_refused_ones(self) -> None:
+        for program, errors in (("bench_streams", 0), ("server", 2)):  # It has no streams.
+            with process.serve([str(PROGRAMS / program)], process.CPUS) as server:
+                for method in streams.METHODS:
+                    call = streams.call_of(method, messages=50, message_bytes=300)
+                    self.assertEqual(http_load.call_grpc(server, call, 2, 1, 1).errors, errors)
+
+    def test_handshakes_are_full_or_resumed_as_asked(self) -> None:
+        with (
+            tls.certificate() as flags,
+            process.serve([str(PROGRAMS / "server"), *flags.split()], process.CPUS) as server,
+        ):
+            self.assertEqual(http_load.h2load(server, 20, tls=True).errors, 0)
+            for resume in (False, True):
+                self.assertEqual(tls.shake_hands(server, 2, resume).errors, 0)
 
     def test_h2load_tells_echoed_json_from_refusals_and_other_replies(self) -> None:
         body = b'{"id":"7","owner":"ann"}'

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .open_loop import field
 from .process import CLIENT_CPUS, BenchmarkError, Server, run, tool
+from .tls import CIPHER, GROUP
 
 ECHO_PATH = "/example.protobuf_echo.EchoService/Echo"
 ITEM = b'{"name": "kettle", "price": 25}'
@@ -25,6 +26,13 @@ class Tally:
     @property
     def per_cpu_s(self) -> float:
         return 1e6 / self.cpu_us
+
+
+@dataclass(frozen=True)
+class GrpcCall:
+    path: str
+    request: bytes  # Its records, as on the wire.
+    reply_bytes: int  # Of the reply's records.
 
 
 def _load(server: Server, command: Sequence[str], cpus: Sequence[int]) -> tuple[str, float]:
@@ -73,20 +81,39 @@ def ab(server: Server, connections: int, requests: int) -> Tally:
     return Tally(requests, errors, qps, cpu_us / requests, server.resident_mb())
 
 
+def grpc_record(message: bytes) -> bytes:
+    return struct.pack("!BI", 0, len(message)) + message
+
+
 def h2load(
-    server: Server, calls: int, connections: int = 4, depth: int = 25, body_size: int = 16
+    server: Server,
+    calls: int,
+    connections: int = 4,
+    depth: int = 25,
+    body_size: int = 16,
+    tls: bool = False,
 ) -> Tally:
     """Echo over gRPC."""
-    message = field(1, b"x" * body_size)
-    record = struct.pack("!BI", 0, len(message)) + message
+    record = grpc_record(field(1, b"x" * body_size))
+    return call_grpc(
+        server, GrpcCall(ECHO_PATH, record, len(record)), calls, connections, depth, tls
+    )
+
+
+def call_grpc(
+    server: Server, call: GrpcCall, calls: int, connections: int, depth: int, tls: bool = False
+) -> Tally:
+    """With h2load."""
     with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(record)
+        Path(file.name).write_bytes(call.request)
         command = [tool("h2load"), f"-c{connections}", f"-m{depth}", f"-n{calls}", "-d", file.name]
         command += ["-Hcontent-type: application/grpc", "-Hte: trailers"]
-        url = f"http://127.0.0.1:{server.port}{ECHO_PATH}"
+        if tls:
+            command += [f"--tls13-ciphers={CIPHER}", f"--groups={GROUP}"]
+        url = f"{'https' if tls else 'http'}://127.0.0.1:{server.port}{call.path}"
         output, cpu_us = _load(server, [*command, url], CLIENT_CPUS)
-    # h2load cannot see grpc-status, but a call that fails has no body.
-    errors = calls - int(_figure(r"\((\d+)\) data", output)) // len(record)
+    # h2load cannot see grpc-status, but a call that fails lacks its body, or the end of it.
+    errors = calls - int(_figure(r"\((\d+)\) data", output)) // call.reply_bytes
     qps = _figure(r"([\d.]+) req/s", output)
     return Tally(calls, errors, qps, cpu_us / calls, server.resident_mb())
 

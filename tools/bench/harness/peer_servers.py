@@ -1,16 +1,19 @@
 """Builds and starts the servers in tools/bench/peer_servers."""
 
 import functools
+import shutil
 import subprocess
+import tomllib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from .command import REPOSITORY
 from .nginx import serve as serve_nginx
-from .process import Server, run, tool
+from .process import BenchmarkError, Server, run, tool
 
 SOURCES = REPOSITORY / "tools/bench/peer_servers"
+TONIC_MANIFEST = SOURCES / "tonic/Cargo.toml"
 
 
 @functools.cache
@@ -31,12 +34,28 @@ def net_http(programs: Path) -> str:
     return program
 
 
+@functools.cache
+def tonic(programs: Path) -> str:
+    """Returns the program. The first build fetches crates, and takes a few minutes."""
+    if not (cargo := shutil.which("cargo")):
+        raise BenchmarkError("cargo is missing; tonic needs Rust 1.88 or later, which rustup has")
+    folder = programs.parent / "peer_servers/tonic"
+    command = [cargo, "build", "--release", f"--manifest-path={TONIC_MANIFEST}"]
+    run([*command, f"--target-dir={folder}"], timeout_s=1800)
+    return str(folder / "release/tonic_peer")
+
+
 def nginx(cpus: Sequence[int]) -> AbstractContextManager[Server]:
     return serve_nginx(SOURCES / "nginx.conf", cpus)
 
 
 def grpc_cpp_version(programs: Path) -> str:
     return "gRPC C++ " + run([grpc_cpp(programs), "--print_version"]).strip()
+
+
+def tonic_version() -> str:
+    manifest = tomllib.loads(TONIC_MANIFEST.read_text())
+    return "tonic " + str(manifest["dependencies"]["tonic"]["version"]).removeprefix("=")
 
 
 def go_version() -> str:

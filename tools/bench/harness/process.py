@@ -28,7 +28,7 @@ class BenchmarkError(Exception):
 
 
 @contextmanager
-def _pinned(cpus: Sequence[int]) -> Iterator[None]:
+def pinned(cpus: Sequence[int]) -> Iterator[None]:
     """A child that is started inside inherits the CPUs."""
     os.sched_setaffinity(0, cpus)
     try:
@@ -42,7 +42,7 @@ def run(
 ) -> str:
     """Runs a program to its end, and returns its standard output."""
     try:
-        with _pinned(cpus):
+        with pinned(cpus):
             done = subprocess.run(command, capture_output=True, text=True, timeout=timeout_s)
     except subprocess.TimeoutExpired:
         raise BenchmarkError(f"{shlex.join(command)} did not end within {timeout_s} s") from None
@@ -136,7 +136,7 @@ def launch(
 ) -> Iterator[Server]:
     """Runs a server that listens on that port of 127.0.0.1, and signals it to stop afterwards."""
     with tempfile.TemporaryFile("w+") as log:
-        with _pinned(cpus):
+        with pinned(cpus):
             process = subprocess.Popen(command, stdout=log, stderr=log)
         try:
             if not _await_port(process, port):

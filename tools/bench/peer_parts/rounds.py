@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 
 from harness.command import Settings
-from harness.report import Median
+from harness.report import Median, Section
 
 
 class Rounds:
@@ -38,3 +38,9 @@ class Rounds:
 
     def errors(self, name: str) -> int:
         return round(sum(self.values(name, "errors")))
+
+    def judge_lead(self, section: Section, row: str, name: str, figure: str) -> str:
+        """`name` must have more of `figure` than each of the others. A miss names who is ahead."""
+        others = [other for other in self._runs if other != name]
+        holds = {other: self.ratio(name, other, figure) > 1 for other in others}
+        return section.judge_all(row, holds, self.errors(name))

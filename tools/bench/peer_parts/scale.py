@@ -14,14 +14,14 @@ from .rounds import Rounds
 
 FLOOR = "floor"
 SHORT = Timing(0.05, 0.2)
-ONWARD_TARGET = 5
 TENFOLD_TARGET = 1.5
 
-# The onward calls of a handler, and the backends that they go to.
+# The onward calls of a handler, the backends that they go to, and the target for each call's CPU
+# over the floor's.
 ONWARD = {
-    "relay": (1, 1),
-    "fan-out of 20, to 1 backend": (20, 1),
-    "fan-out of 20, to 20 backends": (20, 20),
+    "relay": (1, 1, 3),
+    "fan-out of 20, to 1 backend": (20, 1, 5),
+    "fan-out of 20, to 20 backends": (20, 20, 5),
 }
 
 
@@ -30,7 +30,7 @@ def measure_onward(settings: Settings, name: str) -> Sample:
     if name == FLOOR:
         with serve(settings.command("bench_floor"), CPUS[:1]) as server:
             return load.drive(settings.programs, server, "--connections=1 --depth=10", timing)
-    calls, backends = ONWARD[name]
+    calls, backends, _ = ONWARD[name]
     with ExitStack() as stack:
         floor = settings.command("bench_floor")
         ports = [stack.enter_context(serve(floor, CLIENT_CPUS)).port for _ in range(backends)]
@@ -43,14 +43,14 @@ def measure_onward(settings: Settings, name: str) -> Sample:
 def onward_part(settings: Settings, section: Section) -> None:
     runs = Rounds(settings, (FLOOR, *ONWARD), functools.partial(measure_onward, settings), 7)
     rows: list[list[str | float]] = []
-    for name, (calls, _) in ONWARD.items():
+    for name, (calls, _, target) in ONWARD.items():
         cost = Median(cpu_us / calls for cpu_us in runs.values(name, "cpu_us"))
         ratio = runs.ratio(name, FLOOR, "cpu_us") / calls
-        verdict = section.judge(name, ratio <= ONWARD_TARGET, runs.errors(name))
+        verdict = section.judge(name, ratio <= target, runs.errors(name))
         figures = [runs.median(FLOOR, "cpu_us"), cost, ratio, runs.median(name, "qps")]
-        rows.append([name, *figures, runs.median(name, "p99_us"), verdict])
+        rows.append([name, *figures, runs.median(name, "p99_us"), f"<= {target}", verdict])
     header = ["Handler", "Floor's CPU, us", "CPU per onward call, us", "Ratio", "QPS", "p99, us"]
-    section.add(table([*header, ""], rows))
+    section.add(table([*header, "Target", ""], rows))
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,14 @@ find_program(GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
 
 get_filename_component(root "${PROJECT_SOURCE_DIR}/../../.." ABSOLUTE)
 set(echo "${root}/example/echo")
+set(programs "${root}/tools/bench/programs")
+set(generated echo.pb.cc echo.grpc.pb.cc streams.pb.cc streams.grpc.pb.cc)
 add_custom_command(
-  OUTPUT echo.pb.cc echo.grpc.pb.cc
-  COMMAND protobuf::protoc "-I${echo}" --cpp_out=. --grpc_out=.
-          "--plugin=protoc-gen-grpc=${GRPC_PLUGIN}" echo.proto
-  DEPENDS "${echo}/echo.proto")
-add_executable(grpc_cpp grpc_cpp.cpp echo.pb.cc echo.grpc.pb.cc "${echo}/workload.cc"
+  OUTPUT ${generated}
+  COMMAND protobuf::protoc "-I${echo}" "-I${programs}" --cpp_out=. --grpc_out=.
+          "--plugin=protoc-gen-grpc=${GRPC_PLUGIN}" echo.proto streams.proto
+  DEPENDS "${echo}/echo.proto" "${programs}/streams.proto")
+add_executable(grpc_cpp grpc_cpp.cpp ${generated} "${echo}/workload.cc"
                "${root}/flare/init/internal/allocator.cc")
 target_compile_features(grpc_cpp PRIVATE cxx_std_17)
 target_include_directories(grpc_cpp PRIVATE "${PROJECT_BINARY_DIR}" "${root}")

@@ -1,4 +1,5 @@
-// The example's echo service on gRPC C++, with the same handler and the same flags for it.
+// The example's echo service and the benchmark's streams on gRPC C++, with the same handlers and
+// the same flags for them.
 
 #include <absl/synchronization/mutex.h>
 #include <gflags/gflags.h>
@@ -7,7 +8,10 @@
 #include <condition_variable>
 #include <cstdio>
 #include <deque>
+#include <fstream>
 #include <functional>
+#include <iterator>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -15,8 +19,11 @@
 #include "echo.grpc.pb.h"
 #include "example/echo/workload.h"
 #include "flare/init/internal/allocator.h"
+#include "streams.grpc.pb.h"
 
 DEFINE_uint32(port, 5567, "The port to listen on.");
+DEFINE_string(tls_certificate_file, "", "Speak only TLS, with this certificate.");
+DEFINE_string(tls_private_key_file, "", "The key of that certificate.");
 DEFINE_bool(callback, false, "Use the callback API, not the sync one.");
 DEFINE_int32(pool_threads, 0,
              "For a handler that blocks. A callback must not, so it hands its work to this many "
@@ -29,6 +36,10 @@ namespace {
 using example::protobuf_echo::EchoRequest;
 using example::protobuf_echo::EchoResponse;
 using example::protobuf_echo::EchoService;
+using flare::bench::Block;
+using flare::bench::Order;
+using flare::bench::Streams;
+using flare::bench::Total;
 
 constexpr int kMaxMessageBytes = 64 << 20;  // As in flare.
 constexpr int kMaxThreads = 128;  // Under a quota. The sync API starts a thread for each call.
@@ -36,6 +47,7 @@ constexpr int kMaxThreads = 128;  // Under a quota. The sync API starts a thread
 void Handle(const EchoRequest& request, EchoResponse* response) {
   example::OccupyThread();
   response->set_body(request.body());
+  if (!request.items().empty()) *response->mutable_items() = request.items();
 }
 
 // Lives until the process is killed.
@@ -93,6 +105,110 @@ class CallbackEcho final : public EchoService::CallbackService {
   ThreadPool pool_{FLAGS_callback ? FLAGS_pool_threads : 0};
 };
 
+// The hint lets messages share a write, as they do on the other servers. The first write has the
+// response's head, and with the hint it would wait for ever.
+grpc::WriteOptions OptionsOfWrite(uint32_t index) {
+  return index == 0 ? grpc::WriteOptions() : grpc::WriteOptions().set_buffer_hint();
+}
+
+Block BlockFor(const Order& order) {
+  Block block;
+  block.mutable_data()->assign(order.message_bytes(), 'x');
+  return block;
+}
+
+class SyncStreams final : public Streams::Service {
+  grpc::Status Download(grpc::ServerContext* /*context*/, const Order* order,
+                        grpc::ServerWriter<Block>* writer) override {
+    const Block block = BlockFor(*order);
+    for (uint32_t i = 0; i != order->messages(); ++i) {
+      if (!writer->Write(block, OptionsOfWrite(i))) break;
+    }
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Upload(grpc::ServerContext* /*context*/, grpc::ServerReader<Block>* reader,
+                      Total* total) override {
+    for (Block block; reader->Read(&block);) total->set_bytes(total->bytes() + block.data().size());
+    return grpc::Status::OK;
+  }
+
+  // Without the hint, as a client may wait for each reply.
+  grpc::Status Mirror(grpc::ServerContext* /*context*/,
+                      grpc::ServerReaderWriter<Block, Block>* stream) override {
+    for (Block block; stream->Read(&block) && stream->Write(block);) {
+    }
+    return grpc::Status::OK;
+  }
+};
+
+class Downloader final : public grpc::ServerWriteReactor<Block> {
+ public:
+  explicit Downloader(const Order& order) : block_(BlockFor(order)), messages_(order.messages()) {
+    OnWriteDone(true);
+  }
+
+ private:
+  void OnWriteDone(bool ok) override {
+    if (!ok || written_ == messages_) return Finish(grpc::Status::OK);
+    StartWrite(&block_, OptionsOfWrite(written_++));
+  }
+  void OnDone() override { delete this; }
+
+  const Block block_;
+  const uint32_t messages_;
+  uint32_t written_ = 0;
+};
+
+class Uploader final : public grpc::ServerReadReactor<Block> {
+ public:
+  explicit Uploader(Total* total) : total_(total) { StartRead(&block_); }
+
+ private:
+  void OnReadDone(bool ok) override {
+    if (!ok) return Finish(grpc::Status::OK);
+    total_->set_bytes(total_->bytes() + block_.data().size());
+    StartRead(&block_);
+  }
+  void OnDone() override { delete this; }
+
+  Total* const total_;
+  Block block_;
+};
+
+class Mirrorer final : public grpc::ServerBidiReactor<Block, Block> {
+ public:
+  Mirrorer() { StartRead(&block_); }
+
+ private:
+  void OnReadDone(bool ok) override { ok ? StartWrite(&block_) : Finish(grpc::Status::OK); }
+  void OnWriteDone(bool ok) override { ok ? StartRead(&block_) : Finish(grpc::Status::OK); }
+  void OnDone() override { delete this; }
+
+  Block block_;
+};
+
+class CallbackStreams final : public Streams::CallbackService {
+  using Context = grpc::CallbackServerContext;
+
+  Downloader* Download(Context*, const Order* order) override { return new Downloader(*order); }
+  Uploader* Upload(Context*, Total* total) override { return new Uploader(total); }
+  Mirrorer* Mirror(Context*) override { return new Mirrorer; }
+};
+
+std::string ReadFile(const std::string& path) {
+  std::ifstream file(path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+std::shared_ptr<grpc::ServerCredentials> Credentials() {
+  if (FLAGS_tls_certificate_file.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back(
+      {ReadFile(FLAGS_tls_private_key_file), ReadFile(FLAGS_tls_certificate_file)});
+  return grpc::SslServerCredentials(options);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -104,9 +220,10 @@ int main(int argc, char** argv) {
 
   SyncEcho sync;
   CallbackEcho callback;
+  SyncStreams sync_streams;
+  CallbackStreams callback_streams;
   grpc::ServerBuilder builder;
-  builder.AddListeningPort("127.0.0.1:" + std::to_string(FLAGS_port),
-                           grpc::InsecureServerCredentials());
+  builder.AddListeningPort("127.0.0.1:" + std::to_string(FLAGS_port), Credentials());
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   if (FLAGS_pool_threads != 0) {
@@ -117,6 +234,8 @@ int main(int argc, char** argv) {
         grpc::ResourceQuota().Resize(FLAGS_memory_quota).SetMaxThreads(kMaxThreads));
   }
   builder.RegisterService(FLAGS_callback ? static_cast<grpc::Service*>(&callback) : &sync);
+  builder.RegisterService(FLAGS_callback ? static_cast<grpc::Service*>(&callback_streams)
+                                         : &sync_streams);
   const auto server = builder.BuildAndStart();
   if (!server) return 1;
   server->Wait();
