@@ -44,6 +44,19 @@ void Http2Session::Reset(Http2Stream& stream, Http2Error error) {
   Queue(stream, Command::Kind::kReset, error, {});
 }
 
+void Http2Session::SendMore(Http2Stream& stream, std::string_view data) {
+  stream.unsent_bytes_ += data.size();
+  unsent_bytes_.fetch_add(data.size(), std::memory_order_relaxed);
+  if (const SpinGuard guard(lock_); !queue_.empty()) {
+    Command& newest = queue_.back();
+    if (&*newest.stream == &stream && newest.kind == Command::Kind::kSend && !newest.output.last) {
+      return newest.output.data.Append(data);
+    }
+  }
+  Queue(stream, Command::Kind::kSend, {},
+        {.head = {}, .data = CreateBufferSlow(data), .trailers = {}});
+}
+
 void Http2Session::CutShort(Http2Stream& stream) {
   Queue(stream, Command::Kind::kCutShort, {}, {});
 }

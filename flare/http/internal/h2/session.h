@@ -55,6 +55,8 @@ class Http2Session : private Task {
 
   // On a client, the first output opens the stream, as soon as the server allows one more.
   void Send(Http2Stream& stream, Http2Output&& output);
+  // The same for a few bytes of data. They join the stream's last output, if that still waits.
+  void SendMore(Http2Stream& stream, std::string_view data);
   void Reset(Http2Stream& stream, Http2Error error);
   // Resets it with INTERNAL_ERROR once its output has left, none of which was the last.
   void CutShort(Http2Stream& stream);

@@ -69,6 +69,13 @@ class GrpcStreamingCall final : public RecordStreamingCall {
   using RecordStreamingCall::RecordStreamingCall;
 
   void Send(const Payload* message, bool /*last*/) override {
+    constexpr size_t kMaxSmallBytes = 1024;
+    if (message->size() <= kMaxSmallBytes && !owes_head() && ChooseCompression() == kUncompressed) {
+      char record[kGrpcPrefixBytes + kMaxSmallBytes];
+      WriteGrpcPrefix(message->size(), /*compressed=*/false, record);
+      message->CopyTo(record + kGrpcPrefixBytes);
+      return exchange().SendMore({record, kGrpcPrefixBytes + message->size()});
+    }
     const HttpResponseHead head = MakeHead(*this, may_gzip());
     exchange().Send({.head = TakeHead() ? &head : nullptr, .bytes = RecordOf(*message)});
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cstring>
 
 #include "flare/base/internal/base64.h"
 #include "flare/base/internal/text.h"
@@ -113,6 +114,13 @@ std::optional<uint64_t> ParseGrpcTimeoutMs(std::string_view value) {
   return std::max<uint64_t>(milliseconds, 1);
 }
 
+void WriteGrpcPrefix(size_t message_bytes, bool compressed, char* out) {
+  out[0] = compressed && message_bytes != 0 ? 1 : 0;
+  for (size_t i = 1; i != kGrpcPrefixBytes; ++i) {
+    out[i] = static_cast<char>(message_bytes >> (32 - 8 * i));
+  }
+}
+
 NoncontiguousBuffer MakeGrpcRecord(const Payload& message, bool compressed) {
   constexpr size_t kMaxContiguousBytes = 2048;
   const size_t size = message.size();
@@ -120,8 +128,7 @@ NoncontiguousBuffer MakeGrpcRecord(const Payload& message, bool compressed) {
   const size_t front_bytes = kGrpcPrefixBytes + (contiguous ? size : 0);
   NoncontiguousBuffer record;
   char* const front = record.Reserve(front_bytes).data();
-  front[0] = compressed && size != 0 ? 1 : 0;
-  for (size_t i = 1; i != kGrpcPrefixBytes; ++i) front[i] = static_cast<char>(size >> (32 - 8 * i));
+  WriteGrpcPrefix(size, compressed, front);
   if (contiguous) message.CopyTo(front + kGrpcPrefixBytes);
   record.Commit(front_bytes);
   if (!contiguous) message.AppendTo(&record);
@@ -139,7 +146,11 @@ Status MeasureGrpcRecord(const NoncontiguousBuffer& bytes, size_t max_bytes, siz
   *size = 0;
   if (bytes.ByteSize() < kGrpcPrefixBytes) return {};
   std::array<uint8_t, kGrpcPrefixBytes> prefix;
-  FlattenToSlow(bytes, prefix.data(), prefix.size());
+  if (const std::string_view first = bytes.FirstContiguous(); first.size() >= prefix.size()) {
+    std::memcpy(prefix.data(), first.data(), prefix.size());
+  } else {
+    FlattenToSlow(bytes, prefix.data(), prefix.size());
+  }
   if (prefix[0] > 1) {
     return Status(rpc::STATUS_MALFORMED_DATA,
                   fmt::format("a message's compressed-flag is {}, and must be 0 or 1", prefix[0]));

@@ -36,6 +36,8 @@ std::optional<uint64_t> ParseGrpcTimeoutMs(std::string_view value);
 
 inline constexpr size_t kGrpcPrefixBytes = 5;
 
+void WriteGrpcPrefix(size_t message_bytes, bool compressed, char* out);
+
 // `message` is compressed already, if it is to be. An empty one never is.
 NoncontiguousBuffer MakeGrpcRecord(const Payload& message, bool compressed);
 // The same, for one that is not compressed yet.

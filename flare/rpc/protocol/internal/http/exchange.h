@@ -113,6 +113,8 @@ class HttpExchange {
   void Send(HttpOutput&& output) {
     cors_&& output.head ? SendToPage(std::move(output)) : Transmit(std::move(output));
   }
+  // The same for a few bytes of the body, after the head.
+  virtual void SendMore(std::string_view bytes) { Transmit({.bytes = CreateBufferSlow(bytes)}); }
   void Respond(const HttpResponse& response);
   // For a call that has failed: its HTTP status, and a response that says why in plain text. If a
   // filter has answered, that is the response, but for its metadata.

@@ -212,6 +212,10 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
   bool HasRoom() override { return Http2Stream::HasRoom(); }
   void ResumeReceiving() override { session_.ResumeReceiving(*this); }
 
+  void SendMore(std::string_view bytes) override {
+    if (!head_only_) session_.SendMore(*this, bytes);
+  }
+
   void Transmit(HttpOutput&& output) override {
     const bool is_ok = output.head && output.head->status == HttpStatus::OK;
     Http2Output frames{.head = is_ok ? Http2Fields(kOk) : Http2Fields(),
