@@ -9,6 +9,7 @@ namespace flare::internal {
 inline void Prefetch(const void* memory, size_t bytes) {
   constexpr size_t kLineBytes = 64;
   const auto start = reinterpret_cast<uintptr_t>(memory);
+#pragma GCC unroll 8
   for (size_t offset = 0; offset < bytes; offset += kLineBytes) {
     __builtin_prefetch(reinterpret_cast<const void*>(start + offset));
   }

@@ -19,18 +19,20 @@ class FieldReader {
   [[gnu::always_inline]] bool Next() {
     if (next_ == end_) return false;
     uint64_t tag = 0;
-    number_ = 0;
-    bytes_ = {};
-    ok_ = ReadVarint(&tag) && ReadValue(tag & 7);
-    field_ = tag >> 3;
-    return ok_;
+    if (ReadVarint(&tag) && ReadValue(tag & 7)) [[likely]] {
+      field_ = tag >> 3;
+      return true;
+    }
+    return ok_ = false;
   }
 
   bool ok() const { return ok_; }
   uint64_t field() const { return field_; }
   // Zero or empty if the field is of another type.
-  uint64_t number() const { return number_; }
-  std::string_view bytes() const { return bytes_; }
+  uint64_t number() const { return type_ == kVarint ? value_ : 0; }
+  std::string_view bytes() const {
+    return type_ == kBytes ? std::string_view(next_ - value_, value_) : std::string_view();
+  }
 
  private:
   enum WireType { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
@@ -49,11 +51,16 @@ class FieldReader {
   }
 
   [[gnu::always_inline]] bool ReadValue(uint64_t type) {
-    if (type == kVarint) return ReadVarint(&number_);
-    uint64_t size = type == kFixed64 ? 8 : type == kFixed32 ? 4 : 0;
-    if (size == 0 && (type != kBytes || !ReadVarint(&size))) return false;
+    type_ = type;
+    value_ = 0;
+    if (type == kVarint) return ReadVarint(&value_);
+    if (type == kBytes) [[likely]]
+      return ReadVarint(&value_) && Skip(value_);
+    return (type == kFixed64 && Skip(8)) || (type == kFixed32 && Skip(4));
+  }
+
+  [[gnu::always_inline]] bool Skip(uint64_t size) {
     if (size > static_cast<size_t>(end_ - next_)) return false;
-    if (type == kBytes) bytes_ = {next_, size};
     next_ += size;
     return true;
   }
@@ -62,8 +69,8 @@ class FieldReader {
   const char* const end_;
   bool ok_ = true;
   uint64_t field_ = 0;
-  uint64_t number_ = 0;
-  std::string_view bytes_;
+  uint64_t type_ = kVarint;
+  uint64_t value_ = 0;  // A number, or the size of the bytes that end at next_.
 };
 
 // Writes fields to memory that the caller has made large enough.
