@@ -61,12 +61,38 @@ TEST_F(Stealing, TriesTheGroupThenTheNodeAndCrossesOnlyForWorkThatHasWaited) {
   Dummy across;
   far().slow_lane().Push(&across, start_);
   near().slow_lane().Push(&on_node, start_ + 1us);
+  far().CallForHelp(start_ + 1us);
+  near().CallForHelp(start_ + 1us);
   home().crew().workers()[0]->ready().Push(&in_group, start_ + 2us);
   Worker thief(home(), 1);
   EXPECT_EQ(home().Steal(thief, start_ + 10us), &in_group);
   EXPECT_EQ(home().Steal(thief, start_ + 10us), &on_node);
   EXPECT_EQ(home().Steal(thief, start_ + 499us), nullptr);
   EXPECT_EQ(home().Steal(thief, start_ + 500us), &across);
+}
+
+TEST_F(Stealing, LeavesATaskToAGroupThatHasAnIdleWorkerForIt) {
+  Dummy task;
+  Worker thief(home(), 1);
+  near().idle().Enter();
+  near().slow_lane().Push(&task, start_);
+  near().CallForHelp(start_);
+  EXPECT_EQ(home().Steal(thief, start_ + 10us), nullptr);
+  near().idle().Leave();
+  near().CallForHelp(start_ + 20us);
+  EXPECT_EQ(home().Steal(thief, start_ + 30us), &task);
+  EXPECT_EQ(home().tasks_taken(), 1);
+}
+
+TEST_F(Stealing, StopsLookingAtAGroupThatHasCaughtUp) {
+  Dummy task;
+  near().fast_lane().Push(&task, start_);
+  near().CallForHelp(start_);
+  EXPECT_EQ(near().fast_lane().Pop(), &task);
+  EXPECT_EQ(near().Steal(*near().crew().workers()[0], start_), nullptr);
+  near().fast_lane().Push(&task, start_);
+  Worker thief(home(), 1);
+  EXPECT_EQ(home().Steal(thief, start_ + 10us), nullptr);
 }
 
 TEST_F(Stealing, TakesTheOlderHalfOfASiblingsQueue) {

@@ -52,8 +52,11 @@ class Group {
   Group* FindHelper(Duration waited);
 
   // For `thief`, a worker of this group with nothing to do: a task of one of its siblings, else of
-  // the node's other groups, else one that has waited long on another node.
+  // the node's other groups, else one that has waited long on another node. Other groups are left
+  // alone unless they have asked for help.
   Task* Steal(Worker& thief, SteadyTime now);
+  // How many tasks it has taken from other groups.
+  uint64_t tasks_taken() const { return tasks_taken_.load(std::memory_order_relaxed); }
 
   int index() const { return index_; }
   const GroupPlan& plan() const { return plan_; }
@@ -76,16 +79,20 @@ class Group {
   void ReturnPollTurn() { poll_turn_at_.store({}, std::memory_order_relaxed); }
 
  private:
-  Task* Surrender(SteadyTime queued_before, const Group& thief, SteadyTime now);
+  void SetWantsHelp(bool wanted);
+  Task* Surrender(SteadyTime queued_before, Group& thief, SteadyTime now);
 
   const int index_;
   const GroupPlan plan_;
   std::vector<Group*> same_node_;
   std::vector<Group*> other_nodes_;
+  // All that other groups read of one that keeps up, so it is apart from what calls write.
+  std::atomic<bool> wants_help_{false};
 
-  Poller poller_;
+  alignas(kCacheLineBytes) Poller poller_;
   IdleSet idle_;
   std::atomic<SteadyTime> poll_turn_at_{};
+  std::atomic<uint64_t> tasks_taken_{0};
   alignas(kCacheLineBytes) TaskQueue fast_lane_;
   TaskQueue corked_;
   SlowLane slow_lane_;
