@@ -1,12 +1,17 @@
 #include "flare/base/status.h"
 
+#include <new>
+
+#include "flare/base/internal/spin_lock.h"
+
 namespace flare {
 
 Status::Status(int code, std::string message)
     : error_(code == 0 ? nullptr : new Error{code, std::move(message), {}}) {}
 
 const std::string& Status::message() const {
-  static const auto* const kEmpty = new std::string;
+  // Every thread reads it, so it keeps clear of the strings that this one goes on to write.
+  static const auto* const kEmpty = new (std::align_val_t{internal::kCacheLineBytes}) std::string;
   return ok() ? *kEmpty : error_->message;
 }
 

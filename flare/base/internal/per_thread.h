@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstdint>
@@ -67,7 +68,8 @@ class PerThread {
 
   Slot* AddLevel(int level) {
     Slot* present = nullptr;
-    Slot* fresh = new Slot[size_t{1} << level]();
+    // A smaller one would share its cache line with whatever this thread allocates next.
+    Slot* fresh = new Slot[std::max(size_t{1} << level, kCacheLineBytes / sizeof(Slot))]();
     if (levels_[level].compare_exchange_strong(present, fresh)) return fresh;
     delete[] fresh;
     return present;

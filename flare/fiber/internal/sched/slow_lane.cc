@@ -35,7 +35,7 @@ TaskList CutEldest(TaskList* tasks) {
 
 }  // namespace
 
-struct SlowLane::Account {
+struct alignas(kCacheLineBytes) SlowLane::Account {
   // The queue that a thief takes from, which may be empty.
   TaskList& Oldest() {
     TaskList& younger = swept.empty() ? unswept : swept;
@@ -76,7 +76,14 @@ struct SlowLane::Account {
   std::unique_ptr<Account> claimants;  // From its first limit on. They are counted apart.
 };
 
-SlowLane::SlowLane() = default;
+// Lists that grew from one entry would lie side by side with other groups' in one cache line.
+SlowLane::SlowLane() {
+  constexpr size_t kEntries = 2 * kCacheLineBytes / sizeof(void*);
+  accounts_.reserve(kEntries);
+  waiting_.reserve(kEntries);
+  limited_.reserve(kEntries);
+}
+
 SlowLane::~SlowLane() = default;
 
 void SlowLane::Push(Task* task, SteadyTime queued_at) {
