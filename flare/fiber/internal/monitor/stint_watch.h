@@ -24,6 +24,7 @@ class StintWatch {
   StintWatch() = default;
   explicit StintWatch(SteadyTime began) : steady_since_(began) {}
 
+  bool probed() const { return probed_at_ != SteadyTime(); }
   State state() const { return state_; }
   // Since the first probe.
   Duration cpu_time() const { return cpu_ - first_cpu_; }
@@ -33,8 +34,6 @@ class StintWatch {
   bool Probe(pid_t thread, SteadyTime now);
 
  private:
-  bool probed() const { return probed_at_ != SteadyTime(); }
-
   State state_ = State::kRunnable;
   SteadyTime steady_since_;  // Since when it has been awake, or in one sleep.
   SteadyTime probed_at_;

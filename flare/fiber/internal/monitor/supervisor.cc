@@ -130,6 +130,8 @@ void Supervisor::Count(const Worker& worker, const Watch& watch, Survey* survey)
   ThreadPolicy::Usage& usage = survey->census[owner];
   if (state == State::kRunnable) {
     ++usage.brief;
+    holders.overlooked |=
+        !watch.thread.probed() && now_ - watch.stint.since() >= Watchdog::kReviewPeriod;
     return;
   }
   holders.uncounted += !counted;
@@ -146,7 +148,8 @@ void Supervisor::CollectSamples(Survey* survey) {
   // Each costs about 1% of a busy CPU, so a group that hardly depends on spares takes only one.
   const int more = group_.crew().active() > 2 * group_.crew().size() ? kReadsPerLook / 2 : 1;
   for (const auto& [owner, held, asleep] : group_.sleep_meter().Collect(survey->slow ? more : 0)) {
-    if (asleep >= Watchdog::kReviewPeriod) continue;  // It has been seen.
+    // A long sleep has been seen, unless threads fall asleep faster than they can be probed.
+    if (asleep >= Watchdog::kReviewPeriod && !survey->holders[owner].overlooked) continue;
     survey->census[owner].sampled += held;
     survey->census[owner].sampled_asleep += asleep;
   }

@@ -44,7 +44,8 @@ class Supervisor {
   // What the slow lane needs to know of a method, beside its limit.
   struct Holders {
     int stints = 0;
-    int uncounted = 0;  // Held, and not known to the lane.
+    int uncounted = 0;        // Held, and not known to the lane.
+    bool overlooked = false;  // Whether a long stint has had no turn to be probed.
     std::vector<uint32_t> steps_of_sleepers;
   };
 
