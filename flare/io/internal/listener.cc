@@ -1,11 +1,14 @@
 #include "flare/io/internal/listener.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/filter.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
@@ -43,6 +46,16 @@ void DropSyns(int fd) {
                         {BPF_RET | BPF_K, 0, 0, UINT32_MAX}};
   const sock_fprog program{std::size(code), code};
   setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program);
+}
+
+// The kernel doubles a process's table of descriptors as it fills, and each time waits for every
+// CPU, for tens of milliseconds, during which nothing is accepted. This has it wait once, and now.
+void GrowDescriptorTable(int any_fd) {
+  constexpr rlim_t kDescriptors = 65536;  // At 8 bytes each.
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  const auto last = static_cast<int>(std::min(limit.rlim_cur, kDescriptors)) - 1;
+  const UniqueFd copy(fcntl(any_fd, F_DUPFD_CLOEXEC, last));
 }
 
 // Accepts connections on one socket, in an inline task. When the process is out of descriptors it
@@ -83,6 +96,7 @@ SocketListener::~SocketListener() {
 
 Status SocketListener::Start(Acceptor acceptor) {
   acceptor_ = std::move(acceptor);
+  GrowDescriptorTable(fd_.get());
   int error = listen(fd_.get(), INT_MAX) == 0 ? 0 : errno;  // Capped at net.core.somaxconn.
   if (error == 0) {
     registration_ = CurrentGroup().poller().Add(this);

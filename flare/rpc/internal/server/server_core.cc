@@ -4,11 +4,11 @@
 #include <google/protobuf/descriptor.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "flare/base/internal/secret.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/fiber.h"
+#include "flare/fiber/internal/sched/current.h"
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/io/internal/tls_session.h"
 #include "flare/rpc/internal/call/tracing.h"
@@ -134,7 +134,7 @@ std::vector<Method*> ServerCore::AllMethods() {
 }
 
 Status ServerCore::Start(const Extras& extras) {
-  if (stop_called_ || !connections_in_group_.empty()) {
+  if (stop_called_ || !residents_.empty()) {
     return Status(rpc::STATUS_FAILED, "a server starts only once");
   }
   NoteSetUp(SetCorsPolicy());
@@ -145,8 +145,8 @@ Status ServerCore::Start(const Extras& extras) {
   if (protocols_.empty()) protocols_ = AllProtocols();
   if (!http_routes_.empty() && !Speaks("http")) AddProtocol("http");
   if (Status status = AddRestRoutes(); !status.ok()) return status;
-  connections_in_group_.resize(Scheduler::Get().group_count());
-  admission_ = std::make_unique<Admission>(options_, connections_in_group_.size());
+  residents_ = std::vector<Residents>(Scheduler::Get().group_count());
+  admission_ = std::make_unique<Admission>(options_, residents_.size());
   if (extras.add_pages && !options_.no_builtin_pages) extras.add_pages(*this, *this);
   methods_.AssignPaths(http_routes_);
   if (Speaks("connect")) {
@@ -260,13 +260,47 @@ void ServerCore::Accept(StreamSocket socket, const Endpoint& peer,
   }).detach();
 }
 
+// Makes an accepted socket a connection. It runs in the connection's group, so that the groups
+// share that work, and the connection's memory is near its workers.
+class ServerCore::Arrival final : public Task {
+ public:
+  Arrival(std::shared_ptr<ServerCore> server, StreamSocket socket, Endpoint peer,
+          std::shared_ptr<TlsContext> tls, size_t group, bool surplus)
+      : server_(std::move(server)),
+        socket_(std::move(socket)),
+        peer_(std::move(peer)),
+        tls_(std::move(tls)),
+        group_(group),
+        surplus_(surplus) {}
+
+  // CloseDoors closes admission and then visits the connections, so one of us sends this one away.
+  void Run() override {
+    const std::unique_ptr<Arrival> self(this);
+    const auto connection =  // Its destructor takes the lock.
+        MakeRef<ServerConnection>(server_, std::move(socket_), std::move(peer_), group_, surplus_);
+    if (tls_) connection->UseTls(std::make_unique<TlsSession>(tls_));
+    Residents& residents = server_->residents_[group_];
+    const std::lock_guard lock(residents.mutex);
+    residents.all.insert(connection.get());
+    connection->Start(Scheduler::Get().group(group_));
+    // The strand's first turn starts its clocks, whether or not the peer ever speaks.
+    server_->admission_->closed() ? connection->GoAway() : connection->Poke();
+  }
+
+ private:
+  const std::shared_ptr<ServerCore> server_;
+  StreamSocket socket_;
+  Endpoint peer_;
+  const std::shared_ptr<TlsContext> tls_;
+  const size_t group_;
+  const bool surplus_;
+};
+
 // Gives the connection to the group that has the fewest.
 void ServerCore::Adopt(StreamSocket socket, const Endpoint& peer,
                        const std::shared_ptr<TlsContext>& tls) {
-  RefPtr<ServerConnection> connection;  // Its destructor takes the lock.
-  const std::lock_guard lock(mutex_);
-  const size_t open =
-      std::accumulate(connections_in_group_.begin(), connections_in_group_.end(), size_t{0});
+  std::unique_lock lock(mutex_);
+  const size_t open = CountOpenConnections();
   const size_t limit = limits_.max_concurrent_connections;
   const bool surplus = limit != 0 && open >= limit;
   if (surplus) {
@@ -274,42 +308,50 @@ void ServerCore::Adopt(StreamSocket socket, const Endpoint& peer,
         "Refusing the connection from {}: there are {} (max_concurrent_connections)", peer, limit);
     if (open - limit >= kMaxSurplusConnections) return;
   }
-  const auto fewest = std::min_element(connections_in_group_.begin(), connections_in_group_.end());
-  const size_t group = fewest - connections_in_group_.begin();
-  ++*fewest;
+  const auto fewest =
+      std::ranges::min_element(residents_, {}, [](const auto& some) { return some.open.load(); });
+  const size_t group = fewest - residents_.begin();
+  ++fewest->open;
   ++accepted_;
   ++holds_;
-  connection =
-      MakeRef<ServerConnection>(shared_from_this(), std::move(socket), peer, group, surplus);
-  if (tls) connection->UseTls(std::make_unique<TlsSession>(tls));
-  connections_.insert(connection.get());
-  connection->Start(Scheduler::Get().group(group));
-  // The strand's first turn starts its clocks, whether or not the peer ever speaks.
-  admission_->closed() ? connection->GoAway() : connection->Poke();
+  lock.unlock();
+  Post(new Arrival(shared_from_this(), std::move(socket), peer, tls, group, surplus),
+       Scheduler::Get().group(group));
+}
+
+size_t ServerCore::CountOpenConnections() const {
+  size_t open = 0;
+  for (const Residents& residents : residents_) open += residents.open;
+  return open;
 }
 
 ServerCore::ConnectionCounts ServerCore::CountConnections() {
   const std::lock_guard lock(mutex_);
-  return {.open = std::reduce(connections_in_group_.begin(), connections_in_group_.end()),
-          .accepted = accepted_};
+  return {.open = CountOpenConnections(), .accepted = accepted_};
 }
 
 void ServerCore::VisitConnections(size_t at_most,
                                   const std::function<void(ServerConnection&)>& visit) {
-  const std::lock_guard lock(mutex_);
-  std::for_each_n(connections_.begin(), std::min(at_most, connections_.size()),
-                  [&](ServerConnection* connection) { visit(*connection); });
+  for (Residents& residents : residents_) {
+    const std::lock_guard lock(residents.mutex);
+    for (ServerConnection* connection : residents.all) {
+      if (at_most-- == 0) return;
+      visit(*connection);
+    }
+  }
 }
 
-void ServerCore::OnConnectionClosed(size_t group) {
-  const std::lock_guard lock(mutex_);
-  --connections_in_group_[group];
+void ServerCore::VisitConnections(const std::function<void(ServerConnection&)>& visit) {
+  VisitConnections(SIZE_MAX, visit);
 }
+
+void ServerCore::OnConnectionClosed(size_t group) { --residents_[group].open; }
 
 void ServerCore::OnConnectionDestroyed(ServerConnection* connection) {
   {
-    const std::lock_guard lock(mutex_);
-    connections_.erase(connection);
+    Residents& residents = residents_[connection->group_index()];
+    const std::lock_guard lock(residents.mutex);
+    residents.all.erase(connection);
   }
   Release();
 }

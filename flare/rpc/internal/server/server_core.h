@@ -114,8 +114,18 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   void OnConnectionDestroyed(ServerConnection* connection);
 
  private:
+  // A group's connections. The listener only counts a new one, and the group does the rest.
+  struct alignas(kCacheLineBytes) Residents {
+    std::mutex mutex;
+    std::unordered_set<ServerConnection*> all;  // Also closed ones whose calls go on.
+    std::atomic<size_t> open{0};
+  };
+  class Arrival;
+
   void Accept(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
   void Adopt(StreamSocket socket, const Endpoint& peer, const std::shared_ptr<TlsContext>& tls);
+  size_t CountOpenConnections() const;
+  void VisitConnections(const std::function<void(ServerConnection&)>& visit);
   Status SetMethodLimits(std::string_view flag_value);
   Status AddRestRoutes();
   Status SetCorsPolicy();
@@ -153,11 +163,10 @@ class ServerCore : public std::enable_shared_from_this<ServerCore> {
   LiveLimits limits_{};
   SteadyTime cancel_at_ = kNever;  // Set when the doors close.
   std::vector<std::unique_ptr<Listener>> listeners_;
-  std::unordered_set<ServerConnection*> connections_;  // Also closed ones whose calls go on.
-  std::vector<size_t> connections_in_group_;           // The open ones.
+  std::vector<Residents> residents_;  // By group, from Start on.
   uint64_t accepted_ = 0;
 
-  // One for each connection that exists, and one until the doors close.
+  // One for each connection that exists or is about to, and one until the doors close.
   std::atomic<size_t> holds_{1};
   fiber::Latch doors_closed_{1};
   fiber::Latch finished_{1};

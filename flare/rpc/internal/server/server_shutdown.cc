@@ -41,15 +41,12 @@ void ServerCore::CloseDoors() {
     listeners = std::move(listeners_);
   }
   listeners.clear();  // First, so that a client which is sent away cannot come back.
-  {
-    const std::lock_guard lock(mutex_);
-    for (ServerConnection* connection : connections_) {
-      connection->GoAway();
-      connection->calls().ForEach([](ServerCall& call) {
-        if (StreamingCall* streaming = call.AsStreaming()) streaming->OnServerStopping();
-      });
-    }
-  }
+  VisitConnections([](ServerConnection& connection) {
+    connection.GoAway();
+    connection.calls().ForEach([](ServerCall& call) {
+      if (StreamingCall* streaming = call.AsStreaming()) streaming->OnServerStopping();
+    });
+  });
   doors_closed_.count_down();
   Release();
 }
@@ -66,10 +63,9 @@ bool ServerCore::IsCalledByHandler() {
   const FiberContext* fiber = CurrentFiber();
   if (!fiber) return false;
   bool found = false;
-  const std::lock_guard lock(mutex_);
-  for (ServerConnection* connection : connections_) {
-    connection->calls().ForEach([&](const ServerCall& call) { found |= call.RunsOn(fiber); });
-  }
+  VisitConnections([&](ServerConnection& connection) {
+    connection.calls().ForEach([&](const ServerCall& call) { found |= call.RunsOn(fiber); });
+  });
   return found;
 }
 
@@ -78,27 +74,21 @@ bool ServerCore::AwaitCalls() {
   if (finished_.wait_until(cancel_at_)) return true;
 
   size_t cancelled = 0;
-  {
-    const std::lock_guard lock(mutex_);
-    for (ServerConnection* connection : connections_) {
-      connection->calls().ForEach([&](ServerCall& call) {
-        call.Cancel(ServerCall::Cancellation::kServerStopping);
-        ++cancelled;
-      });
-    }
-  }
+  VisitConnections([&](ServerConnection& connection) {
+    connection.calls().ForEach([&](ServerCall& call) {
+      call.Cancel(ServerCall::Cancellation::kServerStopping);
+      ++cancelled;
+    });
+  });
   if (cancelled != 0) {
     FLARE_LOG_WARNING("Cancelled {} calls that did not end within {} ms (shutdown_timeout).",
                       cancelled, options_.shutdown_timeout.count());
   }
   if (finished_.wait_for(kTimeToHeedCancellation)) return true;
 
-  {
-    const std::lock_guard lock(mutex_);
-    for (ServerConnection* connection : connections_) {
-      connection->Close(Status(ESHUTDOWN, "the server has stopped"));
-    }
-  }
+  VisitConnections([](ServerConnection& connection) {
+    connection.Close(Status(ESHUTDOWN, "the server has stopped"));
+  });
   if (finished_.wait_for(kTimeToClose)) return true;
   FLARE_LOG_WARNING("Some handlers have not heeded their cancellation; leaving them behind.");
   gave_up_ = true;
