@@ -7,6 +7,13 @@
 #include <utility>
 
 namespace flare::internal {
+namespace {
+
+// Waking the thread is a system call under the lock that all who log must take. So while lines come
+// closer together than this, it sleeps for this long by itself, and nobody has to wake it.
+constexpr std::chrono::microseconds kGatheringTime{500};
+
+}  // namespace
 
 LogQueue::LogQueue(Deliver deliver) : deliver_(std::move(deliver)) {
   // The thread inherits the mask. A handler that flushes must not run on it.
@@ -51,14 +58,17 @@ bool LogQueue::Flush() {
 void LogQueue::Run() {
   pthread_setname_np(pthread_self(), "flare-log");
   for (;;) {
+    const auto idle_since = std::chrono::steady_clock::now();
     std::unique_lock lock(mutex_);
     filled_.wait(lock, [this] { return !lines_.empty() || dropped_ != 0; });
     const std::vector<LogLine> lines = std::exchange(lines_, {});
     const uint64_t dropped = std::exchange(dropped_, 0);
     bytes_ = 0;
     lock.unlock();
+    const auto began = std::chrono::steady_clock::now();
     deliver_(lines, dropped);
     delivered_ += lines.size() + dropped;
+    if (began - idle_since < kGatheringTime) std::this_thread::sleep_until(began + kGatheringTime);
   }
 }
 
