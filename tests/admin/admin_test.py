@@ -76,6 +76,21 @@ class Metrics(WithProcesses):
         ask(port, f"/rpc/{ECHO}", "{}")
         self.assertIn('status="not_found"} 1', ask(port, "/metrics")[1])
 
+    def test_descriptors_and_threads_are_as_many_as_the_kernel_lists(self) -> None:
+        port = self.serve("--flare_max_spare_workers=0")
+        peer = http.client.HTTPConnection("127.0.0.1", port, PATIENCE_S)
+        self.addCleanup(peer.close)
+
+        def agree() -> bool:
+            peer.request("GET", "/metrics")
+            text = peer.getresponse().read().decode()
+            return all(
+                f"\n{name} {len(os.listdir(f'/proc/{self.process.pid}/{folder}'))}\n" in text
+                for name, folder in (("process_open_fds", "fd"), ("process_threads", "task"))
+            )
+
+        eventually(agree)
+
     def test_a_real_prometheus_scrapes_them_and_promtool_finds_no_fault(self) -> None:
         port, web, folder = self.serve(), free_port(), self.scratch()
         for body in ("{}", "{}", "{"):

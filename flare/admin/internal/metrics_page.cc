@@ -1,5 +1,6 @@
 #include <dirent.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <chrono>
 
@@ -33,6 +34,20 @@ double CountEntries(const char* path) {
   return entries;
 }
 
+// Listing them takes a microsecond each. From Linux 6.2 on, the folder's size is their number.
+double CountDescriptors() {
+  struct stat folder {};
+  stat("/proc/self/fd", &folder);
+  return folder.st_size > 0 ? Real(folder.st_size) : CountEntries("/proc/self/fd") - 1;
+}
+
+// Each is a folder, and so adds a link to the two that any folder has.
+double CountThreads() {
+  struct stat folder {};
+  stat("/proc/self/task", &folder);
+  return folder.st_nlink > 2 ? Real(folder.st_nlink - 2) : CountEntries("/proc/self/task");
+}
+
 // Under the names that Prometheus's own client libraries use.
 void ReportProcess(MetricReport& report) {
   report.Gauge("process_start_time_seconds", "Since the Unix epoch.", kStartTime.count());
@@ -43,8 +58,8 @@ void ReportProcess(MetricReport& report) {
   if (const auto memory = ReadMemoryUse()) {
     report.Gauge("process_virtual_memory_bytes", "Address space.", memory->mapped_bytes);
     report.Gauge("process_resident_memory_bytes", "Resident memory.", memory->resident_bytes);
-    report.Gauge("process_open_fds", "Open descriptors.", CountEntries("/proc/self/fd") - 1);
-    report.Gauge("process_threads", "Threads.", CountEntries("/proc/self/task"));
+    report.Gauge("process_open_fds", "Open descriptors.", CountDescriptors());
+    report.Gauge("process_threads", "Threads.", CountThreads());
   }
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);

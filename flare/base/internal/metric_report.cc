@@ -72,12 +72,14 @@ void MetricReport::Histogram(std::string_view name, std::string_view help,
   Family* family = FamilyOf(name, "histogram", help);
   if (!family) return;
   MetricLabels with_bound = labels;
-  std::string& bound = with_bound.emplace_back("le", "").second;
+  with_bound.emplace_back("le", "");
+  std::string before_bound = Series(name, "_bucket", with_bound);
+  before_bound.resize(before_bound.rfind('"'));
   double count = 0;
   for (size_t i = 0; i < totals.counts.size(); ++i) {
-    bound = Number(i < totals.bounds.size() ? totals.bounds[i] : INFINITY);
+    const std::string bound = Number(i < totals.bounds.size() ? totals.bounds[i] : INFINITY);
     count += static_cast<double>(totals.counts[i]);
-    family->Add(Series(name, "_bucket", with_bound), count);
+    family->Add(before_bound + bound + "\"}", count);
   }
   family->Add(Series(name, "_sum", labels), totals.sum);
   family->Add(Series(name, "_count", labels), count);
@@ -88,7 +90,7 @@ std::string MetricReport::ToText() const {
   for (const auto& [name, family] : families_) {
     text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, family.help, family.type);
     for (const auto& [series, value] : family.samples) {
-      text += fmt::format("{} {}\n", series, Number(value));
+      text.append(series).append(1, ' ').append(Number(value)).append(1, '\n');
     }
   }
   return text;

@@ -85,6 +85,7 @@ std::vector<CallMetrics::Totals> CallMetrics::ReadAll(Side side) {
 Duration CallMetrics::TakeLongest() {
   Duration longest{};
   parts_.ForEach([&](const Part& part) {
+    if (part.longest_ns.load(std::memory_order_relaxed) == 0) return;  // As most are.
     longest = std::max(longest, Duration(part.longest_ns.exchange(0, std::memory_order_relaxed)));
   });
   return longest;
