@@ -56,7 +56,7 @@ if(FLARE_BUILD_TESTS)
   list(APPEND folders tests)
 endif()
 # The plain library goes without: that shows a missing include, and lets clones share it in ccache.
-if(FLARE_SANITIZE)
+if(FLARE_SANITIZE OR FLARE_TRACE_SHARING)
   list(APPEND folders flare)
 endif()
 foreach(folder IN LISTS folders)

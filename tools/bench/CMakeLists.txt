@@ -37,3 +37,8 @@ if(TARGET flare::redis)
   flare_add_program(bench_redis programs/redis.cc)
   target_link_libraries(bench_redis PRIVATE bench_loopback flare::redis hiredis::hiredis)
 endif()
+
+flare_add_program(bench_singles programs/singles.cc)
+target_link_libraries(bench_singles PRIVATE bench_loopback echo_serve)
+
+add_subdirectory(sharing_tracer)
