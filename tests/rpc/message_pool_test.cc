@@ -9,6 +9,7 @@
 
 #include "flare/base/internal/sanitizers.h"
 #include "tests/rpc/fixture.h"
+#include "tests/rpc/tree.flare.pb.h"
 
 namespace flare::test {
 namespace {
@@ -77,6 +78,14 @@ TEST_F(ReusedMessages, DoNotKeepRoomThatAHandlerReservedAndNeverSent) {
   EXPECT_EQ(DrainMileage(1), 0);
 }
 
+TEST_F(ReusedMessages, DoNotKeepASmallRequestThatSwelledWhenItWasParsed) {
+  auto pair = pool_.Take(0, Tree::default_instance(), Tree::default_instance());
+  for (int i = 0; i != 3000; ++i) static_cast<Tree&>(*pair->request).add_parts();
+  const size_t bytes = pair->request->ByteSizeLong();
+  pool_.Give(0, std::move(pair), bytes);
+  EXPECT_EQ(DrainMileage(1), 0);
+}
+
 TEST_F(ReusedMessages, DoNotOutliveADynamicFactory) {
   google::protobuf::DynamicMessageFactory factory;
   const google::protobuf::Message& type = *factory.GetPrototype(Note::descriptor());
@@ -103,6 +112,29 @@ TEST(Handler, NeverSeesWhatAnEarlierCallLeft) {
       if (!reply) continue;
       EXPECT_EQ(reply->text(), "got " + text);
     }
+  }
+}
+
+TEST(Handler, IsNotGivenARequestThatAnEarlierCallSwelled) {
+  struct Service : SyncForest {
+    void Plant(const Tree& request, Tree*, RpcServerController*) override {
+      if (request.parts().empty()) {
+        EXPECT_EQ(request.parts().Capacity(), 0);
+      }
+    }
+  } service;
+  const Runtime runtime(WithWorkers(1));
+  Server server;
+  server.AddService(&service);
+  const Endpoint address = server.ListenOn(EndpointFromIpv4("127.0.0.1", 0));
+  ASSERT_TRUE(server.Start());
+  Forest_SyncStub stub("flare://" + address.ToString());
+  for (const int parts : {0, 0, 10'000, 0, 0, 10'000, 0, 0}) {
+    Tree tree;
+    for (int i = 0; i != parts; ++i) tree.add_parts();
+    RpcClientController controller;
+    controller.SetTimeout(kPatience);
+    ASSERT_TRUE(stub.Plant(tree, &controller));
   }
 }
 

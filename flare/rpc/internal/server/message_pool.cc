@@ -22,10 +22,11 @@ bool IsGenerated(const Message& message) {
          google::protobuf::MessageFactory::generated_factory();
 }
 
-// After its first call. A handler may reserve room that never reaches the wire.
+// After its first call. A request may swell when it is parsed, and a handler may reserve room that
+// never reaches the wire.
 [[gnu::noinline]] size_t FirstMileage(const MessagePair& pair, size_t bytes) {
   if (!IsGenerated(*pair.request) || !IsGenerated(*pair.response)) return MessagePool::kMaxMileage;
-  const size_t held = pair.response->SpaceUsedLong();
+  const size_t held = pair.request->SpaceUsedLong() + pair.response->SpaceUsedLong();
   return kEmptyPairBytes + (held > kUsualExpansion * bytes ? bytes + held : bytes);
 }
 

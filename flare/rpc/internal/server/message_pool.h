@@ -37,7 +37,8 @@ class MessagePool {
   // Empty messages of these types. `method` is a small number that always comes with the same ones.
   std::unique_ptr<MessagePair> Take(size_t method, const google::protobuf::Message& request_type,
                                     const google::protobuf::Message& response_type);
-  // Any thread may give a pair back. `bytes` is what both messages took on the wire.
+  // Any thread may give a pair back. `bytes` is what both messages took on the wire, and what
+  // parsing is known to have added to that.
   void Give(size_t method, std::unique_ptr<MessagePair> pair, size_t bytes);
 
  private:

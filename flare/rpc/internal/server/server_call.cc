@@ -212,7 +212,7 @@ const MessagePair* ServerCall::BeginUnary(const google::protobuf::Message& reque
 inline void ServerCall::ReturnMessages() {
   if (!status().ok()) return messages_.reset();
   connection_.server().messages().Give(method_->number(), std::move(messages_),
-                                       request_bytes_ + reply_bytes_);
+                                       request_bytes_ + parsed_bytes_ + reply_bytes_);
 }
 
 // A route asks the authenticator itself, once the filters have settled which route it is.
