@@ -194,9 +194,12 @@ inline void ServerCall::Serve() {
 }
 
 // The handler has returned. Interceptors, fiber-locals and a callback are the program's code too.
+// Large messages take long to destroy, and the reply must not wait for that unwatched.
 inline void ServerCall::FinishUnary() {
   FiberContext& fiber = *fiber_.load(std::memory_order_relaxed);
-  fiber.finishing = !intercepted() && !fiber.locals && !on_cancel_.load(std::memory_order_relaxed);
+  fiber.finishing = !intercepted() && !fiber.locals &&
+                    !on_cancel_.load(std::memory_order_relaxed) &&
+                    request_bytes_ + parsed_bytes_ < ServerConnection::kLargeBytes;
   WindDown();
   Reply();
 }
@@ -389,6 +392,7 @@ void ServerCall::Reply(State next) {
   const size_t bytes = payload.size() + controller_.response_attachment_.ByteSize();
   if (bytes >= ServerConnection::kLargeBytes && status().ok()) [[unlikely]] {
     Fail(connection_.RoomForReply(bytes));
+    if (FiberContext* fiber = CurrentFiber()) fiber->finishing = false;  // See FinishUnary.
   }
   Count(handler_failed, bytes);
   WriteReply(payload);
