@@ -91,6 +91,17 @@ TEST_F(Unwatched, ALookoutThatLeavesCallsTheMonitor) {
   EXPECT_TRUE(Eventually([&] { return counters().spare_workers > 0; }));
 }
 
+TEST_F(Unwatched, ALookoutThatWasDismissedInALargerGroupDoesNotComeBack) {
+  Crew& crew = group().crew();
+  crew.SetSize(2);
+  crew.WantLookout(false);
+  crew.SetSize(1);
+  EXPECT_TRUE(Eventually([&] {
+    crew.Activate(1);  // As the monitor would.
+    return crew.active() == 1;
+  }));
+}
+
 TEST_F(Unwatched, TheLookoutLeavesWhenTasksComeInCrowds) {
   EXPECT_TRUE(Eventually([&] {
     FastTask* const crowd[] = {Make([] {}), Make([] {})};

@@ -84,10 +84,9 @@ void Crew::Activate(int target) {
 }
 
 void Crew::WantLookout(bool wanted) {
-  if (size() != 1) return;
   const std::lock_guard lock(mutex_);
-  wants_lookout_ = wanted;
-  ApplyTarget();
+  wants_lookout_ = wanted;  // At any size, as that follows the CPU quota.
+  if (size() == 1) ApplyTarget();
 }
 
 void Crew::ApplyTarget() {
