@@ -159,7 +159,7 @@ TEST_F(Fairness, TasksKeepTheirPlacesWhenTheirKindTurnsSlow) {
     Numbered(int number, std::vector<int>* order, fiber::Latch* done)
         : Task(&learnt), number(number), order(order), done(done) {}
     void Run() override {
-      while (learnt.fast()) learnt.Record(1s);
+      while (learnt.fast(/*group=*/0)) learnt.Record(0, 1s);
       order->push_back(number);
       done->count_down();
     }

@@ -31,7 +31,7 @@ class FastTask final : public Task {
  private:
   static TaskProfile* Profile() {
     static TaskProfile profile("fast task");
-    for (int i = 0; i != 32; ++i) profile.Record(Duration());
+    for (int i = 0; i != 32; ++i) profile.Record(/*group=*/0, Duration());
     return &profile;
   }
 

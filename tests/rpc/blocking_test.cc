@@ -43,7 +43,7 @@ class BlockedWorker : public testing::TestWithParam<Staffing> {
     };
     for (const std::string_view method : {kBlocks, kAnswers}) {
       for (int i = 0; i < 100; ++i) {
-        internal::TaskProfile::Named(method)->Record(GetParam().proved_fast ? 0s : 1s);
+        internal::TaskProfile::Named(method)->Record(0, GetParam().proved_fast ? 0s : 1s);
       }
     }
   }
@@ -136,8 +136,8 @@ TEST(LoneWorker, HasItsCorkedRepliesFlushedForIt) {
   probe.service.first = [&](auto&&...) { gate.Pass(); };
   probe.Start();
   for (int i = 0; i < 100; ++i) {
-    internal::TaskProfile::Named(kBlocks)->Record(0s);
-    internal::TaskProfile::Named(kAnswers)->Record(0s);
+    internal::TaskProfile::Named(kBlocks)->Record(0, 0s);
+    internal::TaskProfile::Named(kAnswers)->Record(0, 0s);
   }
   RawPeer peer = RawPeer::ConnectTo(probe.address);
   EXPECT_EQ(ReadReply(peer.Send(RawCall(1, kAnswers, "") + RawCall(2, kBlocks, ""))).id, 1);
@@ -161,6 +161,27 @@ TEST(HungMethod, LeavesThreadsForTheOthersAndLosesNoCall) {
   EXPECT_LT(database.arrivals(), kThreads);
   database.Open();
   for (int i = 0; i < kCalls; ++i) ASSERT_NE(ReadReply(peer).id, 0);
+}
+
+// Fast calls pass by the lane that counts them, and here the first spares would be all that there
+// are.
+TEST(HungMethod, ThatWasFastLeavesThreadsToo) {
+  constexpr int kThreads = 10;
+  const Runtime runtime(OptionsFor(3, kThreads - 3));
+  Gate database;
+  ProbeServer probe;
+  probe.service.first = [&](auto&&...) { database.Pass(); };
+  probe.Start();
+  internal::TaskProfile& profile = *internal::TaskProfile::Named(kBlocks);
+  while (!profile.fast(/*group=*/0)) profile.Record(0, {});
+  RawPeer peer = RawPeer::ConnectTo(probe.address);
+  std::string calls;
+  for (int id = 1; id <= 100; ++id) calls += RawCall(id, kBlocks, "");
+  peer.Send(calls);
+  EXPECT_TRUE(database.AwaitArrivals(kThreads * 2 / 3));
+  EXPECT_EQ(ReadReply(peer.Send(RawCall(1000, kAnswers, ""))).id, 1000);
+  EXPECT_LT(database.arrivals(), kThreads);
+  database.Open();
 }
 
 TEST(Connections, SpreadEvenlyOverGroups) {

@@ -4,13 +4,14 @@
 
 #include <atomic>
 
+#include "flare/base/internal/spin_lock.h"
 #include "flare/base/internal/thread_local.h"
 #include "flare/base/logging.h"
 
 namespace flare::internal {
 
 FLARE_INTERNAL_OPAQUE uint64_t NewUniqueId() {
-  static constinit std::atomic<uint64_t> next_block{kIdsPerBlock};
+  alignas(kCacheLineBytes) static constinit std::atomic<uint64_t> next_block{kIdsPerBlock};
   static constinit thread_local uint64_t next = 0;
   if (next % kIdsPerBlock == 0)
     next = next_block.fetch_add(kIdsPerBlock, std::memory_order_relaxed);

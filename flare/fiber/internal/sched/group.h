@@ -34,7 +34,7 @@ class Group {
   TaskQueue& fast_lane() { return fast_lane_; }
   SlowLane& slow_lane() { return slow_lane_; }
   void Enqueue(Task* task, SteadyTime now) {
-    task->fast() ? fast_lane_.Push(task, now) : slow_lane_.Push(task, now);
+    task->fast(index_) ? fast_lane_.Push(task, now) : slow_lane_.Push(task, now);
   }
   // Flush tasks that their workers left behind, which are due at 200 us of age.
   TaskQueue& corked() { return corked_; }

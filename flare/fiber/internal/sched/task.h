@@ -31,16 +31,19 @@ class TaskProfile {
   uint32_t number() const { return number_.load(std::memory_order_relaxed); }
   uint32_t AssignNumber();
 
-  // Whether this work has proved that it gives its thread back within microseconds.
-  bool fast() const { return score_.load(std::memory_order_relaxed) < kSlowScore; }
+  // Whether this work has proved, in that group, that it gives its thread back within microseconds.
+  bool fast(size_t group) const {
+    return scores_[group % kScores].value.load(std::memory_order_relaxed) < kSlowScore;
+  }
 
-  // Notes for how long one run held its thread. Writes nothing while the verdict is steady, so all
-  // groups can share a profile. A lost update only delays the verdict.
-  void Record(Duration held) {
-    const int score = score_.load(std::memory_order_relaxed);
+  // Notes for how long one run held its thread. Writes nothing while the verdict is steady. A lost
+  // update only delays the verdict.
+  void Record(size_t group, Duration held) {
+    std::atomic<int>& value = scores_[group % kScores].value;
+    const int score = value.load(std::memory_order_relaxed);
     int next = held > kFastRun ? score + kPenalty : score - 1;
     next = next < 0 ? 0 : next > kMaxScore ? kMaxScore : next;
-    if (next != score) score_.store(next, std::memory_order_relaxed);
+    if (next != score) value.store(next, std::memory_order_relaxed);
   }
 
  private:
@@ -51,10 +54,16 @@ class TaskProfile {
   static constexpr int kSlowScore = 16;
   static constexpr int kMaxScore = 32;
 
+  // Each preemption moves a score nine times, so groups keep theirs on separate cache lines.
+  static constexpr size_t kScores = 16;
+  struct alignas(64) Score {
+    std::atomic<int> value{kSlowScore};
+  };
+
   const char* name_;
-  std::atomic<int> score_{kSlowScore};
   std::atomic<uint32_t> number_{0};
   std::atomic<bool> essential_{false};
+  Score scores_[kScores];
 };
 
 // Anything that waits in a run queue: a call, a fiber that can go on, a socket that is ready,
@@ -105,7 +114,9 @@ class Task {
 
   bool essential() const { return !owner_ || owner_->essential(); }
   // Whether it passes a backlog of slow tasks.
-  bool fast() const { return !profile_ || profile_->fast() || owner_->essential(); }
+  bool fast(size_t group) const {
+    return !profile_ || profile_->fast(group) || owner_->essential();
+  }
 
   Task(const Task&) = delete;
   Task& operator=(const Task&) = delete;

@@ -275,7 +275,7 @@ void Worker::WatchWhatIsHeld() {
 
 [[gnu::always_inline]] inline void Worker::RunOnFiber(Task* task) {
   TaskProfile* const profile = task->profile();
-  const bool fast = profile->fast();
+  const bool fast = profile->fast(group_.index());
   if (!fast) PrepareForSlowTask();
   FiberState* const fiber = FiberFor(task);
   if (!fiber) return;
@@ -299,7 +299,7 @@ void Worker::WatchWhatIsHeld() {
 
   const SteadyTime nearly_done_at = fiber->context()->nearly_done_at;
   now_ = nearly_done_at > began ? nearly_done_at : ReadSteadyClock();
-  profile->Record(now_ - began);
+  profile->Record(group_.index(), now_ - began);
   fiber->NoteRun(now_ - began);
   if (!fast) FinishSlowTask(now_ - began, fiber->owner());
   const bool restricted = group_.slow_lane().Restricts(*fiber);
@@ -328,7 +328,7 @@ void Worker::Post(Task* task) {
     group_.Enqueue(task, now);
     return group_.CallForHelp(now);
   }
-  if (task->fast()) {
+  if (task->fast(group_.index())) {
     if (gathering_) return gathered_.Append({task, now_});
     ready_.Push(task, now_);
   } else {

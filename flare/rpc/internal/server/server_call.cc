@@ -193,11 +193,11 @@ inline void ServerCall::Serve() {
   Reply();
 }
 
-// The handler has returned. Interceptors, fiber-locals and a callback are the program's code too.
-// Large messages take long to destroy, and the reply must not wait for that unwatched.
+// The handler has returned. Interceptors, fiber-locals, a callback and a span's hook are the
+// program's code too. And large messages, as a failed call's may be, take long to destroy.
 inline void ServerCall::FinishUnary() {
   FiberContext& fiber = *fiber_.load(std::memory_order_relaxed);
-  fiber.finishing = !intercepted() && !fiber.locals &&
+  fiber.finishing = status().ok() && !recorded_ && !intercepted() && !fiber.locals &&
                     !on_cancel_.load(std::memory_order_relaxed) &&
                     request_bytes_ + parsed_bytes_ < ServerConnection::kLargeBytes;
   WindDown();
