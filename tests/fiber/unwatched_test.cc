@@ -31,7 +31,7 @@ class FastTask final : public Task {
  private:
   static TaskProfile* Profile() {
     static TaskProfile profile("fast task");
-    for (int i = 0; i != 32; ++i) profile.Record(Duration());
+    for (int i = 0; i != 32; ++i) profile.Record(/*group=*/0, Duration());
     return &profile;
   }
 
@@ -89,6 +89,17 @@ TEST_F(Unwatched, ALookoutThatLeavesCallsTheMonitor) {
   ASSERT_TRUE(gate_.AwaitArrivals(1));
   group().crew().WantLookout(false);
   EXPECT_TRUE(Eventually([&] { return counters().spare_workers > 0; }));
+}
+
+TEST_F(Unwatched, ALookoutThatWasDismissedInALargerGroupDoesNotComeBack) {
+  Crew& crew = group().crew();
+  crew.SetSize(2);
+  crew.WantLookout(false);
+  crew.SetSize(1);
+  EXPECT_TRUE(Eventually([&] {
+    crew.Activate(1);  // As the monitor would.
+    return crew.active() == 1;
+  }));
 }
 
 TEST_F(Unwatched, TheLookoutLeavesWhenTasksComeInCrowds) {

@@ -12,6 +12,7 @@
 #include "flare/fiber/internal/monitor/kernel_thread.h"
 #include "flare/fiber/internal/monitor/thread_policy.h"
 #include "flare/fiber/internal/placement/address_space.h"
+#include "flare/fiber/internal/placement/huge_pages.h"
 #include "flare/fiber/internal/sched/group.h"
 #include "flare/fiber/internal/sched/worker.h"
 
@@ -84,10 +85,9 @@ void Crew::Activate(int target) {
 }
 
 void Crew::WantLookout(bool wanted) {
-  if (size() != 1) return;
   const std::lock_guard lock(mutex_);
-  wants_lookout_ = wanted;
-  ApplyTarget();
+  wants_lookout_ = wanted;  // At any size, as that follows the CPU quota.
+  if (size() == 1) ApplyTarget();
 }
 
 void Crew::ApplyTarget() {
@@ -202,6 +202,7 @@ WorkerThread::~WorkerThread() {
 }
 
 void NameThisThread(std::string name) {
+  KeepStackOnSmallPages();
   name.resize(std::min<size_t>(name.size(), 15));
   pthread_setname_np(pthread_self(), name.c_str());
 }

@@ -193,10 +193,13 @@ inline void ServerCall::Serve() {
   Reply();
 }
 
-// The handler has returned. Interceptors, fiber-locals and a callback are the program's code too.
+// The handler has returned. Interceptors, fiber-locals, a callback and a span's hook are the
+// program's code too. And large messages, as a failed call's may be, take long to destroy.
 inline void ServerCall::FinishUnary() {
   FiberContext& fiber = *fiber_.load(std::memory_order_relaxed);
-  fiber.finishing = !intercepted() && !fiber.locals && !on_cancel_.load(std::memory_order_relaxed);
+  fiber.finishing = status().ok() && !recorded_ && !intercepted() && !fiber.locals &&
+                    !on_cancel_.load(std::memory_order_relaxed) &&
+                    request_bytes_ + parsed_bytes_ < ServerConnection::kLargeBytes;
   WindDown();
   Reply();
 }
@@ -212,7 +215,7 @@ const MessagePair* ServerCall::BeginUnary(const google::protobuf::Message& reque
 inline void ServerCall::ReturnMessages() {
   if (!status().ok()) return messages_.reset();
   connection_.server().messages().Give(method_->number(), std::move(messages_),
-                                       request_bytes_ + reply_bytes_);
+                                       request_bytes_ + parsed_bytes_ + reply_bytes_);
 }
 
 // A route asks the authenticator itself, once the filters have settled which route it is.
@@ -389,6 +392,7 @@ void ServerCall::Reply(State next) {
   const size_t bytes = payload.size() + controller_.response_attachment_.ByteSize();
   if (bytes >= ServerConnection::kLargeBytes && status().ok()) [[unlikely]] {
     Fail(connection_.RoomForReply(bytes));
+    if (FiberContext* fiber = CurrentFiber()) fiber->finishing = false;  // See FinishUnary.
   }
   Count(handler_failed, bytes);
   WriteReply(payload);
