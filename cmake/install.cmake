@@ -1,4 +1,4 @@
-# What `cmake --install` and CPack deliver. docs/installing.md describes it.
+# What `cmake --install` and CPack deliver. docs/guide/installing.md describes it.
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)

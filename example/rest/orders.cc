@@ -1,4 +1,4 @@
-// A service with REST routes, which orders.proto gives it. docs/rest.md calls it with curl.
+// A service with REST routes, which orders.proto gives it. docs/guide/rest.md calls it with curl.
 #include <cstddef>
 #include <cstdint>
 #include <map>

@@ -1,4 +1,4 @@
-// A client of Redis. Link flare::redis. docs/redis.md is its manual.
+// A client of Redis. Link flare::redis. docs/reference/redis.md is its manual.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,4 @@
-// One check in front of all that a server serves. docs/security.md shows it at work.
+// One check in front of all that a server serves. docs/guide/securing.md shows it at work.
 #pragma once
 
 #include <string>

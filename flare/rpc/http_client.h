@@ -1,4 +1,4 @@
-// An HTTP/1.1 client that takes URLs. docs/http-client.md shows it at work.
+// An HTTP/1.1 client that takes URLs. docs/reference/http-client.md shows it at work.
 #pragma once
 
 #include <chrono>

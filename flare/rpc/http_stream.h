@@ -1,4 +1,4 @@
-// Plain HTTP handlers whose bodies stream. docs/http-streams.md shows them at work.
+// Plain HTTP handlers whose bodies stream. docs/reference/http-streams.md shows them at work.
 #pragma once
 
 #include <chrono>

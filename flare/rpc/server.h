@@ -52,8 +52,8 @@ class Server {
     std::optional<bool> automatic_limit = {};
   };
 
-  // Each limit has a --flare_server_* flag, which wins if it is given. docs/operations.md says what
-  // happens when one is hit.
+  // Each limit has a --flare_server_* flag, which wins if it is given. docs/reference/limits.md
+  // says what happens when one is hit.
   struct Options {
     // Names the server in logs.
     std::string service_name = {};
@@ -116,7 +116,8 @@ class Server {
     std::string access_log = {};
 
     // The other origins whose web pages may call this server, with their users' cookies, like
-    // "https://app.example.com". "*" lets any page call, without cookies. See docs/browsers.md.
+    // "https://app.example.com". "*" lets any page call, without cookies. See
+    // docs/reference/browsers.md.
     std::vector<std::string> cors_origins = {};
   };
 

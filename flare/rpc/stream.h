@@ -1,4 +1,4 @@
-// The two directions of a streaming call. docs/streams.md shows them at work.
+// The two directions of a streaming call. docs/guide/streaming.md shows them at work.
 #pragma once
 
 #include <memory>

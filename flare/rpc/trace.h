@@ -1,6 +1,7 @@
 // Traces, with W3C Trace Context. A trace that comes in with a call follows the call's fiber, and
 // the fibers that it starts, and goes out with the calls that they make. A call without one pays
-// nothing. Under Start, the OTEL_* variables have traces begun and exported: see docs/tracing.md.
+// nothing. Under Start, the OTEL_* variables have traces begun and exported: see
+// docs/reference/tracing.md.
 #pragma once
 
 #include <chrono>

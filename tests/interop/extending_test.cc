@@ -1,4 +1,4 @@
-// The worked examples of docs/extending.md.
+// The worked examples of docs/reference/extending.md and docs/design/protocols.md.
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 

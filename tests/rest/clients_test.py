@@ -16,7 +16,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools/bench"))
 from harness import process
 
-MANUAL = Path(__file__).resolve().parents[2] / "docs/rest.md"
+MANUAL = Path(__file__).resolve().parents[2] / "docs/guide/rest.md"
 LIBRARY, ORDERS = sys.argv[1:3]
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

@@ -1,4 +1,4 @@
-# The programs behind the commands in this folder. docs/performance.md describes them.
+# The programs behind the commands in this folder. docs/benchmarks/method.md describes them.
 
 add_library(bench_loopback STATIC programs/loopback.cc)
 target_link_libraries(bench_loopback PUBLIC flare::flare)

@@ -10,7 +10,7 @@
 namespace flare::press {
 
 const std::string_view kHelp =
-    R"(press measures how much load a server takes. docs/press.md tells the whole story.
+    R"(press measures how much load a server takes. docs/reference/press.md is its manual.
   press --server_addr=http://127.0.0.1:5567/hi --rate=5000 --duration_s=10 --html=report.html
   press --method=Cart.Add --request='{"sku": {{zipf 1000}}}' --search --limits='p99<=10ms,cpu<=70%'
 Calls: echoes that are checked, unless --method or an http:// URL is given

@@ -1,4 +1,4 @@
-// press: a load generator and capacity tool. docs/press.md is its manual.
+// press: a load generator and capacity tool. docs/reference/press.md is its manual.
 
 #include <sys/resource.h>
 #include <unistd.h>

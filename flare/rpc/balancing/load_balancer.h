@@ -17,7 +17,7 @@ namespace flare {
 //
 // A channel makes one for each scheduling group, so that groups share nothing, and the figures that
 // it sees are its group's. The channel does the measuring, ejecting and retrying. A
-// channel to one fixed address asks no balancer. docs/extending.md has an example.
+// channel to one fixed address asks no balancer. docs/reference/extending.md has an example.
 class LoadBalancer {
  public:
   struct Candidate {

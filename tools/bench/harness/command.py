@@ -10,7 +10,7 @@ from .process import BenchmarkError
 from .report import Section
 
 REPOSITORY = Path(__file__).resolve().parents[3]
-PAGE = REPOSITORY / "docs/performance.md"
+PAGE = REPOSITORY / "docs/benchmarks/results.md"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +47,17 @@ def new_parser(description: str | None) -> argparse.ArgumentParser:
     add("parts", nargs="*", metavar="PART", help="the parts to run (default: all)")
     add("--build", type=Path, default=REPOSITORY / "build", help="the build folder")
     add("--stretch", type=positive, default=1.0, help="make every run this many times as long")
-    add("--write", action="store_true", help="put the results in their page under docs/")
+    add("--write", action="store_true", help="put the results in docs/benchmarks/results.md")
     return parser
 
 
-def main(
-    benchmark: str, parts: Mapping[str, Part], parser: argparse.ArgumentParser, page: Path = PAGE
-) -> int:
+def main(benchmark: str, parts: Mapping[str, Part], parser: argparse.ArgumentParser) -> int:
     """Runs the chosen parts. Returns 1 if a target is missed, and 2 if a run gave no result."""
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.parts if name not in parts]:
         parser.error(f"there is no part named {unknown[0]}; choose from {', '.join(parts)}")
     settings = Settings(arguments.build.resolve() / "bin", arguments.stretch, arguments)
-    chart_folder = (page.parent if arguments.write else arguments.build) / "charts"
+    chart_folder = (PAGE.parent if arguments.write else arguments.build) / "charts"
 
     misses: list[str] = []
     try:
@@ -69,7 +67,7 @@ def main(
             parts[name](settings, section)
             misses += section.misses
             if arguments.write:
-                section.write_to(page)
+                section.write_to(PAGE)
     except BenchmarkError as error:
         print(f"{benchmark}: {error}", file=sys.stderr)
         return 2

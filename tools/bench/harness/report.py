@@ -1,4 +1,4 @@
-"""Results as Markdown, for the terminal and for the marked sections of docs/performance.md."""
+"""Results as Markdown, for the terminal and for the sections of docs/benchmarks/results.md."""
 
 import platform
 import re

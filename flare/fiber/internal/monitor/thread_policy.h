@@ -1,5 +1,5 @@
 // Decides how many threads a group has, and how many of them each method may hold. It reads no
-// clock and touches no thread. docs/scheduler.md says the same in words.
+// clock and touches no thread. docs/design/scheduler.md says the same in words.
 //
 // A thread that a handler keeps, asleep or computing, is replaced:
 //

@@ -1,4 +1,5 @@
-// What OpenTelemetry's environment variables ask of the exporter. docs/tracing.md lists them.
+// What OpenTelemetry's environment variables ask of the exporter. docs/reference/tracing.md lists
+// them.
 #pragma once
 
 #include <chrono>

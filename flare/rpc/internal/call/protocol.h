@@ -1,7 +1,7 @@
 // The seam between a protocol and everything else. A protocol is a pair of codecs: bytes to calls
 // and replies to bytes on the server, and the reverse on the client. Admission, deadlines and
-// dispatch are on the other side of the seam, and are the same for all. docs/extending.md has an
-// example.
+// dispatch are on the other side of the seam, and are the same for all. docs/design/protocols.md
+// has an example.
 #pragma once
 
 #include <chrono>

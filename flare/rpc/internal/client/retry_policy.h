@@ -1,4 +1,5 @@
-// When a call gets an attempt: its first, a retry or a hedge. docs/clients.md has the rules.
+// When a call gets an attempt: its first, a retry or a hedge. docs/reference/channels.md has the
+// rules.
 #pragma once
 
 #include <atomic>

@@ -1,5 +1,5 @@
-// A file with a line of JSON for each call that a server has answered. docs/tracing.md has the
-// fields.
+// A file with a line of JSON for each call that a server has answered. docs/reference/tracing.md
+// has the fields.
 #pragma once
 
 #include <cstddef>

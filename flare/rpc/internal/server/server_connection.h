@@ -21,7 +21,8 @@ class ServerCore;
 //
 // When memory runs short it slows whatever makes more: calls wait to start, inboxes shrink, and
 // large requests are read in turn. A handler that has finished does not wait, as its response takes
-// no less memory than the bytes of it. docs/operations.md has the rules, under "Back-pressure".
+// no less memory than the bytes of it. docs/reference/overload.md has the rules, under
+// "Back-pressure".
 class ServerConnection final : public Connection {
  public:
   // One that is `surplus`, over the server's limit, lasts only long enough to say so.

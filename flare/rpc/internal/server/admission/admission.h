@@ -1,6 +1,6 @@
 // Decides which calls a server runs, whichever protocol they came by. A call is judged twice, both
 // times before its body is parsed: when it arrives, by what the server and its method already hold,
-// and when its turn comes, by how long it has waited. docs/operations.md has the limits.
+// and when its turn comes, by how long it has waited. docs/reference/limits.md has the limits.
 #pragma once
 
 #include <atomic>

@@ -1,4 +1,4 @@
-// What the option google.api.http says about a method. docs/rest.md describes it.
+// What the option google.api.http says about a method. docs/reference/rest.md describes it.
 #pragma once
 
 #include <optional>

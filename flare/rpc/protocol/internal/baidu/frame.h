@@ -1,4 +1,5 @@
-// The frames of baidu-std://, which is brpc's protocol. docs/protocols.md describes the format.
+// The frames of baidu-std://, which is brpc's protocol. docs/reference/wire-formats.md describes
+// the format.
 #pragma once
 
 #include "flare/rpc/protocol/internal/binary_frame.h"

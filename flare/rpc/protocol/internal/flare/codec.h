@@ -9,7 +9,7 @@ Protocol::Match DetectFlare(std::string_view prefix);
 std::unique_ptr<ServerCodec> NewFlareServerCodec(ServerConnection& connection);
 std::unique_ptr<ClientCodec> NewFlareClientCodec(ClientConnection& connection);
 
-// What it adds for streams, in streams.cc. docs/protocols.md describes their frames.
+// What it adds for streams, in streams.cc. docs/reference/wire-formats.md describes their frames.
 // The first two take the frame that `frames` is at, which is a stream's.
 void ReceiveStreamRequest(FlareFrameReader& frames, ServerConnection& connection);
 void ReceiveStreamReply(FlareFrameReader& frames, ClientConnection& connection);

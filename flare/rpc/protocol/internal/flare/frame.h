@@ -1,4 +1,4 @@
-// The frames of flare://. docs/protocols.md describes the format.
+// The frames of flare://. docs/reference/wire-formats.md describes the format.
 #pragma once
 
 #include <cstddef>

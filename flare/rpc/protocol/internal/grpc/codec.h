@@ -1,4 +1,4 @@
-// gRPC's client. Its server is in server.cc, and docs/grpc.md describes both.
+// gRPC's client. Its server is in server.cc, and docs/reference/grpc.md describes both.
 #pragma once
 
 #include "flare/rpc/internal/call/protocol.h"

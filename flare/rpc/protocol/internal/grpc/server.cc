@@ -1,4 +1,4 @@
-// gRPC's server, as a dialect of HTTP. docs/grpc.md describes it.
+// gRPC's server, as a dialect of HTTP. docs/reference/grpc.md describes it.
 #include "flare/rpc/protocol/internal/grpc/server.h"
 
 #include <fmt/format.h>

@@ -1,4 +1,4 @@
-// HTTP: plain requests, and protobuf calls as POSTs. docs/http.md describes both.
+// HTTP: plain requests, and protobuf calls as POSTs. docs/reference/http.md describes both.
 #pragma once
 
 #include <array>

@@ -1,5 +1,6 @@
 // Connect: a unary call is a plain POST, or a GET, and a stream is gRPC's records with a last one
-// in JSON. brpc's HTTP stubs make the same unary calls. docs/protocols.md has what we make of it.
+// in JSON. brpc's HTTP stubs make the same unary calls. docs/reference/wire-formats.md has what we
+// make of it.
 #include <fmt/core.h>
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/descriptor.pb.h>

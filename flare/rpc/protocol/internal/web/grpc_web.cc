@@ -1,5 +1,5 @@
 // gRPC-Web, after gRPC's document of that name: gRPC with its trailers in the body, where a page
-// can read them. docs/protocols.md has what we make of it.
+// can read them. docs/reference/wire-formats.md has what we make of it.
 #include <algorithm>
 #include <iterator>
 #include <memory>

@@ -1,4 +1,5 @@
-// Protobuf calls at the routes that google.api.http gives them. docs/rest.md describes them.
+// Protobuf calls at the routes that google.api.http gives them. docs/reference/rest.md describes
+// them.
 #include <fmt/format.h>
 #include <google/protobuf/descriptor.h>
 

@@ -1,5 +1,5 @@
-// Protobuf calls as POSTs to /rpc/pkg.Service.Method. docs/http.md describes them, and
-// docs/protocols.md their streams.
+// Protobuf calls as POSTs to /rpc/pkg.Service.Method. docs/reference/http.md describes them, and
+// docs/reference/wire-formats.md their streams.
 #include <fmt/format.h>
 #include <google/protobuf/descriptor.h>
 

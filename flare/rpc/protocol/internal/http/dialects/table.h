@@ -1,4 +1,5 @@
-// The dialects of HTTP that a server speaks, over either version. docs/extending.md adds one.
+// The dialects of HTTP that a server speaks, over either version. docs/design/protocols.md adds
+// one.
 #pragma once
 
 #include <memory>
