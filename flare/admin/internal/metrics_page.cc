@@ -50,16 +50,17 @@ double CountThreads() {
 
 // Under the names that Prometheus's own client libraries use.
 void ReportProcess(MetricReport& report) {
-  report.Gauge("process_start_time_seconds", "Since the Unix epoch.", kStartTime.count());
+  report.Gauge("process_start_time_seconds", "When the process started, in Unix time.",
+               kStartTime.count());
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   report.Counter("process_cpu_seconds_total", "User and system CPU time.",
                  Seconds(usage.ru_utime) + Seconds(usage.ru_stime));
   if (const auto memory = ReadMemoryUse()) {
-    report.Gauge("process_virtual_memory_bytes", "Address space.", memory->mapped_bytes);
+    report.Gauge("process_virtual_memory_bytes", "Mapped address space.", memory->mapped_bytes);
     report.Gauge("process_resident_memory_bytes", "Resident memory.", memory->resident_bytes);
     report.Gauge("process_open_fds", "Open descriptors.", CountDescriptors());
-    report.Gauge("process_threads", "Threads.", CountThreads());
+    report.Gauge("process_threads", "Threads of the process.", CountThreads());
   }
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
@@ -68,18 +69,19 @@ void ReportProcess(MetricReport& report) {
 
 void ReportScheduler(MetricReport& report) {
   const Scheduler::Counters now = Scheduler::Get().ReadCounters();
-  report.Gauge("flare_usable_cpus", "The affinity mask, capped by the cgroup quota.",
+  report.Gauge("flare_usable_cpus", "CPUs in the affinity mask, capped by the cgroup quota.",
                Scheduler::Get().usable_cpus());
-  report.Gauge("flare_workers", "Workers, as planned.", now.workers);
-  report.Gauge("flare_spare_workers", "Workers added for held ones.", now.spare_workers);
-  report.Counter("flare_worker_threads_started_total", "Threads started.",
+  report.Gauge("flare_workers", "Worker threads, not counting spare ones.", now.workers);
+  report.Gauge("flare_spare_workers", "Threads added for handlers that block or compute.",
+               now.spare_workers);
+  report.Counter("flare_worker_threads_started_total", "Worker threads that have been started.",
                  Real(now.threads_started));
   report.Counter("flare_fiber_runs_total", "Starts and resumptions of fibers.", Real(now.stints));
   report.Counter("flare_fiber_queue_wait_seconds_total", "Time that fibers waited for a worker.",
                  Real(now.queue_wait_ns) * 1e-9);
   report.Counter("flare_steals_total", "Times that a worker took another's work.",
                  Real(now.steals));
-  report.Counter("flare_take_overs_total", "Times that work was found behind a stuck worker.",
+  report.Counter("flare_take_overs_total", "Times that a stuck worker's work went to others.",
                  Real(now.take_overs));
 }
 

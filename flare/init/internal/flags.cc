@@ -9,68 +9,83 @@
 #include "flare/base/logging.h"
 #include "flare/init/override_flag.h"
 
-DEFINE_int32(flare_concurrency_hint, 0, "Workers. 0: one for each usable CPU.");
-DEFINE_int32(flare_scheduling_group_size, 0, "Workers in a group. 0: chosen from the topology.");
+DEFINE_int32(flare_concurrency_hint, 0,
+             "The number of worker threads. 0 means one for each usable CPU.");
+DEFINE_int32(flare_scheduling_group_size, 0,
+             "The number of workers in a scheduling group. 0 chooses it from the topology.");
 DEFINE_bool(flare_numa_aware, false,
-            "If given, round the workers up until the groups divide evenly among the NUMA nodes. "
-            "--noflare_numa_aware binds nothing. Without either, groups are bound to nodes.");
+            "If this is not given, scheduling groups are bound to NUMA nodes. True also rounds the "
+            "workers up until the groups divide evenly among the nodes. False binds nothing.");
 DEFINE_int32(flare_max_spare_workers, -1,
-             "Threads that may be added for held workers. -1: 32 for each worker, and at least "
-             "512.");
-DEFINE_uint64(flare_fiber_stack_size, 0,
-              "Bytes in a fiber's stack. 0: 8 MiB, or less where address space is limited.");
-DEFINE_bool(flare_debug_migrate_fibers, false,
-            "Move a fiber to another thread at every wait, to find code that needs its thread.");
+             "The most threads to add for handlers that block or compute. -1 means 32 for each "
+             "worker, and at least 512. 0 adds none.");
+DEFINE_uint64(
+    flare_fiber_stack_size, 0,
+    "The size of a fiber's stack, in bytes. 0 means 8 MiB, or less if address space is limited.");
+DEFINE_bool(
+    flare_debug_migrate_fibers, false,
+    "Move a fiber to another thread at every wait, to find code that depends on its thread.");
 DEFINE_uint32(flare_stall_report_threshold_ms, 1000,
-              "Log a handler that holds its worker for this long. 0: log none.");
+              "Log the stack of a handler that holds its thread for this long. 0 turns that off.");
 DEFINE_uint32(flare_rpc_client_max_connections_per_server, 0,
-              "Connections from a channel to a server. 0: one for each group that calls it.");
-DEFINE_uint32(flare_rpc_client_default_rpc_timeout_ms, 2000, "For calls that set no timeout.");
+              "How many connections a channel spreads its calls to one server over. 0 means one "
+              "for each scheduling group that calls it.");
+DEFINE_uint32(flare_rpc_client_default_rpc_timeout_ms, 2000, "The timeout of calls that set none.");
 DEFINE_uint64(flare_rpc_client_max_reply_bytes, 67108864, "The largest reply, in bytes.");
 DEFINE_string(flare_rpc_client_tls_ca_file, "",
-              "Authorities that vouch for servers. Empty: the system's.");
-DEFINE_string(flare_rpc_client_tls_certificate_file, "", "For servers that ask who is calling.");
-DEFINE_string(flare_rpc_client_tls_private_key_file, "", "The key of that certificate.");
-DEFINE_string(flare_rpc_client_tls_server_name, "", "The name to verify. Empty: the URI's host.");
-DEFINE_bool(flare_etcd_tls, false, "Use TLS with etcd. Each --flare_etcd_tls_ flag implies it.");
-DEFINE_string(flare_etcd_tls_ca_file, "", "Who vouches for etcd. Empty: the system's authorities.");
-DEFINE_string(flare_etcd_tls_certificate_file, "", "For an etcd that asks who is calling.");
-DEFINE_string(flare_etcd_tls_private_key_file, "", "The key of that certificate.");
-DEFINE_string(flare_etcd_tls_server_name, "", "The name to verify. Empty: the member's host.");
-DEFINE_string(flare_etcd_user, "", "Who to sign in to etcd as.");
-DEFINE_string(flare_etcd_password_file, "", "The file that holds that user's password.");
+              "A PEM file of the authorities to trust. Empty means the system's.");
+DEFINE_string(flare_rpc_client_tls_certificate_file, "",
+              "The client's certificate, for mutual TLS.");
+DEFINE_string(flare_rpc_client_tls_private_key_file, "",
+              "The private key of the client's certificate.");
+DEFINE_string(flare_rpc_client_tls_server_name, "",
+              "The name to verify in a server's certificate. Empty means the URI's host.");
+DEFINE_bool(flare_etcd_tls, false,
+            "Use TLS with etcd. Setting any of etcd's other TLS flags implies this.");
+DEFINE_string(flare_etcd_tls_ca_file, "",
+              "A PEM file of the authorities to trust for etcd. Empty means the system's.");
+DEFINE_string(flare_etcd_tls_certificate_file, "",
+              "The client's certificate, for mutual TLS with etcd.");
+DEFINE_string(flare_etcd_tls_private_key_file, "",
+              "The private key of the client's certificate for etcd.");
+DEFINE_string(flare_etcd_tls_server_name, "",
+              "The name to verify in etcd's certificate. Empty means the member's host.");
+DEFINE_string(flare_etcd_user, "", "The user to sign in to etcd as.");
+DEFINE_string(flare_etcd_password_file, "", "The file that holds the etcd user's password.");
 DEFINE_uint64(flare_server_max_packet_size, 67108864, "The largest request, in bytes.");
-DEFINE_uint64(flare_server_max_concurrent_requests, 200000, "Calls that wait or run. 0: no limit.");
-DEFINE_uint64(flare_server_max_concurrent_connections, 100000, "Open connections. 0: no limit.");
+DEFINE_uint64(flare_server_max_concurrent_requests, 200000,
+              "The most calls that may wait or run. 0 means no limit.");
+DEFINE_uint64(flare_server_max_concurrent_connections, 100000,
+              "The most open connections. 0 means no limit.");
 DEFINE_uint64(flare_server_max_buffered_bytes, 1073741824,
-              "Bytes of requests and of unsent replies. 0: no limit.");
+              "The memory for requests and unsent replies, in bytes. 0 means no limit.");
 DEFINE_uint32(flare_server_max_request_queueing_delay_ms, 0,
-              "Refuse a call that has waited this long to start. 0: no limit.");
+              "Refuse a call that has waited this long to start. 0 means no limit.");
 DEFINE_uint32(flare_server_shed_queueing_delay_ms, 100,
-              "While shedding, refuse calls that have waited this long.");
+              "Once a method has a standing queue, refuse its calls that have waited this long.");
 DEFINE_uint32(flare_server_shed_after_ms, 1000,
-              "Shed once calls have been waiting too long for this long. 0: never shed, and find "
-              "no limits for methods.");
+              "How long all calls of a method must have been waiting too long before any is "
+              "refused. 0 turns off shedding and the automatic limit.");
 DEFINE_string(flare_server_method_limits, "",
               "Limits of single methods and HTTP paths, like pkg.Service.Get:max_ongoing_requests="
               "100,max_queueing_delay_ms=20;/upload:automatic_limit=off");
 DEFINE_uint32(flare_server_request_read_timeout_ms, 60000,
-              "From a request's first byte to its last. 0: no limit.");
+              "The longest time from a request's first byte to its last. 0 means no limit.");
 DEFINE_uint32(flare_server_idle_timeout_ms, 900000,
-              "Close a connection that has had no call for this long. 0: never.");
+              "Close a connection that has had no call for this long. 0 means never.");
 DEFINE_uint32(flare_server_drain_delay_ms, 0,
-              "On Stop, fail /readyz but go on serving for this long.");
+              "After Stop, fail /readyz but keep serving for this long.");
 DEFINE_uint32(flare_server_shutdown_timeout_ms, 20000,
               "After the drain delay, cancel the calls that outlast this.");
 DEFINE_string(flare_server_cors_origins, "",
-              "The other origins whose web pages may call, with commas between them, like "
-              "https://app.example.com,http://localhost:5173. * is any, without cookies.");
+              "The other origins whose web pages may call, separated by commas, like "
+              "https://app.example.com,http://localhost:5173. * allows any page, without cookies.");
 DEFINE_string(flare_server_admin_address, "",
               "Also serve the built-in pages on this address, such as 0.0.0.0:9090.");
 DEFINE_string(flare_server_access_log, "", "The file that gets a line of JSON for each call.");
 DEFINE_string(flare_server_inspect_access, "token",
-              "Who gets /inspect: token (the admin port, and whoever has the token in the log), "
-              "admin_port, loopback, anyone or nobody.");
+              "Who may see /inspect: token (the admin port, and whoever has the token from the "
+              "log), admin_port, loopback, anyone or nobody.");
 DEFINE_bool(flare_server_inspect_can_call, false, "Give /inspect a form that calls methods.");
 
 namespace flare::internal {

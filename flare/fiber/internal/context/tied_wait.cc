@@ -27,7 +27,7 @@ bool Count(const TaskProfile& owner) {
   struct Entry {
     explicit Entry(const char* name)
         : waits("flare_waits_under_lock_total",
-                "Waits that kept their thread, because the fiber held a thread's lock.",
+                "Waits that kept their thread because the fiber held a std::mutex or the like.",
                 {{"method", name}}) {}
 
     Counter waits;

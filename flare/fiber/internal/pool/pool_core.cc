@@ -131,7 +131,7 @@ class PoolState : public std::enable_shared_from_this<PoolState> {
   uint64_t gave_up_ = 0;
 
   Histogram wait_time_{"flare_pool_wait_seconds",
-                       "From asking a pool for an item to getting one, or failing.",
+                       "Time from asking a pool for an item to getting one, or failing.",
                        {{"pool", name_}}};
   MetricSource source_{[this](MetricReport& report) { Report(report); }};
 };
@@ -323,7 +323,7 @@ void PoolState::Report(MetricReport& report) {
   gauge("flare_pool_size", "The most items that a pool may have.", size_);
   gauge("flare_pool_idle", "Items that are ready to be lent.", idle_.size());
   gauge("flare_pool_lent", "Items that are in use, or being mended.", items_ - idle_.size());
-  gauge("flare_pool_waiting", "Callers that wait for an item.", line_.size());
+  gauge("flare_pool_waiting", "Callers that are waiting for an item.", line_.size());
   counter("flare_pool_gave_up_total", "Waits that timed out or were cancelled.", gave_up_);
   counter("flare_pool_discarded_total", "Items that were found broken.", discarded_);
   counter("flare_pool_make_failures_total", "Items that could not be made.", make_failures_);

@@ -151,8 +151,8 @@ class OtlpExporter final : public SpanExporter {
   RpcClientController controller_;
   fiber::Latch closing_{1};
   SteadyTime quiet_until_;
-  Counter exported_{"flare_spans_exported_total", "Spans that the collector has taken."};
-  Counter dropped_{"flare_spans_dropped_total", "Spans that did not get to the collector."};
+  Counter exported_{"flare_spans_exported_total", "Spans that the collector has accepted."};
+  Counter dropped_{"flare_spans_dropped_total", "Spans that did not reach the collector."};
   Spool spool_;  // Last, as its thread uses the rest.
 };
 

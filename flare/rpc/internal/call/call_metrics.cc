@@ -15,25 +15,26 @@ void Collect(MetricReport& report) {
   for (const CallMetrics::Totals& totals : CallMetrics::ReadAll(Side::kServer)) {
     const MetricLabels method{{"method", std::string(totals.method)}};
     for (const auto& [status, calls] : totals.by_status) {
-      report.Counter("flare_server_calls_total", "Calls that have ended.",
+      report.Counter("flare_server_calls_total", "Served calls that have ended.",
                      static_cast<double>(calls), {method[0], {"status", status}});
     }
-    report.Histogram("flare_server_latency_seconds", "From reading a call to queueing its reply.",
-                     totals.latency, method);
-    report.Histogram("flare_server_queue_wait_seconds", "From reading a call to starting it.",
+    report.Histogram("flare_server_latency_seconds",
+                     "Time from reading a call to queueing its reply.", totals.latency, method);
+    report.Histogram("flare_server_queue_wait_seconds", "Time from reading a call to starting it.",
                      totals.queue_wait, method);
-    report.Histogram("flare_server_handler_seconds", "From starting a call to queueing its reply.",
-                     totals.handler, method);
+    report.Histogram("flare_server_handler_seconds",
+                     "Time from starting a call to queueing its reply.", totals.handler, method);
   }
   for (const CallMetrics::Totals& totals : CallMetrics::ReadAll(Side::kClient)) {
     const MetricLabels method{{"method", std::string(totals.method)}};
     for (const auto& [status, calls] : totals.by_status) {
-      report.Counter("flare_client_calls_total", "Calls that have ended, however many attempts.",
+      report.Counter("flare_client_calls_total", "Outgoing calls that have ended.",
                      static_cast<double>(calls), {method[0], {"status", status}});
     }
-    report.Counter("flare_client_resends_total", "Attempts that a closing connection turned away.",
+    report.Counter("flare_client_resends_total",
+                   "Attempts that were sent again because a connection turned them away.",
                    static_cast<double>(totals.resends), method);
-    report.Histogram("flare_client_latency_seconds", "From making a call to its end.",
+    report.Histogram("flare_client_latency_seconds", "Time from making a call to its end.",
                      totals.latency, method);
   }
 }

@@ -176,14 +176,16 @@ std::map<std::string, Rotation::Figures> BackendSet::SumRotations() const {
 void BackendSet::Collect(MetricReport& report) const {
   for (const auto& [address, sum] : SumRotations()) {
     const MetricLabels target = {{"target", address}};
-    report.Counter("flare_client_target_attempts_total", "Attempts that a server was judged by.",
+    report.Counter("flare_client_target_attempts_total",
+                   "Attempts on a server that were considered for its ejection.",
                    static_cast<double>(sum.attempts.calls), target);
-    report.Counter("flare_client_target_errors_total", "Those that failed.",
+    report.Counter("flare_client_target_errors_total", "Attempts that counted against a server.",
                    static_cast<double>(sum.attempts.errors), target);
-    report.Counter("flare_client_target_ejections_total", "Times that a group has ejected it.",
+    report.Counter("flare_client_target_ejections_total",
+                   "Times that a scheduling group has ejected a server.",
                    static_cast<double>(sum.ejections), target);
-    report.Gauge("flare_client_target_ejected", "Channels that have it ejected now.", sum.ejected,
-                 target);
+    report.Gauge("flare_client_target_ejected", "Channels that have a server ejected now.",
+                 sum.ejected, target);
   }
 }
 

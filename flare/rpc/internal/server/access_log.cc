@@ -87,7 +87,7 @@ std::string FormatLine(const AccessLog::Entry& entry) {
 
 Counter& DroppedLines() {
   static auto& dropped = *new Counter("flare_access_log_dropped_lines_total",
-                                      "Lines that the access log had no room for, or lost.");
+                                      "Lines that did not reach the access log.");
   return dropped;
 }
 
