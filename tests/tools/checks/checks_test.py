@@ -52,6 +52,87 @@ class Docs(InTemporaryTree):
         self.assertEqual(self.judge("[a](a.cc#top)"), "")
         self.assertIn("leads nowhere", self.judge("[b](b.md)"))
 
+    def test_follows_anchors_to_headings(self) -> None:
+        self.write("b.md", "# B\n## What's `new`, in C++?\n## B\n```sh\n# A comment\n```\n")
+        self.assertEqual(self.judge("# A\n[a](#a) [b](b.md#whats-new-in-c) [b](b.md#b-1)"), "")
+        for link in ("#b", "b.md#a", "b.md#B", "b.md#b-2", "b.md#a-comment"):
+            self.assertIn("names no heading", self.judge(f"# A\n[a]({link})"))
+
+
+class GeneratedTables(InTemporaryTree):
+    def setUp(self) -> None:
+        super().setUp()
+        for folder in ("docs/reference", "flare", "tools/docs", "tools/press"):
+            shutil.copytree(REPOSITORY / folder, self.root / folder)
+
+    def tables(self, *options: str) -> str:
+        """What the command prints. It must fail exactly when it prints something."""
+        command = [sys.executable, str(self.root / "tools/docs/tables"), *options]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(result.returncode != 0, bool(result.stderr), result.stderr)
+        return result.stderr
+
+    def append(self, name: str, code: str) -> None:
+        self.write(name, f"{(self.root / name).read_text()}{code}\n")
+
+    def test_the_manual_agrees_with_the_code(self) -> None:
+        self.assertEqual(self.tables("--check"), "")
+
+    def test_a_new_definition_fails_the_check_until_its_row_is_written(self) -> None:
+        cases = {
+            "flags.md": (
+                "flare/init/internal/flags.cc",
+                'DEFINE_int32(flare_server_new, 7,\n    "One "\n    "two.");',
+                "| `--flare_server_new` | `7` | One two. |",
+            ),
+            "metrics.md": (
+                "flare/init.h",
+                'Gauge gauge("flare_new", "Either a|b.");',
+                r"| `flare_new` | gauge | Either a\|b. |",
+            ),
+            "status-codes.md": (
+                "flare/rpc/status_code.h",
+                "  // It is new.\n  STATUS_NEW = 400,",
+                "| 400 | `NEW` | It is new. | `UNKNOWN` |",
+            ),
+        }
+        for page, (source, code, row) in cases.items():
+            self.append(source, code)
+            self.assertIn(f"{page} differs", self.tables("--check"))
+            self.assertEqual(self.tables(), "")
+            self.assertIn(row, (self.root / "docs/reference" / page).read_text())
+        self.assertEqual(self.tables("--check"), "")
+
+    def test_refuses_a_definition_that_it_would_leave_out(self) -> None:
+        for source, code, complaint in (
+            ("flare/init/internal/flags.cc", 'DEFINE_int32(flare_a, 1 + 1, "A.");', "--flare_a"),
+            ("flare/init.h", 'Counter counter("flare_a_total", help);', "flare_a_total"),
+            ("flare/rpc/status_code.h", "  STATUS_A = 400,", "STATUS_A needs a comment"),
+            ("tools/press/options.cc", 'DEFINE_bool(unheard_of, false, "");', "--unheard_of"),
+        ):
+            self.append(source, code)
+            self.assertIn(complaint, self.tables("--check"))
+            shutil.copy(REPOSITORY / source, self.root / source)
+
+
+class DoxygenFilter(InTemporaryTree):
+    def test_gives_each_comment_to_what_it_describes(self) -> None:
+        lines = {
+            "// The file.": r"/// \file a.h \brief The file.",
+            "#pragma once": "#pragma once",
+            "// A remark.": "// A remark.",
+            "": "",
+            "// Gives a <b>.": r"/// Gives a \<b\>.",
+            "//": "///",
+            "//   F<int>();": "///     F<int>();",
+            "int F();": "int F();",
+            "int size;  // Bytes.": "int size;  ///< Bytes.",
+        }
+        self.write("a.h", "\n".join(lines))
+        command = [sys.executable, str(REPOSITORY / "tools/docs/doxygen_filter.py"), "a.h"]
+        output = subprocess.check_output(command, cwd=self.root, text=True)
+        self.assertEqual(output.splitlines(), list(lines.values()))
+
 
 class Layers(InTemporaryTree):
     def judge(self, name: str, included: str) -> str:
