@@ -168,7 +168,7 @@ TEST_F(Fairness, TasksKeepTheirPlacesWhenTheirKindTurnsSlow) {
     fiber::Latch* done;
   };
   constexpr int kTasks = 100;
-  for (int i = 0; i < kTasks; ++i) learnt.Record({});
+  for (int i = 0; i < kTasks; ++i) learnt.Record(0, {});
   std::vector<int> order;
   fiber::Latch done(kTasks);
   std::deque<Numbered> tasks;

@@ -284,7 +284,7 @@ TEST_F(PressProgram, AnUnreachableServerIsOneMessage) {
 TEST_F(PressProgram, MistakesAreRefusedBeforeTheRun) {
   const std::pair<Words, const char*> mistakes[] = {
       {{"--method=Ecko"}, "example.protobuf_echo.EchoService.Echo"},
-      {{"--method=Echo", "--request={\"bdy\": 1}"}, "no field \"bdy\"; the only one is body"},
+      {{"--method=Echo", "--request={\"bdy\": 1}"}, "no field \"bdy\"; the nearest are body"},
       {{"--method=Echo:0"}, "weight"},
       {{"--method=Echo", "--body=x"}, "--body does not apply"},
       {{"--server_metrics=9090"}, "auto, off or like"},

@@ -168,17 +168,34 @@ void Supervisor::ApplyPolicy(Survey& survey) {
   short_of_threads_ = capacity.max_threads < crew.max_size();
   capacity.min_threads = std::min(capacity.min_threads, capacity.max_threads);
 
+  const int threads = policy_.Threads(capacity);
+  // Until a method is restricted, its fast tasks go on starting, so they are then counted again.
+  if (SetLimits(survey, capacity, threads)) SetLimits(survey, capacity, threads);
+  crew.Activate(threads);
+}
+
+bool Supervisor::SetLimits(Survey& survey, const ThreadPolicy::Capacity& capacity, int threads) {
   std::vector<SlowLane::Limit> limits;
   for (const auto& [owner, limit] : policy_.Limits(capacity)) {
     Holders& holders = survey.holders[owner];
+    // Before the next look, its fast tasks could take every thread that is about to be active.
+    const bool could_overrun = holders.stints > 0 && threads > limit.threads;
+    const bool near = could_overrun || 2 * holders.stints >= limit.threads;
+    const int uncounted = near ? CountOutsideLane(owner) : holders.uncounted;
     limits.push_back({.owner = owner,
-                      .threads = limit.threads - holders.uncounted,
-                      .threads_for_leaders = limit.threads_for_leaders - holders.uncounted,
+                      .threads = limit.threads - uncounted,
+                      .threads_for_leaders = limit.threads_for_leaders - uncounted,
                       .crowd_step = StepOfCrowd(holders.steps_of_sleepers),
-                      .near = 2 * holders.stints >= limit.threads});
+                      .near = near});
   }
-  group_.slow_lane().SetLimits(limits);
-  crew.Activate(policy_.Threads(capacity));
+  return group_.slow_lane().SetLimits(limits);
+}
+
+// As of now, and however young.
+int Supervisor::CountOutsideLane(const TaskProfile* owner) const {
+  return static_cast<int>(std::ranges::count_if(group_.crew().workers(), [&](const auto& worker) {
+    return worker->owner_outside_lane() == owner;
+  }));
 }
 
 ThreadPolicy::Capacity Supervisor::Capacity() const {

@@ -65,6 +65,9 @@ class Supervisor {
   void Count(const Worker& worker, const Watch& watch, Survey* survey);
   void CollectSamples(Survey* survey);
   void ApplyPolicy(Survey& survey);
+  // Returns whether that has restricted another method.
+  bool SetLimits(Survey& survey, const ThreadPolicy::Capacity& capacity, int threads);
+  int CountOutsideLane(const TaskProfile* owner) const;
   ThreadPolicy::Capacity Capacity() const;
   void KeepMoving(const Survey& survey);
   SteadyTime NextReview(const Survey& survey) const;

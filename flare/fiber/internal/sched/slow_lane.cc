@@ -148,7 +148,7 @@ Task* SlowLane::Surrender(SteadyTime queued_before, const SlowLane& thief) {
   return nullptr;
 }
 
-void SlowLane::SetLimits(std::span<const Limit> limits) {
+bool SlowLane::SetLimits(std::span<const Limit> limits) {
   const SpinGuard guard(lock_);
   for (const Limit& limit : limits) {
     // The crowd has caught up with its leaders. A sweep will find those that still lead.
@@ -172,10 +172,10 @@ void SlowLane::SetLimits(std::span<const Limit> limits) {
     account.claimants->limit = {.threads = few, .threads_for_leaders = few};
     limited_.push_back(account.claimants.get());
   }
-  if (restricted != restricted_.load(std::memory_order_relaxed)) {
-    restricted_.store(restricted, std::memory_order_relaxed);
-  }
+  const uint64_t before = restricted_.load(std::memory_order_relaxed);
+  if (restricted != before) restricted_.store(restricted);
   PublishUnderLimits();
+  return (restricted & ~before) != 0;
 }
 
 TaskList SlowLane::Sweep(SteadyTime now) {

@@ -78,8 +78,8 @@ class SlowLane {
 
   // The rest is for the monitor.
 
-  // Methods that are not named have no limit.
-  void SetLimits(std::span<const Limit> limits);
+  // Methods that are not named have no limit. Returns whether it restricts one that it did not.
+  bool SetLimits(std::span<const Limit> limits);
 
   // Takes out the tasks that have expired in queues which have not moved since the last call. Looks
   // at a bounded number, and goes on from there the next time.

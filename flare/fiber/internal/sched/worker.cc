@@ -195,7 +195,10 @@ void Worker::RunInline(Task* task) {
   SlowLane& lane = group_.slow_lane();
   SlowLane::Account* const account = account_.load(std::memory_order_relaxed);
   if (!Discard(task)) {
-    !account&& lane.Restricts(*task) ? lane.Push(task, task->queued_at()) : RunOnFiber(task);
+    owner_outside_lane_.store(account ? nullptr : task->owner(), std::memory_order_relaxed);
+    const bool kept_back = !account && lane.Restricts(*task);
+    kept_back ? lane.Push(task, task->queued_at()) : RunOnFiber(task);
+    owner_outside_lane_.store(nullptr, std::memory_order_relaxed);
   }
   if (account) {
     account_.store(nullptr, std::memory_order_release);
@@ -302,6 +305,7 @@ void Worker::WatchWhatIsHeld() {
   profile->Record(group_.index(), now_ - began);
   fiber->NoteRun(now_ - began);
   if (!fast) FinishSlowTask(now_ - began, fiber->owner());
+  owner_outside_lane_.store(nullptr, std::memory_order_relaxed);
   const bool restricted = group_.slow_lane().Restricts(*fiber);
   handoff.function ? handoff.function(fiber, handoff.argument) : Recycle(fiber);
   if (restricted) [[unlikely]]

@@ -99,6 +99,8 @@ class alignas(kCacheLineBytes) Worker {
   TaskProfile* owner() const { return owner_.load(std::memory_order_acquire); }
   uint32_t step() const { return step_.load(std::memory_order_acquire); }
   bool counted_by_lane() const { return account_.load(std::memory_order_acquire) != nullptr; }
+  // The owner of a task that the slow lane does not count, from before it is let past. Or null.
+  const TaskProfile* owner_outside_lane() const { return owner_outside_lane_.load(); }
   // Zero while it has no thread.
   pid_t thread_id() const { return thread_id_.load(); }
   TaskQueue& ready() { return ready_; }
@@ -164,6 +166,7 @@ class alignas(kCacheLineBytes) Worker {
   std::atomic<TaskProfile*> owner_{nullptr};
   std::atomic<uint32_t> step_{0};
   std::atomic<SlowLane::Account*> account_{nullptr};  // If the task came through the slow lane.
+  std::atomic<const TaskProfile*> owner_outside_lane_{nullptr};
   std::atomic<pid_t> thread_id_{0};
   Counters counters_;
 };
