@@ -1,7 +1,12 @@
 #include "flare/fiber/internal/placement/placement.h"
 
 #include <gtest/gtest.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -12,6 +17,7 @@
 
 #include "flare/fiber/internal/placement/affinity.h"
 #include "flare/fiber/internal/placement/cpu_quota.h"
+#include "flare/fiber/internal/placement/huge_pages.h"
 
 namespace flare::internal {
 namespace {
@@ -225,6 +231,57 @@ TEST(Binding, IsRenewedAfterAResetButNotOverTheProgramsOwnChoice) {
   if (all.size() < 2) GTEST_SKIP() << "it needs two CPUs";
   EXPECT_EQ(CpusAfterRenewal(all[0], all), std::vector{all[0]});
   EXPECT_EQ(CpusAfterRenewal(all[0], {all[1]}), std::vector{all[1]});
+}
+
+// Memory that ends on the boundary of a huge page, with a thread's stack at its top.
+class StackOnSmallPages : public testing::Test {
+ protected:
+  static constexpr size_t kHugePageBytes = size_t{2} << 20;
+  static constexpr size_t kMappedBytes = 8 * kHugePageBytes;
+  static constexpr char kFilling = 'x';
+
+  void SetUp() override {
+    void* mapping =
+        mmap(nullptr, kMappedBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ASSERT_NE(mapping, MAP_FAILED);
+    begin_ = static_cast<char*>(mapping);
+    top_ = begin_ + kMappedBytes - reinterpret_cast<uintptr_t>(begin_) % kHugePageBytes;
+  }
+  void TearDown() override { munmap(begin_, kMappedBytes); }
+
+  // Fills all but the stack's guard, and then runs the thread.
+  void RunOnStackOf(size_t bytes) {
+    char* const stack = top_ - bytes;
+    guard_ = stack - getpagesize();
+    ASSERT_EQ(mprotect(guard_, getpagesize(), PROT_NONE), 0);
+    std::fill(begin_, guard_, kFilling);
+    std::fill(stack, top_, kFilling);
+    const auto run = [](void*) -> void* {
+      KeepStackOnSmallPages();
+      return nullptr;
+    };
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    ASSERT_EQ(pthread_attr_setstack(&attributes, stack, bytes), 0);
+    pthread_t thread{};
+    ASSERT_EQ(pthread_create(&thread, &attributes, run, nullptr), 0);
+    pthread_join(thread, nullptr);
+    pthread_attr_destroy(&attributes);
+  }
+
+  char* begin_ = nullptr;
+  char* guard_ = nullptr;
+  char* top_ = nullptr;
+};
+
+TEST_F(StackOnSmallPages, GivesBackWhatTheThreadDoesNotUseOfItsHugePage) {
+  ASSERT_NO_FATAL_FAILURE(RunOnStackOf(2 * kHugePageBytes));
+  EXPECT_EQ(*(top_ - kHugePageBytes / 8 * 7), '\0');
+}
+
+TEST_F(StackOnSmallPages, SparesWhatLiesBelowAStackThatIsSmallerThanTheDefault) {
+  ASSERT_NO_FATAL_FAILURE(RunOnStackOf(kHugePageBytes / 8 * 7));
+  EXPECT_EQ(std::count(begin_, guard_, kFilling), guard_ - begin_);
 }
 
 // Stands a temporary folder in for /proc and /sys.

@@ -202,7 +202,7 @@ WorkerThread::~WorkerThread() {
 }
 
 void NameThisThread(std::string name) {
-  KeepStackOnSmallPages();
+  if (HugePagesAreAlwaysOn()) KeepStackOnSmallPages();
   name.resize(std::min<size_t>(name.size(), 15));
   pthread_setname_np(pthread_self(), name.c_str());
 }

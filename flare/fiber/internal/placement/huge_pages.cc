@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -13,7 +15,10 @@
 namespace flare::internal {
 namespace {
 
-// More than the C library keeps above a thread's descriptor, and than madvise needs of the stack.
+constexpr size_t kHugePageBytes = size_t{2} << 20;
+constexpr size_t kMinPageBytes = 4096;
+// More than the C library usually keeps above a thread's descriptor, and than madvise needs of the
+// stack.
 constexpr size_t kMarginBytes = size_t{16} * 1024;
 
 size_t DefaultStackBytes() {
@@ -25,8 +30,16 @@ size_t DefaultStackBytes() {
   return bytes;
 }
 
-char* PageOf(char* address) {
-  return address - reinterpret_cast<uintptr_t>(address) % getpagesize();
+char* PageOf(char* address, size_t page_bytes = getpagesize()) {
+  return address - reinterpret_cast<uintptr_t>(address) % page_bytes;
+}
+
+// For whole pages, and no more than a huge one.
+bool IsAllResident(char* begin, const char* end) {
+  std::array<unsigned char, kHugePageBytes / kMinPageBytes> pages{};
+  return mincore(begin, end - begin, pages.data()) == 0 &&
+         std::all_of(pages.begin(), pages.begin() + (end - begin) / getpagesize(),
+                     [](unsigned char state) { return (state & 1) != 0; });
 }
 
 }  // namespace
@@ -42,16 +55,21 @@ bool HugePagesAreAlwaysOn() {
 
 // glibc keeps a thread's descriptor at the top of its stack. pthread_getattr_np would tell as much,
 // but it allocates, and so would give an arena to a thread that may never need one.
+//
+// So `bottom` is a guess. It is too low if the program has just raised the default size, or if much
+// thread-local data lies above the descriptor, as on ARM. But a stack's guard is never resident, so
+// a resident range that ends in this stack lies wholly in it.
 void KeepStackOnSmallPages() {
-  if (!HugePagesAreAlwaysOn()) return;
   char* const top = reinterpret_cast<char*>(pthread_self());  // NOLINT(performance-no-int-to-ptr)
   char* const bottom = PageOf(top - DefaultStackBytes() + kMarginBytes) + getpagesize();
   char* const unused = PageOf(static_cast<char*>(__builtin_frame_address(0)) - kMarginBytes);
   if (unused <= bottom || unused >= top) return;
   madvise(bottom, top - bottom, MADV_NOHUGEPAGE);
+  char* const begin = std::max(bottom, PageOf(unused - 1, kHugePageBytes));
+  if (!IsAllResident(begin, unused)) return;
   // MADV_DONTNEED alone would unmap that part of a huge page, but free it only under pressure.
-  madvise(bottom, unused - bottom, MADV_FREE);
-  madvise(bottom, unused - bottom, MADV_DONTNEED);
+  madvise(begin, unused - begin, MADV_FREE);
+  madvise(begin, unused - begin, MADV_DONTNEED);
 }
 
 }  // namespace flare::internal

@@ -10,7 +10,7 @@ bool HugePagesAreAlwaysOn();
 
 // Before Linux 6.7, a thread whose stack ends on such a boundary is born with a huge page. This
 // gives back what the calling thread does not use of it. The thread must come from pthread_create,
-// with a stack of the default size. Only the process's first call may allocate.
+// and its stack must have a guard. It does not allocate.
 void KeepStackOnSmallPages();
 
 }  // namespace flare::internal
