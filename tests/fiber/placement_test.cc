@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -208,7 +209,8 @@ TEST(Binding, CarriesOnWhereTheCpusDoNotExist) {
 }
 
 // The mask of a bound thread after it has been set to `changed`, and bindings have been renewed.
-std::vector<int> CpusAfterRenewal(int bound_to, const std::vector<int>& changed) {
+std::vector<int> CpusAfterRenewal(int bound_to, const std::vector<int>& changed,
+                                  void (*renew)() = RenewBindings) {
   std::latch was_changed(1);
   std::latch was_renewed(1);
   std::vector<int> cpus;
@@ -220,7 +222,7 @@ std::vector<int> CpusAfterRenewal(int bound_to, const std::vector<int>& changed)
     cpus = GetAllowedCpus();
   });
   was_changed.wait();
-  RenewBindings();
+  renew();
   was_renewed.count_down();
   bound.join();
   return cpus;
@@ -231,6 +233,21 @@ TEST(Binding, IsRenewedAfterAResetButNotOverTheProgramsOwnChoice) {
   if (all.size() < 2) GTEST_SKIP() << "it needs two CPUs";
   EXPECT_EQ(CpusAfterRenewal(all[0], all), std::vector{all[0]});
   EXPECT_EQ(CpusAfterRenewal(all[0], {all[1]}), std::vector{all[1]});
+}
+
+TEST(Binding, OfAParentsThreadIsNotRenewedByAForkedChild) {
+  const std::vector<int> all = GetAllowedCpus();
+  if (all.size() < 2) GTEST_SKIP() << "it needs two CPUs";
+  const auto renew_in_child = [] {
+    const pid_t child = fork();
+    if (child == 0) {
+      RenewBindings();
+      _exit(0);
+    }
+    ASSERT_GT(child, 0);
+    EXPECT_EQ(waitpid(child, nullptr, 0), child);
+  };
+  EXPECT_EQ(CpusAfterRenewal(all[0], all, renew_in_child), all);
 }
 
 // Memory that ends on the boundary of a huge page, with a thread's stack at its top.

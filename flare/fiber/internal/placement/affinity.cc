@@ -9,6 +9,7 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <memory>
 #include <mutex>
 #include <numeric>
 #include <thread>
@@ -76,15 +77,23 @@ thread_local Binding own_binding;
 void Unlist(void* binding) {
   const std::lock_guard lock(bindings_mutex);
   Binding** link = &bindings;
-  while (*link != binding) link = &(*link)->next;
-  *link = (*link)->next;
+  while (*link && *link != binding) link = &(*link)->next;
+  if (*link) *link = (*link)->next;  // A fork may have emptied the list.
+}
+
+// The listed threads are the parent's, and the child's own will get their memory.
+void EmptyListInChild() {
+  std::construct_at(&bindings_mutex);  // One of them may have held it.
+  bindings = nullptr;
+  own_binding.thread = 0;
 }
 
 // With a key, since a thread_local that has a destructor allocates.
 void ListUntilThreadEnds(Binding& binding) {
   static pthread_key_t key;
-  static const bool has_key = pthread_key_create(&key, Unlist) == 0;
-  if (!has_key || pthread_setspecific(key, &binding) != 0) return;
+  static const bool ready = pthread_key_create(&key, Unlist) == 0 &&
+                            pthread_atfork(nullptr, nullptr, EmptyListInChild) == 0;
+  if (!ready || pthread_setspecific(key, &binding) != 0) return;
   binding.thread = gettid();
   binding.next = std::exchange(bindings, &binding);
 }
