@@ -156,9 +156,9 @@ TEST_F(Http2Frames, PathsThatAreRememberedAreNotMistakenForEachOther) {
   for (uint32_t stream = 1; stream < 100; stream += 2) {
     const bool known = stream % 3 == 0;
     const std::string path = kEchoPath + (known ? "" : std::to_string(stream % 23));
-    peer.Send(Frame(kHeaders, kEndHeaders, stream,
-                    '\4' + BigEndian(path.size(), 1) + path + "\x83\x86" +
-                        Field(":authority", "test") + kGrpc) +
+    std::string block = '\4' + BigEndian(path.size(), 1);
+    block.append(path).append("\x83\x86").append(Field(":authority", "test")).append(kGrpc);
+    peer.Send(Frame(kHeaders, kEndHeaders, stream, block) +
               Frame(kData, kEndStream, stream, Record("")));
     auto fields = peer.Await(kHeaders, kEndStream).fields;
     ASSERT_EQ(fields["grpc-status"], known ? "0" : "12");

@@ -105,7 +105,7 @@ class HeadParser {
     do {
       const auto length = ParseDecimal<uint64_t>(TrimBlanks(TakeUntil(&list, ',')));
       if (!length || head_.content_length.value_or(*length) != *length) return false;
-      head_.content_length = *length;
+      head_.content_length = length;
     } while (!list.empty());
     return true;
   }

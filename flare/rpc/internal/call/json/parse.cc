@@ -101,8 +101,9 @@ struct Place {
 
   template <class T>
   bool Store(std::optional<T> value, Setter<T> set, Setter<T> add) const {
-    if (value) (reflection.*(field.is_repeated() ? add : set))(&message, &field, *std::move(value));
-    return value.has_value();
+    if (!value) return false;
+    (reflection.*(field.is_repeated() ? add : set))(&message, &field, *std::move(value));
+    return true;
   }
 
   pb::Message& message;
