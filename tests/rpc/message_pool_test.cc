@@ -55,7 +55,7 @@ TEST_F(ReusedMessages, ComeBackEmptyWithTheirRoomAndOnlyToTheirMethod) {
 TEST_F(ReusedMessages, AreDestroyedOnceTheyHaveCarriedTheirShare) {
   size_t calls = 0;
   for (auto pair = Take(); calls == 0 || pair->mileage != 0; pair = Take(), ++calls) {
-    ASSERT_LT(calls, 200);
+    ASSERT_LT(calls, 1000);
     pool_.Give(0, std::move(pair), 1024);
   }
   EXPECT_EQ(calls, MessagePool::kMaxMileage / 1024);
@@ -80,7 +80,7 @@ TEST_F(ReusedMessages, DoNotKeepRoomThatAHandlerReservedAndNeverSent) {
 
 TEST_F(ReusedMessages, DoNotKeepASmallRequestThatSwelledWhenItWasParsed) {
   auto pair = pool_.Take(0, Tree::default_instance(), Tree::default_instance());
-  for (int i = 0; i != 3000; ++i) static_cast<Tree&>(*pair->request).add_parts();
+  for (int i = 0; i != 6000; ++i) static_cast<Tree&>(*pair->request).add_parts();
   const size_t bytes = pair->request->ByteSizeLong();
   pool_.Give(0, std::move(pair), bytes);
   EXPECT_EQ(DrainMileage(1), 0);

@@ -4,7 +4,7 @@
 // That is also the danger: a message keeps the most that each of its fields has ever held, and
 // protobuf cannot say how much that is. But it cannot exceed what its contents took when they were
 // new. So a pair is measured by its *mileage*, the bytes that it has carried in all its life. It is
-// destroyed at 128 KiB, and a thread destroys all that it keeps when theirs add up to 1 MiB.
+// destroyed at 256 KiB, and a thread destroys all that it keeps when theirs add up to 1 MiB.
 #pragma once
 
 #include <cstddef>
@@ -31,7 +31,7 @@ struct MessagePair {
 // One for each server. Thread-safe, and shares nothing between threads.
 class MessagePool {
  public:
-  static constexpr size_t kMaxMileage = size_t{128} * 1024;
+  static constexpr size_t kMaxMileage = size_t{256} * 1024;
   static constexpr size_t kMaxMileagePerThread = size_t{1} << 20;
 
   // Empty messages of these types. `method` is a small number that always comes with the same ones.
