@@ -27,6 +27,7 @@
 #include "flare/rpc/trace.h"
 #include "tests/redis/redis_server.h"
 #include "tests/support/eventually.h"
+#include "tests/support/open_sockets.h"
 #include "tests/support/raw_peer.h"
 
 namespace flare::test {
@@ -502,7 +503,7 @@ TEST_P(RedisRestart, UnderLoadNoReplyIsWrongNoWriteIsRepeatedAndNoConnectionLeak
   RedisServer server({"--appendonly", "yes", "--appendfsync", "no", "--requirepass", "secret"},
                      tls);
   const std::string uri = server.Uri(":secret@", "/2" + (tls ? server.TlsQuery() : ""));
-  const size_t descriptors = CountFiles("/proc/self/fd");
+  const size_t descriptors = CountOpenSockets();
   std::optional<Client> redis(std::in_place, uri,
                               RpcChannel::Options{.call_defaults = {.timeout = kPatience}});
   std::vector<Ledger> ledgers(kFibers);
@@ -551,7 +552,7 @@ TEST_P(RedisRestart, UnderLoadNoReplyIsWrongNoWriteIsRepeatedAndNoConnectionLeak
   EXPECT_TRUE(Eventually([&] { return server.Info("connected_clients") <= 3; }));
   redis.reset();
   EXPECT_TRUE(Eventually([&] { return server.Info("connected_clients") == 1; }));
-  EXPECT_TRUE(Eventually([&] { return CountFiles("/proc/self/fd") <= descriptors; }));
+  EXPECT_TRUE(Eventually([&] { return CountOpenSockets() <= descriptors; }));
 }
 
 INSTANTIATE_TEST_SUITE_P(Tls, RedisRestart, testing::Bool());
