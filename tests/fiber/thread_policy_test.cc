@@ -92,6 +92,13 @@ TEST_F(Policy, LetsShortCallsOfAMethodPassSeveralLongOnes) {
   EXPECT_EQ(LimitOf(first_), 4 * 4 + 1);
 }
 
+TEST_F(Policy, KeepsALimitWhileItsSleepersAreAllAwakeForAMoment) {
+  Observe({{&first_, {.asleep = 10}}});
+  const int limit = LimitOf(first_);
+  Observe({{&first_, {.brief = 10, .woken = 10}}});
+  EXPECT_EQ(LimitOf(first_), limit);
+}
+
 TEST_F(Policy, NeverLimitsAMethodToLessThanAGroupWithoutSparesWouldGiveIt) {
   for (capacity_.max_threads = 4; capacity_.max_threads < 40; ++capacity_.max_threads) {
     Observe({{&first_, {.asleep = 1}}});

@@ -23,6 +23,7 @@ bool StintWatch::Probe(pid_t thread, SteadyTime now) {
   state_ = asleep                             ? State::kAsleep
            : cpu - first_cpu_ >= kComputation ? State::kComputing
                                               : State::kRunnable;
+  has_slept_ |= asleep;
   cpu_ = cpu;
   probed_at_ = now;
   const Duration longest = asleep ? ThreadPolicy::kMemory : Watchdog::kReviewPeriod;

@@ -26,6 +26,7 @@ class StintWatch {
 
   bool probed() const { return probed_at_ != SteadyTime(); }
   State state() const { return state_; }
+  bool has_slept() const { return has_slept_; }  // At any probe.
   // Since the first probe.
   Duration cpu_time() const { return cpu_ - first_cpu_; }
   SteadyTime due_at() const { return due_at_; }
@@ -35,6 +36,7 @@ class StintWatch {
 
  private:
   State state_ = State::kRunnable;
+  bool has_slept_ = false;
   SteadyTime steady_since_;  // Since when it has been awake, or in one sleep.
   SteadyTime probed_at_;
   SteadyTime due_at_;

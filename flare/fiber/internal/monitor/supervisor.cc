@@ -130,6 +130,7 @@ void Supervisor::Count(const Worker& worker, const Watch& watch, Survey* survey)
   ThreadPolicy::Usage& usage = survey->census[owner];
   if (state == State::kRunnable) {
     ++usage.brief;
+    usage.woken += watch.thread.has_slept();
     holders.overlooked |=
         !watch.thread.probed() && now_ - watch.stint.since() >= Watchdog::kReviewPeriod;
     return;

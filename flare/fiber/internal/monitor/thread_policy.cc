@@ -81,7 +81,8 @@ std::map<TaskProfile*, ThreadPolicy::Limit> ThreadPolicy::Limits(const Capacity&
   std::map<TaskProfile*, Limit> limits;
   for (const auto& [owner, method] : methods_) {
     Limit limit{INT_MAX, INT_MAX};
-    if (method.now.held() > 0) {
+    // Sleepers may all be awake for a moment, as after a notify_all, and still keep their threads.
+    if (method.now.held() + method.now.woken > 0) {
       const int left = capacity.max_threads - reserve - (group_.now.held() - method.now.held());
       // Up to the planned threads it is never worse off than in a group without spare ones.
       const int beyond_plan = std::max(left - capacity.min_threads, 0);

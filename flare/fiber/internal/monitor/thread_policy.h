@@ -39,6 +39,7 @@ class ThreadPolicy {
     int computing = 0;
     int computing_long = 0;     // Those of them that have done so for many milliseconds.
     int brief = 0;              // In stints that have done neither for long enough to be seen.
+    int woken = 0;              // Those of them that were seen asleep earlier in the same stint.
     Duration sampled{};         // The length of some such stints that have ended,
     Duration sampled_asleep{};  // and how much of it they slept.
   };
