@@ -17,6 +17,7 @@
 #include "flare/init/internal/flags.h"
 #include "flare/init/internal/logging.h"
 #include "flare/init/internal/otlp/exporter.h"
+#include "flare/init/internal/small_arenas.h"
 #include "flare/rpc/internal/client/channel.h"
 #include "flare/rpc/naming/internal/background_fiber.h"
 

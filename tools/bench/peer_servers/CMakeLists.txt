@@ -23,8 +23,6 @@ add_executable(grpc_cpp grpc_cpp.cpp ${generated} "${echo}/workload.cc"
                "${root}/flare/init/internal/allocator.cc")
 target_compile_features(grpc_cpp PRIVATE cxx_std_17)
 target_include_directories(grpc_cpp PRIVATE "${PROJECT_BINARY_DIR}" "${root}")
-# With the allocator that flare's programs have, and its settings. The rest of that file needs flare.
-target_compile_options(grpc_cpp PRIVATE -ffunction-sections -fdata-sections)
-target_link_options(grpc_cpp PRIVATE -Wl,--gc-sections)
+# With the allocator that flare's programs have, and its settings.
 target_link_libraries(grpc_cpp PRIVATE ${GRPCPP} ${GRPC} ${GPR} absl::synchronization gflags
                       protobuf::libprotobuf -Wl,--no-as-needed jemalloc)
