@@ -4,10 +4,10 @@
 #include <net/if.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstddef>
 #include <cstring>
 
+#include "flare/base/internal/text.h"
 #include "flare/base/logging.h"
 
 namespace flare {
@@ -20,14 +20,6 @@ constexpr size_t kMaxPathBytes = sizeof(sockaddr_un::sun_path) - 1;
 template <class Address>
 Endpoint ToEndpoint(const Address& address, size_t length = sizeof(Address)) {
   return Endpoint(reinterpret_cast<const sockaddr*>(&address), static_cast<socklen_t>(length));
-}
-
-template <class Number>
-std::optional<Number> ParseNumber(std::string_view text) {
-  Number number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end()) return std::nullopt;
-  return number;
 }
 
 bool HasNul(std::string_view text) { return text.find('\0') != std::string_view::npos; }
@@ -51,7 +43,7 @@ std::optional<Endpoint> ParseIpv4(std::string_view ip, uint16_t port) {
 
 // An interface's index, from that index or from its name. 0 if there is no such interface.
 uint32_t ParseZone(std::string_view zone) {
-  if (const auto index = ParseNumber<uint32_t>(zone)) return *index;
+  if (const auto index = internal::ParseDecimal<uint32_t>(zone)) return *index;
   return HasNul(zone) ? 0 : if_nametoindex(std::string(zone).c_str());
 }
 
@@ -145,7 +137,7 @@ std::optional<Endpoint> EndpointFromString(std::string_view text) {
   const size_t colon = text.rfind(':');
   if (colon == std::string_view::npos) return std::nullopt;
   const std::string_view host = text.substr(0, colon);
-  const auto port = ParseNumber<uint16_t>(text.substr(colon + 1));
+  const auto port = internal::ParseDecimal<uint16_t>(text.substr(colon + 1));
   if (!port) return std::nullopt;
   if (host.starts_with('[') && host.ends_with(']')) {
     return ParseIpv6(host.substr(1, host.size() - 2), *port);

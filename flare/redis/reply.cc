@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <system_error>
 
+#include "flare/base/internal/text.h"
 #include "flare/redis/internal/errors.h"
 #include "flare/rpc/status_code.h"
 
@@ -13,8 +13,9 @@ namespace {
 
 template <class Number>
 bool Spells(const std::string& text, Number* number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), *number);
-  return error == std::errc() && end == text.data() + text.size();
+  const std::optional<Number> parsed = flare::internal::ParseDecimal<Number>(text);
+  if (parsed) *number = *parsed;
+  return parsed.has_value();
 }
 
 }  // namespace

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <initializer_list>
 #include <random>
 
+#include "flare/base/internal/text.h"
 #include "flare/rpc/internal/call/compression.h"
 #include "tools/press/command_line.h"
 #include "tools/press/input/file.h"
@@ -107,9 +107,8 @@ Status ReadQuestions(Options& options) {
   options.sweeps = std::move(*sweeps);
   options.search = FLAGS_search;
   for (const std::string& text : ListItems(FLAGS_server_pid)) {
-    pid_t pid = 0;
-    const char* end = text.data() + text.size();
-    if (std::from_chars(text.data(), end, pid).ptr != end || pid <= 0) {
+    const pid_t pid = internal::ParseDecimal<pid_t>(text).value_or(0);
+    if (pid <= 0) {
       return Refusal("--server_pid takes process ids with commas between them, not \"{}\"", text);
     }
     options.server_pids.push_back(pid);

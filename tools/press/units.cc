@@ -6,6 +6,7 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "flare/base/internal/text.h"
 #include "tools/press/text.h"
 
 namespace flare::press {
@@ -42,10 +43,8 @@ std::optional<double> ParseIn(std::initializer_list<Unit> units, std::string_vie
 
 template <class Number>
 std::optional<Number> ParseWhole(std::string_view text) {
-  Number number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const bool valid = error == std::errc() && end == text.data() + text.size();
-  return valid && std::isfinite(number) ? std::optional(number) : std::nullopt;
+  const std::optional<Number> number = internal::ParseDecimal<Number>(text);
+  return number && std::isfinite(*number) ? number : std::nullopt;
 }
 
 }  // namespace

@@ -2,17 +2,14 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <string_view>
+
+#include "flare/base/internal/text.h"
 
 namespace flare::internal {
 
 std::optional<uint64_t> StatedLength(const HttpHeaders& headers) {
-  const std::string_view text = headers.TryGet("Content-Length").value_or("");
-  uint64_t length = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), length);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return length;
+  return ParseDecimal<uint64_t>(headers.TryGet("Content-Length").value_or(""));
 }
 
 Status BodyMeter::Add(size_t bytes) {

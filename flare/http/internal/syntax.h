@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <cstring>
@@ -13,11 +14,15 @@ namespace flare::internal {
 
 constexpr char ToLower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c | 0x20) : c; }
 
+inline constexpr auto kTokenChars = [] {
+  std::array<bool, 256> table{};
+  for (char c = 'A'; c <= 'Z'; ++c) table[c] = table[ToLower(c)] = true;
+  for (const char c : std::string_view("0123456789-!#$%&'*+.^_`|~")) table[c] = true;
+  return table;
+}();
+
 // Whether `c` may be part of a method or of a field's name.
-constexpr bool IsTokenChar(char c) {
-  return (ToLower(c) >= 'a' && ToLower(c) <= 'z') || (c >= '0' && c <= '9') ||
-         std::string_view("-!#$%&'*+.^_`|~").find(c) != std::string_view::npos;
-}
+constexpr bool IsTokenChar(char c) { return kTokenChars[static_cast<uint8_t>(c)]; }
 
 // Whether `c` may be part of a field's value: all but the control characters.
 constexpr bool IsValueChar(char c) {

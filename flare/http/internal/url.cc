@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 
 #include "flare/base/endpoint.h"
+#include "flare/base/internal/text.h"
 #include "flare/http/internal/syntax.h"
 
 namespace flare::internal {
@@ -49,9 +49,8 @@ Status ReadAuthority(std::string_view text, Url* url) {
 
   url->port = DefaultPort(url->tls);
   if (colon == std::string_view::npos || colon + 1 == text.size()) return {};
-  const char* const end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data() + colon + 1, end, url->port);
-  if (error == std::errc() && rest == end && url->port != 0) return {};
+  url->port = ParseDecimal<uint16_t>(text.substr(colon + 1)).value_or(0);
+  if (url->port != 0) return {};
   return Status(EINVAL, "its port is not a number from 1 to 65535");
 }
 

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -38,9 +37,7 @@ struct Setting {
 };
 
 Expected<uint64_t> ParseNumber(std::string_view text, uint64_t most) {
-  uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error == std::errc() && end == text.end() && number <= most) return number;
+  if (const auto number = ParseDecimal<uint64_t>(text); number && *number <= most) return *number;
   return Status(EINVAL, fmt::format("it must be a number from 0 to {}", most));
 }
 

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -40,14 +39,6 @@ std::string ValueOf(std::string_view keyword, const Options& given, const Option
   return "";
 }
 
-template <class T>
-std::optional<T> ToNumber(std::string_view text) {
-  T number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
-
 Expected<std::vector<Target::Host>> ListHosts(std::string_view name_list,
                                               std::string_view address_list,
                                               std::string_view port_list) {
@@ -62,7 +53,7 @@ Expected<std::vector<Target::Host>> ListHosts(std::string_view name_list,
   }
   std::vector<Target::Host> hosts;
   for (size_t i = 0; i != names.size(); ++i) {
-    const uint16_t port = ports[i].empty() ? 5432 : ToNumber<uint16_t>(ports[i]).value_or(0);
+    const uint16_t port = ports[i].empty() ? 5432 : ParseDecimal<uint16_t>(ports[i]).value_or(0);
     if (port == 0) return Mistake("a port in the connection string is not from 1 to 65535");
     hosts.push_back({std::string(names[i]), std::string(addresses[i]), port});
   }
@@ -124,7 +115,7 @@ Expected<Target> Target::Parse(std::string_view uri, std::string dns_servers) {
   target.wanted_roles_ = {value_of("target_session_attrs")};
   if (target.wanted_roles_[0] == "prefer-standby") target.wanted_roles_ = {"standby", "any"};
   if (const std::string text = value_of("connect_timeout"); !text.empty()) {
-    const std::optional<int> seconds = ToNumber<int>(text);
+    const std::optional<int> seconds = ParseDecimal<int>(text);
     if (!seconds) return Mistake("connect_timeout is not a whole number of seconds");
     if (*seconds > 0) target.connect_timeout_ = std::chrono::seconds(*seconds);
   }

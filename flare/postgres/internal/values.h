@@ -3,7 +3,6 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <chrono>
 #include <optional>
 #include <ranges>
@@ -15,6 +14,7 @@
 #include <utility>
 
 #include "flare/base/expected.h"
+#include "flare/base/internal/text.h"
 #include "flare/postgres/sql.h"
 
 namespace flare::internal::postgres {
@@ -75,9 +75,9 @@ bool Parse(const Field& field, std::string* value);
 bool Parse(const Field& field, Time* value);
 template <Number T>
 bool Parse(const Field& field, T* value) {
-  const std::string_view text = *field.text;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), *value);
-  return error == std::errc() && end == text.data() + text.size();
+  const std::optional<T> parsed = ParseDecimal<T>(*field.text);
+  if (parsed) *value = *parsed;
+  return parsed.has_value();
 }
 
 Status WrongColumnCount(size_t columns, size_t types);

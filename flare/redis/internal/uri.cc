@@ -1,7 +1,6 @@
 #include "flare/redis/internal/uri.h"
 
 #include <cerrno>
-#include <charconv>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -24,9 +23,10 @@ constexpr std::pair<std::string_view, std::string TlsClientOptions::*> kTlsSetti
 };
 
 Status ReadNumber(std::string_view text, std::string_view what, uint32_t* number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), *number);
-  if (error == std::errc() && end == text.data() + text.size()) return {};
-  return Status(EINVAL, std::string(what) + " is not a number");
+  const auto parsed = ParseDecimal<uint32_t>(text);
+  if (!parsed) return Status(EINVAL, std::string(what) + " is not a number");
+  *number = *parsed;
+  return {};
 }
 
 // As in redis-cli, a lone word is a password.

@@ -1,10 +1,10 @@
 #include "tools/press/meter/metrics_page.h"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <utility>
 
+#include "flare/base/internal/text.h"
 #include "tools/press/text.h"
 
 namespace flare::press {
@@ -28,10 +28,8 @@ constexpr std::pair<std::string_view, double MetricsPage::*> kFigures[] = {
 
 // Reads the number that is the whole of `text`.
 std::optional<double> ParseFigure(std::string_view text) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value >= 0 && value <= kLargest ? std::optional(value) : std::nullopt;
+  const std::optional<double> value = internal::ParseDecimal<double>(text);
+  return value && *value >= 0 && *value <= kLargest ? value : std::nullopt;
 }
 
 // `labels` is like {a="1",b="2"}. A quote within a value is escaped, so it cannot be taken for the

@@ -7,7 +7,6 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
-#include <charconv>
 #include <chrono>
 #include <future>
 #include <memory>
@@ -26,6 +25,7 @@
 #include "flare/admin/internal/own_methods.h"
 #include "flare/admin/internal/profiles/heap_profile.h"
 #include "flare/admin/internal/profiles/report.h"
+#include "flare/base/internal/text.h"
 #include "flare/fiber/internal/context/call_scope.h"
 #include "flare/fiber/internal/diagnosis/time_profiles.h"
 #include "flare/fiber/mutex.h"
@@ -90,12 +90,8 @@ const Format* FormatOf(const HttpRequest& request) {
 }
 
 std::optional<Duration> LengthOf(const HttpRequest& request) {
-  int seconds = kDefaultSeconds;
-  if (const auto text = request.TryGetQueryParameter("seconds")) {
-    const char* const end = text->data() + text->size();
-    const auto [rest, error] = std::from_chars(text->data(), end, seconds);
-    if (error != std::errc() || rest != end) return std::nullopt;
-  }
+  const auto text = request.TryGetQueryParameter("seconds");
+  const int seconds = text ? ParseDecimal<int>(*text).value_or(0) : kDefaultSeconds;
   if (seconds < 1 || seconds > kMaxSeconds) return std::nullopt;
   return std::chrono::seconds(seconds);
 }

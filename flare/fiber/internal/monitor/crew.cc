@@ -174,7 +174,7 @@ int Crew::StartThread(Seat& seat) {
 }
 
 void Crew::Work(Seat& seat) {
-  NameThisThread(fmt::format("flare-{}.{}", group_.index(), seat.worker->index()));
+  SetUpThisThread(fmt::format("flare-{}.{}", group_.index(), seat.worker->index()));
   std::unique_lock lock(mutex_);
   if (AwaitOrders(seat, lock)) {
     lock.unlock();
@@ -201,7 +201,7 @@ WorkerThread::~WorkerThread() {
   if (options_.on_worker_exit) options_.on_worker_exit();
 }
 
-void NameThisThread(std::string name) {
+void SetUpThisThread(std::string name) {
   if (HugePagesAreAlwaysOn()) KeepStackOnSmallPages();
   name.resize(std::min<size_t>(name.size(), 15));
   pthread_setname_np(pthread_self(), name.c_str());

@@ -105,8 +105,8 @@ class WorkerThread {
   const OverflowTrap trap_;
 };
 
-// The first thing that each of our threads does. The kernel keeps the first 15 bytes of the name.
-// It also keeps the stack on small pages, so that must have the default size.
-void NameThisThread(std::string name);
+// The first thing that each of our threads does: it takes the first 15 bytes of `name` as its own,
+// and keeps its stack on small pages. The stack must have the default size.
+void SetUpThisThread(std::string name);
 
 }  // namespace flare::internal

@@ -83,7 +83,7 @@ void Monitor::Watch(int fd, Supervisor* supervisor) {
 }
 
 void Monitor::Run() {
-  NameThisThread("flare-monitor");
+  SetUpThisThread("flare-monitor");
   ShortenTimeSlices(0);
   FalseAlarmBudget budget;
   for (SteadyTime quota_due_at = TimeAfter(kQuotaPeriod);;) {

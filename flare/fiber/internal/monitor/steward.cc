@@ -45,7 +45,7 @@ void Steward::SetOnDuty(bool on_duty) {
 }
 
 void Steward::Run() {
-  NameThisThread(fmt::format("flare-{}.steward", worker_.group().index()));
+  SetUpThisThread(fmt::format("flare-{}.steward", worker_.group().index()));
   if (AwaitDuty()) Serve();
   const std::lock_guard lock(mutex_);
   exited_ = true;

@@ -1,6 +1,5 @@
 // ParseHttpHead: the start line and the fields (RFC 9112, sections 2 to 5). It takes nothing that
 // two readers could read differently: no bare LF, no space before a colon, no folded line.
-#include <array>
 #include <cstdint>
 #include <string_view>
 
@@ -12,12 +11,6 @@ namespace flare::internal {
 namespace {
 
 constexpr std::string_view kLineEnd = "\r\n";
-
-constexpr auto kIsTokenChar = [] {
-  std::array<bool, 256> table{};
-  for (size_t c = 0; c != table.size(); ++c) table[c] = IsTokenChar(static_cast<char>(c));
-  return table;
-}();
 
 // Each step returns false at a fault, which it names, and where the bytes run out.
 class HeadParser {
@@ -118,7 +111,7 @@ class HeadParser {
 
   std::string_view TakeToken() {
     size_t size = 0;
-    while (size != rest_.size() && kIsTokenChar[static_cast<uint8_t>(rest_[size])]) ++size;
+    while (size != rest_.size() && IsTokenChar(rest_[size])) ++size;
     return Take(size);
   }
 

@@ -12,6 +12,10 @@
 
 namespace flare::internal {
 
+// What HTTP/2 forbids, except for "te: trailers" (RFC 9113, section 8.2.2).
+inline constexpr std::string_view kFieldsOfOneHop[] = {
+    "connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade", "te"};
+
 // A block of header fields to send. One that has only constant fields allocates nothing.
 class Http2Fields {
  public:
@@ -46,7 +50,8 @@ class Http2Fields {
       const auto is_named = [&](std::string_view name) {
         return EqualsIgnoringCase(field.name, name);
       };
-      if (std::ranges::none_of(kOmittedFields, is_named)) Add(field.name, field.value);
+      if (is_named("content-length") || std::ranges::any_of(kFieldsOfOneHop, is_named)) continue;
+      Add(field.name, field.value);
     }
   }
   // More like the constructor's. At most once.
@@ -79,10 +84,6 @@ class Http2Fields {
   }
 
  private:
-  static constexpr std::string_view kOmittedFields[] = {
-      "connection", "keep-alive", "proxy-connection", "transfer-encoding",
-      "upgrade",    "te",         "content-length"};
-
   struct Sizes {
     size_t name;
     size_t value;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "flare/base/internal/text.h"
+#include "flare/http/internal/h2/fields.h"
 #include "flare/http/internal/syntax.h"
 
 namespace flare::internal {
@@ -16,8 +17,7 @@ bool Passes(int (*check)(const uint8_t*, size_t), std::string_view text) {
 }
 
 bool IsForOneHop(std::string_view name) {
-  return name == "connection" || name == "keep-alive" || name == "proxy-connection" ||
-         name == "transfer-encoding" || name == "upgrade";
+  return std::ranges::find(kFieldsOfOneHop, name) != std::end(kFieldsOfOneHop);
 }
 
 }  // namespace

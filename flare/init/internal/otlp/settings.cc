@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <cstdint>
 #include <string_view>
 #include <utility>
@@ -26,13 +25,6 @@ struct Variable {
   std::string name;
   std::string value;
 };
-
-template <class Number>
-std::optional<Number> ParseNumber(std::string_view text) {
-  Number number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
-}
 
 // "key=value,key=value", in which values are percent-encoded.
 std::optional<TextByName> ParsePairs(std::string_view text) {
@@ -118,7 +110,7 @@ class Reader {
   }
 
   std::optional<int32_t> Number(const Variable& variable, int32_t least) {
-    const std::optional<int32_t> number = ParseNumber<int32_t>(variable.value);
+    const std::optional<int32_t> number = ParseDecimal<int32_t>(variable.value);
     if (number && *number >= least) return number;
     if (variable) Ignore(variable, fmt::format("a number from {} to {}", least, INT32_MAX));
     return std::nullopt;
@@ -216,7 +208,7 @@ class Reader {
   }
 
   double Ratio(const Variable& argument) {
-    const std::optional<double> ratio = ParseNumber<double>(argument.value);
+    const std::optional<double> ratio = ParseDecimal<double>(argument.value);
     if (ratio && *ratio >= 0 && *ratio <= 1) return *ratio;
     if (argument) Ignore(argument, "a number from 0 to 1");
     return 1;

@@ -208,10 +208,8 @@ void DescribeRpc(OpenSpan& span, std::string_view protocol, std::string_view met
 void DescribeAddress(OpenSpan& span, std::string_view role, std::string_view address) {
   const size_t colon = address.rfind(':');
   if (colon != std::string_view::npos && address.find_first_of(",/@") == std::string_view::npos) {
-    uint16_t port = 0;
-    const auto [end, error] = std::from_chars(address.begin() + colon + 1, address.end(), port);
-    if (error == std::errc() && end == address.end()) {
-      span.SetAttribute(fmt::format("{}.port", role), port);
+    if (const auto port = ParseDecimal<uint16_t>(address.substr(colon + 1))) {
+      span.SetAttribute(fmt::format("{}.port", role), *port);
       address = Trim(address.substr(0, colon), [](char c) { return c == '[' || c == ']'; });
     }
   }

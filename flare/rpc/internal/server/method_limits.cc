@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -14,12 +13,6 @@
 
 namespace flare::internal {
 namespace {
-
-std::optional<uint32_t> ParseNumber(std::string_view text) {
-  uint32_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
-}
 
 Status Mistake(std::string_view text, std::string_view expected) {
   return Status(rpc::STATUS_INVALID_ARGUMENT, fmt::format("\"{}\" must be {}", text, expected));
@@ -33,7 +26,7 @@ Status ParseSetting(std::string_view setting, Server::MethodLimits* limits) {
     limits->automatic_limit = value == "on";
     return {};
   }
-  const std::optional<uint32_t> number = ParseNumber(value);
+  const std::optional<uint32_t> number = ParseDecimal<uint32_t>(value);
   if (key == "max_ongoing_requests") {
     limits->max_ongoing_requests = number;
   } else if (key == "max_queueing_delay_ms") {

@@ -17,11 +17,14 @@ class Message;
 
 namespace flare::internal {
 
-// `message` must be empty. After a false, either output may hold anything.
+// The output must be empty. After a false, it may hold anything.
 bool ParsePlainJson(std::string_view json, bool ignore_unknown, google::protobuf::Message* message);
 bool PrintPlainJson(const google::protobuf::Message& message, bool proto_names, std::string* json);
 
-// For those two.
+// Whether `text` is all ASCII that stands for itself in a JSON string.
+bool NeedsNoJsonEscape(std::string_view text);
+
+// For the parser and the printer.
 
 inline constexpr int kMaxPlainJsonNesting = 30;  // Of messages, which take up to two brackets each.
 

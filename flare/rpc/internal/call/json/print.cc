@@ -228,7 +228,7 @@ class Printer {
 
   bool WriteString(std::string_view text) {
     out_ += '"';
-    if (std::ranges::all_of(text, [](uint8_t c) { return kIsPlain[c]; })) [[likely]] {
+    if (NeedsNoJsonEscape(text)) [[likely]] {
       out_ += text;
     } else if (!IsUtf8(text) || !WriteEscaped(text)) {
       return false;
@@ -263,8 +263,11 @@ class Printer {
 
 }  // namespace
 
+bool NeedsNoJsonEscape(std::string_view text) {
+  return std::ranges::all_of(text, [](uint8_t c) { return kIsPlain[c]; });
+}
+
 bool PrintPlainJson(const pb::Message& message, bool proto_names, std::string* json) {
-  json->clear();
   return JsonFormOf(*message.GetDescriptor()) == JsonForm::kObject &&
          Printer(proto_names, *json).WriteObject(message, 0);
 }

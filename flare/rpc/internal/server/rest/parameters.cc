@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -55,14 +54,6 @@ const char* ExampleOf(const Descriptor& type) {
   }
 }
 
-template <class Number>
-std::optional<Number> ParseNumber(std::string_view text) {
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
-
 std::optional<bool> ParseBool(std::string_view text) {
   if (text == "1" || EqualsIgnoringCase(text, "true")) return true;
   if (text == "0" || EqualsIgnoringCase(text, "false")) return false;
@@ -76,7 +67,7 @@ std::optional<int> ParseEnum(const FieldDescriptor& field, const std::string& te
 #else
   const bool is_closed = field.file()->syntax() == pb::FileDescriptor::SYNTAX_PROTO2;
 #endif
-  const std::optional<int> number = ParseNumber<int>(text);
+  const std::optional<int> number = ParseDecimal<int>(text);
   if (number && is_closed && !field.enum_type()->FindValueByNumber(*number)) return std::nullopt;
   return number;
 }
@@ -106,17 +97,17 @@ bool Store(const std::string& text, const FieldDescriptor& field, Message* messa
   };
   switch (field.cpp_type()) {
     case FieldDescriptor::CPPTYPE_INT32:
-      return store(ParseNumber<int32_t>(text), &Reflection::SetInt32, &Reflection::AddInt32);
+      return store(ParseDecimal<int32_t>(text), &Reflection::SetInt32, &Reflection::AddInt32);
     case FieldDescriptor::CPPTYPE_INT64:
-      return store(ParseNumber<int64_t>(text), &Reflection::SetInt64, &Reflection::AddInt64);
+      return store(ParseDecimal<int64_t>(text), &Reflection::SetInt64, &Reflection::AddInt64);
     case FieldDescriptor::CPPTYPE_UINT32:
-      return store(ParseNumber<uint32_t>(text), &Reflection::SetUInt32, &Reflection::AddUInt32);
+      return store(ParseDecimal<uint32_t>(text), &Reflection::SetUInt32, &Reflection::AddUInt32);
     case FieldDescriptor::CPPTYPE_UINT64:
-      return store(ParseNumber<uint64_t>(text), &Reflection::SetUInt64, &Reflection::AddUInt64);
+      return store(ParseDecimal<uint64_t>(text), &Reflection::SetUInt64, &Reflection::AddUInt64);
     case FieldDescriptor::CPPTYPE_FLOAT:
-      return store(ParseNumber<float>(text), &Reflection::SetFloat, &Reflection::AddFloat);
+      return store(ParseDecimal<float>(text), &Reflection::SetFloat, &Reflection::AddFloat);
     case FieldDescriptor::CPPTYPE_DOUBLE:
-      return store(ParseNumber<double>(text), &Reflection::SetDouble, &Reflection::AddDouble);
+      return store(ParseDecimal<double>(text), &Reflection::SetDouble, &Reflection::AddDouble);
     case FieldDescriptor::CPPTYPE_BOOL:
       return store(ParseBool(text), &Reflection::SetBool, &Reflection::AddBool);
     case FieldDescriptor::CPPTYPE_ENUM:
