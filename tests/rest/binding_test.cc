@@ -127,12 +127,14 @@ TEST(RestBinding, KeepsTheRequiredFieldsAndClosedEnumsOfProto2) {
     const std::unique_ptr<pb::Message> request(factory.GetPrototype(method.input_type())->New());
     const Status status = internal::RestTranscoder(bindings->front(), target, "")
                               .Decode(CreateBufferSlow(body), request.get());
-    return status.ok() ? request->ShortDebugString() : status.message();
+    std::string text;
+    return status.ok() && pb::TextFormat::PrintToString(*request, &text) ? text : status.message();
   };
-  EXPECT_EQ(decode("get: '/{id}'", "/7?kind=1", ""), "id: 7 kind: ONE");
+  EXPECT_EQ(decode("get: '/{id}'", "/7?kind=1", ""), "id: 7\nkind: ONE\n");
   EXPECT_EQ(decode("get: '/{id}'", "/7", ""), "required fields are missing: kind");
   EXPECT_TRUE(Has(decode("get: '/{id}'", "/7?kind=2", ""), "must be a value of Closed"));
-  EXPECT_EQ(decode("put: '/{id}' body: '*'", "/7", R"({"id":1,"kind":"ONE"})"), "id: 7 kind: ONE");
+  EXPECT_EQ(decode("put: '/{id}' body: '*'", "/7", R"({"id":1,"kind":"ONE"})"),
+            "id: 7\nkind: ONE\n");
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ std::string Encode(const std::map<int, uint64_t>& numbers, const Fields& strings
   for (const auto& [field, value] : strings) set.AddLengthDelimited(field, value);
   for (const auto& [field, value] : numbers) set.AddVarint(field, value);
   std::string bytes;
-  set.SerializeToString(&bytes);
+  (void)set.SerializeToString(&bytes);
   return bytes;
 }
 

@@ -68,12 +68,12 @@ std::string RawCall(uint64_t id, std::string_view method, std::string_view messa
   UnknownFieldSet request;
   request.AddLengthDelimited(2, std::string(method));
   std::string bytes;
-  request.SerializeToString(&bytes);
+  (void)request.SerializeToString(&bytes);
   UnknownFieldSet meta;
   meta.AddVarint(1, id);
   meta.AddLengthDelimited(5, bytes);
   meta.AddVarint(7, 1);
-  meta.SerializeToString(&bytes);
+  (void)meta.SerializeToString(&bytes);
   const Header header{0x46525043, static_cast<uint32_t>(bytes.size()),
                       static_cast<uint32_t>(message.size()), 0};
   return std::string(reinterpret_cast<const char*>(header.data()), sizeof header)
@@ -101,7 +101,7 @@ RawReply ReadReply(RawPeer& peer) {
   for (int i = 0; i < meta.field_count(); ++i) {
     const auto& field = meta.field(i);
     if (field.number() == 1) reply.id = field.varint();
-    if (field.number() == 6) result.ParseFromString(std::string(field.length_delimited()));
+    if (field.number() == 6) (void)result.ParseFromString(std::string(field.length_delimited()));
   }
   for (int i = 0; i < result.field_count(); ++i) {
     const auto& field = result.field(i);

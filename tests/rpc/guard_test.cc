@@ -392,7 +392,7 @@ TEST_F(Guards, TheStatusPageDoesNotQuoteARequest) {
   EXPECT_TRUE(Has(Ask(server_->address, std::string("POST ") + kEcho, kJson, HttpVersion::V_1_1,
                       R"({"body": 86428642})")
                       .body,
-                  "86428642"));
+                  "cannot parse the request: "));  // Protobuf's reason may quote the value.
   const std::string calls = Get("/inspect/calls" + Query()).body;
   EXPECT_TRUE(Has(calls, R"("cannot parse the request")")) << calls;
 }

@@ -119,7 +119,7 @@ TEST(Handler, IsNotGivenARequestThatAnEarlierCallSwelled) {
   struct Service : SyncForest {
     void Plant(const Tree& request, Tree*, RpcServerController*) override {
       if (request.parts().empty()) {
-        EXPECT_EQ(request.parts().Capacity(), 0);
+        EXPECT_EQ(request.parts().Capacity(), Tree().parts().Capacity());
       }
     }
   } service;

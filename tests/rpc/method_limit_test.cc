@@ -268,7 +268,8 @@ TEST_F(MethodLimit, CanBeGivenInCodeForAMethodAndARoute) {
   const std::string methods = Page("/inspect/methods");
   const size_t row = methods.find(R"("in_flight":2,)");
   ASSERT_NE(row, std::string::npos) << methods;
-  EXPECT_TRUE(Has(methods.substr(row, methods.find('}', row) + 1 - row), R"("limit":2})"));
+  const std::string fields = methods.substr(row, methods.find('}', row) - row) + ",";
+  EXPECT_TRUE(Has(fields, R"("limit":2,)")) << fields;
 }
 
 TEST_F(MethodLimit, GivenInCodeWinsOverTheProtoFile) {

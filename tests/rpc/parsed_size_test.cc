@@ -224,7 +224,7 @@ TEST_F(Swelling, AReplyIsBoundedToo) {
 }
 
 Tree Packing(int levels) {
-  return TreeOf(levels, [](Tree& tree, int) { tree.mutable_packed()->PackFrom(Tree(tree)); });
+  return TreeOf(levels, [](Tree& tree, int) { (void)tree.mutable_packed()->PackFrom(Tree(tree)); });
 }
 
 TEST(AnyInJson, NestsOnlySoDeep) {
@@ -239,7 +239,7 @@ TEST(AnyInJson, NestsOnlySoDeep) {
 TEST(AnyInJson, IsPrintedAsItIsOrNotAtAll) {
   std::string json;
   Tree tree;
-  tree.mutable_packed()->PackFrom(google::protobuf::DescriptorProto());
+  (void)tree.mutable_packed()->PackFrom(google::protobuf::DescriptorProto());
   tree.mutable_packed()->set_value(
       "\x0A\x03"
       "a\xFFz");

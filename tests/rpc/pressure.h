@@ -75,7 +75,7 @@ inline SeenMeta ReadMeta(RawPeer& peer) {
   for (int i = 0; i < meta.field_count(); ++i) {
     const auto& field = meta.field(i);
     if (field.number() == 1) seen.id = field.varint();
-    if (field.number() == 6) response.ParseFromString(std::string(field.length_delimited()));
+    if (field.number() == 6) (void)response.ParseFromString(std::string(field.length_delimited()));
     if (field.number() == 1000) seen.extensions = field.varint();
     if (field.number() == 1001) seen.go_away = field.varint() != 0;
   }

@@ -1,5 +1,6 @@
 // TLS, between our own ends and with curl and openssl. The certificates are made by openssl.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <atomic>

@@ -98,7 +98,9 @@ class Script {
     SetMetadata(definition_, controller);
   }
 
-  void Note(const google::protobuf::Message& request) { info_.add_requests()->PackFrom(request); }
+  void Note(const google::protobuf::Message& request) {
+    (void)info_.add_requests()->PackFrom(request);
+  }
 
   bool SendNext() {
     if (sent_ == definition_.response_data_size()) return false;
@@ -128,7 +130,7 @@ class Script {
 class Service final : public SyncConformanceService {
   static void AnswerUnary(const auto& request, Response* response, Controller* controller) {
     RequestInfo info = Describe(*controller);
-    info.add_requests()->PackFrom(request);
+    (void)info.add_requests()->PackFrom(request);
     AnswerOnce(request.response_definition(), info, response, controller);
   }
 
@@ -147,7 +149,7 @@ class Service final : public SyncConformanceService {
     UnaryResponseDefinition definition;
     while (const auto request = reader.Read()) {
       if (info.requests_size() == 0) definition = request->response_definition();
-      info.add_requests()->PackFrom(*request);
+      (void)info.add_requests()->PackFrom(*request);
     }
     if (reader.status().ok()) AnswerOnce(definition, info, response, controller);
   }

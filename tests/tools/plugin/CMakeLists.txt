@@ -8,6 +8,12 @@ flare_add_proto(plugin_test_services shop/shop.proto awkward-names.proto generic
 flare_add_test(plugin_test plugin_test.cc)
 target_link_libraries(plugin_test PRIVATE plugin_test_services)
 
+if(Protobuf_VERSION VERSION_GREATER_EQUAL 32)
+  flare_add_proto(editions_proto editions.proto edition_2024.proto)
+  flare_add_test(editions_test editions_test.cpp)
+  target_link_libraries(editions_test PRIVATE editions_proto)
+endif()
+
 # That dialect is CMake's default, and makes `unix` and `linux` macros.
 if(NOT FLARE_SANITIZE)
   add_test(NAME Plugin.OutputCompilesWithGnuExtensions

@@ -50,7 +50,7 @@ class Shop : public testing::Test {
     for (const Request& request : *requests) {
       std::string one;
       Draw draw;
-      printer.PrintToString(RequestFiller().Fill(request, draw), &one);
+      (void)printer.PrintToString(RequestFiller().Fill(request, draw), &one);
       all += fmt::format("{}{}", all.empty() ? "" : "|", Trim(one));
     }
     return all;
@@ -88,6 +88,12 @@ TEST_F(Shop, ABrokenSchemaIsRefusedWithThePlace) {
   EXPECT_TRUE(IsRefused(Schema::Load({{"absent.proto"}, {}, {}}), "cannot read absent.proto"));
   const std::string path = folder_.Write("bad.proto", "syntax = 'proto3';\nmessage {");
   EXPECT_TRUE(IsRefused(Schema::Load({{path}, {}, {}}), "bad.proto:2: "));
+}
+
+TEST_F(Shop, ARequestWithoutARequiredFieldIsRefused) {
+  const google::protobuf::UninterpretedOption_NamePart prototype;
+  EXPECT_TRUE(IsRefused(Read(R"({"isExtension": true})", prototype), "name_part"));
+  EXPECT_TRUE(IsRefused(Read("is_extension: true", prototype), "name_part"));
 }
 
 TEST_F(Shop, RequestFilesAreReadAsPeopleSaveThem) {

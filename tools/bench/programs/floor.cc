@@ -25,7 +25,7 @@ void Echo(std::string_view bytes, std::string& out) {
   example::OccupyThread();
   response.set_body(request.body());
   if (!request.items().empty()) *response.mutable_items() = request.items();
-  response.AppendToString(&out);
+  (void)response.AppendToString(&out);
 }
 
 // Each returns the bytes that it consumed, or 0 while the request is incomplete.

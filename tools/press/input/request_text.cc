@@ -57,7 +57,8 @@ std::string FindUnknownField(const pb::Value& value, const pb::Descriptor* type)
 
 Status ParseJson(const std::string& json, pb::Message& message) {
   const auto status = pb::util::JsonStringToMessage(json, &message);
-  if (status.ok()) return {};
+  if (status.ok() && message.IsInitialized()) return {};
+  if (status.ok()) return Refusal("it lacks the required {}", message.InitializationErrorString());
   if (pb::Value value; pb::util::JsonStringToMessage(json, &value).ok()) {
     const std::string unknown = FindUnknownField(value, message.GetDescriptor());
     if (!unknown.empty()) return Refusal("{}", unknown);

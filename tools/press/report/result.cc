@@ -98,8 +98,9 @@ Status Parse(const std::string& json, google::protobuf::Message& message) {
   google::protobuf::util::JsonParseOptions options;
   options.ignore_unknown_fields = true;
   const auto status = google::protobuf::util::JsonStringToMessage(json, &message, options);
-  if (status.ok()) return {};
-  const std::string reason(status.message());
+  if (status.ok() && message.IsInitialized()) return {};
+  const std::string reason = status.ok() ? "it lacks " + message.InitializationErrorString()
+                                         : std::string(status.message());
   return Refusal("damaged, or not a result of press: {}",
                  Trim(reason.substr(0, reason.find('\n'))));
 }

@@ -148,6 +148,11 @@ Status Prepare(std::string_view* text, bool is_json) {
   return Status();
 }
 
+Status CheckRequiredFields(const pb::Message& message) {
+  if (message.IsInitialized()) return Status();
+  return Invalid("required fields are missing: " + message.InitializationErrorString());
+}
+
 Status ParseJsonWith(bool ignore_unknown, std::string_view json, pb::Message* message) {
   message->Clear();
   if (ParsePlainJson(json, ignore_unknown, message)) return Status();
@@ -157,16 +162,14 @@ Status ParseJsonWith(bool ignore_unknown, std::string_view json, pb::Message* me
   pb::util::JsonParseOptions options;
   options.ignore_unknown_fields = ignore_unknown;
   const auto status = pb::util::JsonStringToMessage({json.data(), json.size()}, message, options);
-  if (status.ok()) return Status();
+  if (status.ok()) return CheckRequiredFields(*message);  // Only older releases do that themselves.
   const std::string error(status.message());
   return Invalid(error.substr(error.starts_with(": ") ? 2 : 0));  // Protobuf 3.21's empty path.
 }
 
 Status PrintJsonWith(bool proto_names, const pb::Message& message, std::string* json) {
   json->clear();
-  if (!message.IsInitialized()) {
-    return Invalid("required fields are missing: " + message.InitializationErrorString());
-  }
+  if (Status status = CheckRequiredFields(message); !status.ok()) return status;
   if (PrintPlainJson(message, proto_names, json)) return Status();
   json->clear();
   if (Status status = CheckStrings(message, {.root = &message}); !status.ok()) return status;
@@ -212,10 +215,7 @@ Status PrintText(const pb::Message& message, std::string* text) {
 
 std::string QuoteJson(std::string_view text) {
   // Protobuf takes microseconds for each, and most are names.
-  const auto needs_no_escape = [](char c) {
-    return c >= ' ' && c <= '~' && c != '"' && c != '\\' && c != '<' && c != '>';
-  };
-  if (std::ranges::all_of(text, needs_no_escape)) return fmt::format("\"{}\"", text);
+  if (NeedsNoJsonEscape(text)) return fmt::format("\"{}\"", text);
   pb::StringValue value;
   value.set_value(IsUtf8(text) ? std::string(text) : ToPrintable(text));
   std::string json;

@@ -74,6 +74,7 @@ bool SetTime(std::optional<std::string_view> text, char unit, pb::Message& messa
   if (unit == 's' && (whole.size() > kMaxDurationDigits || whole == "-0")) return false;
   Time time;
   if (!TimeUtil::FromString(std::string(*text), &time) ||
+      time.seconds() > TimeUtil::kTimestampMaxSeconds ||
       WholePart(TimeUtil::ToString(time), unit) != whole) {
     return false;
   }

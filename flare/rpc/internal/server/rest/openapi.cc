@@ -1,6 +1,7 @@
 #include "flare/rpc/internal/server/rest/openapi.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/descriptor.pb.h>
 
