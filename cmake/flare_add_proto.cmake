@@ -1,7 +1,7 @@
 # flare_add_proto(<target> <file.proto>... [IMPORT_ROOT <folder>] [DEPENDS <target>...])
 #
-# Makes the static library <target> from the messages and services in the given files. Linking it
-# brings in flare too.
+# Makes the static library <target> from the messages and services in the given files. Linking it,
+# into a program or a shared library, brings in flare too.
 #
 # A file is named by its path below IMPORT_ROOT, which is the current source folder by default:
 # <root>/shop/cart.proto is imported as "shop/cart.proto" and included as "shop/cart.flare.pb.h".
@@ -39,6 +39,15 @@ function(flare_add_proto target)
   set_target_properties(${target} PROPERTIES FLARE_IMPORT_PATH "${import_path}")
   target_include_directories(${target} SYSTEM PUBLIC "$<BUILD_INTERFACE:${output}>")
   target_link_libraries(${target} PUBLIC ${arg_DEPENDS} flare::flare)
+  _flare_suit_shared_libraries(${target})
+endfunction()
+
+# Compiles <target> so that it can go into a shared library, and is no slower in a program.
+#
+# The compiler may still inline, and a program's linker makes the indirect accesses direct again.
+# What remains is a few instructions for each thread_local, and calls without a PLT save more.
+function(_flare_suit_shared_libraries target)
+  target_compile_options(${target} PRIVATE -fPIC -fno-semantic-interposition -fno-plt)
 endfunction()
 
 # Adds the rules that compile PROTOS into the folder OUTPUT, and lists the generated files in

@@ -2,6 +2,7 @@
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
+include(cmake/pkg_config.cmake)
 
 set(flare_package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/flare")
 
@@ -17,8 +18,12 @@ foreach(component IN LISTS flare_components)
     install(TARGETS flare_${component} EXPORT flare-${component}-targets)
     install(EXPORT flare-${component}-targets NAMESPACE flare::
             DESTINATION "${flare_package_folder}")
+    flare_install_pkg_config(flare-${component} flare-component.pc.in flare_${component})
   endif()
 endforeach()
+
+list(REVERSE flare_layers)
+flare_install_pkg_config(flare flare.pc.in ${flare_layers})
 
 set_target_properties(flare_init PROPERTIES EXPORT_NAME flare)
 install(TARGETS ${flare_layers} protoc-gen-flare EXPORT flare-targets

@@ -18,6 +18,7 @@ function(flare_add_precompiled_headers name)
                              $<TARGET_PROPERTY:flare_base,INTERFACE_COMPILE_DEFINITIONS>)
   target_compile_options(${name} PRIVATE ${arg_OPTIONS}
                          $<TARGET_PROPERTY:flare_base,INTERFACE_COMPILE_OPTIONS>)
+  _flare_suit_shared_libraries(${name})
   set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ON CXX_COMPILER_LAUNCHER "")
 endfunction()
 
@@ -30,13 +31,17 @@ function(flare_use_precompiled_headers folder)
     get_target_property(options ${target} COMPILE_OPTIONS)
     if(NOT type MATCHES "EXECUTABLE|STATIC_LIBRARY")
       continue()
-    elseif(FLARE_BUILD_TESTS AND "-O0" IN_LIST options)
+    endif()
+    _flare_suit_shared_libraries(${target})  # As the headers were compiled.
+    if(FLARE_BUILD_TESTS AND "-O0" IN_LIST options)
       target_precompile_headers(${target} REUSE_FROM precompiled_for_tests)
       # It also insists on the same macros.
       get_target_property(libraries ${target} LINK_LIBRARIES)
       if(NOT libraries MATCHES "GTest::")
         target_compile_options(${target} PRIVATE
                                $<TARGET_PROPERTY:precompiled_for_tests,COMPILE_OPTIONS>)
+        target_compile_definitions(${target} PRIVATE
+                                   $<TARGET_PROPERTY:precompiled_for_tests,COMPILE_DEFINITIONS>)
       endif()
     else()
       target_precompile_headers(${target} REUSE_FROM precompiled)

@@ -6,6 +6,7 @@ function(flare_add_layer layer)
   file(GLOB front_door CONFIGURE_DEPENDS ${layer}.cc)
   add_library(flare_${layer} STATIC ${front_door} ${sources})
   flare_enable_warnings(flare_${layer})
+  _flare_suit_shared_libraries(flare_${layer})
   target_link_libraries(flare_${layer} ${ARGN})
 endfunction()
 
@@ -41,6 +42,10 @@ target_include_directories(flare_base PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE
 target_include_directories(flare_base SYSTEM PUBLIC
                            "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/base/internal/libc>")
 
+# Signal handlers and protobuf's descriptors point into flare for good, so dlclose must keep it.
+target_link_options(flare_base INTERFACE
+                    "$<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>>:LINKER:-z,nodelete>")
+
 # From this release on, <fmt/core.h> declares fmt::format only on request.
 if(fmt_VERSION VERSION_GREATER_EQUAL 12.2)
   target_compile_definitions(flare_base PUBLIC FMT_DEPRECATED_HEAVY_CORE)
@@ -70,6 +75,7 @@ file(GLOB protos CONFIGURE_DEPENDS imports/google/api/*.proto)
 _flare_run_protoc(messages OUTPUT "${generated}/flare/imports"
                   IMPORT_PATH "${CMAKE_CURRENT_SOURCE_DIR}/imports" PROTOS ${protos})
 add_library(flare_imports STATIC ${messages})
+_flare_suit_shared_libraries(flare_imports)
 set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -w)
 target_include_directories(flare_imports SYSTEM PUBLIC
                            "$<BUILD_INTERFACE:${generated}/flare/imports>")

@@ -65,10 +65,11 @@ Runtime::Runtime(const Options& options) {
                                             .numa_aware = options.numa_aware,
                                             .first_node = std::random_device()()});
   FLARE_LOG_INFO("{}", placement.ToString());
-  if (!internal::LocksAreCounted()) {
+  if (!internal::AllLocksAreCounted()) {
     FLARE_LOG_WARNING(
-        "flare cannot see this program's locks, so a std::mutex that is held across a wait may "
-        "deadlock. Link flare into the executable, not into a library that is loaded later.");
+        "flare sees only the locks of the shared library that it is linked into. If another "
+        "library holds a lock while a fiber waits, that may deadlock: wait in a PinnedRegion, or "
+        "link flare into the executable.");
   }
   internal::migrate_at_every_wait = options.debug_migrate_fibers;
   internal::KeepSmallArenasOnSmallPages();

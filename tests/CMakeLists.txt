@@ -72,6 +72,11 @@ if(NOT FLARE_SANITIZE)
   add_subdirectory(deploy)
 endif()
 
+# A sanitizer replaces the same functions of the C library that these tests are about.
+if(NOT FLARE_SANITIZE)
+  add_subdirectory(library)
+endif()
+
 add_subdirectory(admin)
 add_subdirectory(fuzz)
 add_subdirectory(plain_http)

@@ -284,7 +284,7 @@ class Ties : public WithSpares {
   }
 };
 
-TEST_F(Ties, SeeTheLocksOfThisProgram) { EXPECT_TRUE(LocksAreCounted()); }
+TEST_F(Ties, SeeTheLocksOfThisProgram) { EXPECT_TRUE(AllLocksAreCounted()); }
 
 TEST_F(Ties, LetALocalStaticBeInitialisedOnce) {
   if (FLARE_INTERNAL_TSAN) GTEST_SKIP() << "ThreadSanitizer keeps its own guards";

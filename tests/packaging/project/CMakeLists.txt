@@ -1,4 +1,4 @@
-# A user's project. The test copies this file and example/hello's sources out of the checkout.
+# A user's project. The test copies this file and some examples out of the checkout.
 cmake_minimum_required(VERSION 3.22)
 project(greeter LANGUAGES CXX)
 
@@ -16,6 +16,9 @@ target_link_libraries(hello PRIVATE greeter_proto flare::flare)
 
 add_executable(greet greet.cc)
 target_link_libraries(greet PRIVATE greeter_proto flare::flare)
+
+add_library(greeter_library MODULE greeter_library.cc)
+target_link_libraries(greeter_library PRIVATE greeter_proto flare::flare)
 
 flare_add_proto(options_proto options.proto)
 

@@ -7,7 +7,6 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <mutex>
 
 #include "flare/base/internal/sanitizers.h"
 #include "flare/base/internal/thread_local.h"
@@ -31,7 +30,8 @@
 namespace flare::internal {
 namespace {
 
-[[gnu::tls_model("initial-exec")]] constinit thread_local ThreadTies ties;
+// Not initial-exec: dlopen could then refuse a library for the size of its other thread_locals.
+constinit thread_local ThreadTies ties;
 
 // The function that `name` would be without ours. `sanitizers` is theirs, or null.
 FLARE_BARE void* Next(void** cache, void* sanitizers, const char* name) {
@@ -39,6 +39,7 @@ FLARE_BARE void* Next(void** cache, void* sanitizers, const char* name) {
   if (function) [[likely]]
     return function;
   function = sanitizers ? sanitizers : dlsym(RTLD_NEXT, name);
+  if (!function) function = dlsym(RTLD_DEFAULT, name);  // Our library is searched after libc.
   __atomic_store_n(cache, function, __ATOMIC_RELAXED);
   return function;
 }
@@ -68,11 +69,14 @@ FLARE_INTERNAL_OPAQUE ThreadTies& TiesOfThisThread() {
   return ties;
 }
 
-bool LocksAreCounted() {
-  const int before = TiesOfThisThread().locks;
-  std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  return TiesOfThisThread().locks > before;
+bool AllLocksAreCounted() {
+  const auto call_as_others_do = [](const char* name, pthread_mutex_t* mutex) {
+    reinterpret_cast<int (*)(pthread_mutex_t*)>(dlsym(RTLD_DEFAULT, name))(mutex);
+    return TiesOfThisThread().locks;
+  };
+  pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  const int while_held = call_as_others_do("pthread_mutex_lock", &mutex);
+  return call_as_others_do("pthread_mutex_unlock", &mutex) < while_held;
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses, bugprone-reserved-identifier, readability-*)
@@ -80,8 +84,11 @@ bool LocksAreCounted() {
 #define FLARE_NEXT(name) \
   reinterpret_cast<decltype(&name)>(Next(&next_##name, (void*)&__interceptor_##name, #name))
 
-// Defines `name`, in whose body FLARE_NEXT(name) is the function that it replaces.
+// Defines `name`, in whose body FLARE_NEXT(name) is the function that it replaces. The symbol is
+// protected, so the shared library that holds it calls it even if the C library is searched first.
+// An attribute cannot say that, as the system's headers have declared the name already.
 #define FLARE_WRAP(Result, name)             \
+  asm(".protected " #name);                  \
   [[gnu::weak]] void __interceptor_##name(); \
   static void* next_##name;                  \
   FLARE_WRAPPER Result name

@@ -3,7 +3,8 @@
 //
 // Locks are counted by functions that take the place of the C library's, and then call them. The
 // dynamic linker looks in the executable first, so they also see the locks of every shared library,
-// loaded early or late.
+// loaded early or late. If flare is in a library that is searched after the C library, as one from
+// dlopen is, they see only the locks that this library's own code takes.
 #pragma once
 
 namespace flare::internal {
@@ -18,7 +19,7 @@ struct ThreadTies {
 // The calling thread's. Ask again after every wait.
 ThreadTies& TiesOfThisThread();
 
-// False if the program has these functions from elsewhere, as when flare is loaded with dlopen.
-bool LocksAreCounted();
+// False if other libraries get these functions from elsewhere, as when flare is loaded with dlopen.
+bool AllLocksAreCounted();
 
 }  // namespace flare::internal

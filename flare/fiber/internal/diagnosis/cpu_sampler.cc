@@ -151,7 +151,7 @@ void CpuSampler::SampleSelf(int periods, [[maybe_unused]] const void* context) {
     slot.periods = periods;
     slot.thread = gettid();
     syscall(SYS_prctl, PR_GET_NAME, slot.thread_name);
-    const Worker* worker = Worker::Current();
+    const Worker* worker = Worker::Interrupted();
     slot.owner = worker && worker->stint() ? worker->owner() : nullptr;
     slot.state = Slot::State::kFull;
     return;

@@ -48,7 +48,7 @@ void PassOn(int signal, siginfo_t* info, void* context) {
 }
 
 void OnFault(int signal, siginfo_t* info, void* context) {
-  const Worker* worker = Worker::Current();
+  const Worker* worker = Worker::Interrupted();
   const FiberState* fiber = worker && info->si_code > 0 ? worker->fiber() : nullptr;
   if (fiber && IsOverflow(fiber->stack(), reinterpret_cast<uintptr_t>(info->si_addr),
                           *static_cast<ucontext_t*>(context))) {

@@ -1,5 +1,6 @@
 #include "flare/fiber/internal/sched/worker.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -29,6 +30,20 @@ constexpr size_t kMaxSpareFibers = 16;
 
 thread_local Worker* current_worker = nullptr;
 
+pthread_key_t KeyOfCurrent() {
+  static const pthread_key_t key = [] {
+    pthread_key_t made = 0;
+    FLARE_CHECK(pthread_key_create(&made, nullptr) == 0, "the process has no pthread key left");
+    return made;
+  }();
+  return key;
+}
+
+FLARE_INTERNAL_OPAQUE void SetCurrent(Worker* worker) {
+  current_worker = worker;
+  pthread_setspecific(KeyOfCurrent(), worker);
+}
+
 // How long input may stay unread, and output corked. Behind a backlog, reads and writes are what
 // the next calls wait for, so fewer of them shorten every call.
 Duration Patience(Group& group, SteadyTime now) {
@@ -43,10 +58,12 @@ FLARE_INTERNAL_OPAQUE Worker* Worker::Current() {
   return current_worker;
 }
 
-void Worker::Forget() { current_worker = nullptr; }
+Worker* Worker::Interrupted() { return static_cast<Worker*>(pthread_getspecific(KeyOfCurrent())); }
+
+void Worker::Forget() { SetCurrent(nullptr); }
 
 void Worker::TakeThread() {
-  current_worker = this;
+  SetCurrent(this);
   thread_id_ = gettid();
   exceptions_ = ExceptionState::OfThisThread();
   ties_ = &TiesOfThisThread();
@@ -58,7 +75,7 @@ void Worker::LeaveThread() {
   for (FiberState* fiber : spare_fibers_) fiber->pool()->Give(fiber);
   spare_fibers_.clear();
   thread_id_ = 0;
-  current_worker = nullptr;
+  SetCurrent(nullptr);
 }
 
 void Worker::Run() {
@@ -305,7 +322,7 @@ void Worker::WatchWhatIsHeld() {
   profile->Record(group_.index(), now_ - began);
   fiber->NoteRun(now_ - began);
   if (!fast) FinishSlowTask(now_ - began, fiber->owner());
-  owner_outside_lane_.store(nullptr, std::memory_order_relaxed);
+  owner_outside_lane_.store(nullptr, std::memory_order_relaxed);  // Before the fiber can run again.
   const bool restricted = group_.slow_lane().Restricts(*fiber);
   handoff.function ? handoff.function(fiber, handoff.argument) : Recycle(fiber);
   if (restricted) [[unlikely]]

@@ -54,7 +54,10 @@ class alignas(kCacheLineBytes) Worker {
 
   // The calling thread's worker, or null. Ask again after every wait.
   static Worker* Current();
-  // Has that return null from now on.
+  // The same for a signal handler, which must read no thread_local: in a library from dlopen, that
+  // may call malloc.
+  static Worker* Interrupted();
+  // Has both return null from now on.
   static void Forget();
 
   // For the worker's own thread.

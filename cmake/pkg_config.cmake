@@ -1,0 +1,72 @@
+# The files for pkg-config. They are derived from the targets, so they say what CMake's package does.
+
+# Appends to the list <flags> what links the imported target `library`, and all that it needs.
+function(flare_append_link_flags flags library)
+  get_target_property(type ${library} TYPE)
+  if(NOT type STREQUAL "INTERFACE_LIBRARY")
+    get_target_property(file ${library} LOCATION)
+    cmake_path(GET file PARENT_PATH folder)
+    cmake_path(GET file STEM name)  # Without a version, which the next update would change.
+    if(NOT folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+      list(APPEND ${flags} "-L${folder}")
+    endif()
+    string(REGEX REPLACE "^lib" "-l" flag "${name}")
+    list(APPEND ${flags} ${flag})
+  endif()
+  get_property(needs TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES)
+  foreach(need IN LISTS needs)
+    if(TARGET ${need})
+      flare_append_link_flags(${flags} ${need})
+    endif()
+  endforeach()
+  set(${flags} ${${flags}} PARENT_SCOPE)
+endfunction()
+
+# Sets <result> to what links the given libraries of flare, which are listed from the top down. They
+# are static, so their private dependencies count too. Protobuf has a pkg-config file of its own.
+function(flare_link_flags result)
+  list(TRANSFORM ARGN PREPEND -l OUTPUT_VARIABLE words)
+  foreach(target IN LISTS ARGN)
+    get_target_property(libraries ${target} LINK_LIBRARIES)
+    list(FILTER libraries EXCLUDE REGEX "^(flare_|protobuf::)")
+    foreach(library IN LISTS libraries)
+      flare_append_link_flags(words ${library})
+    endforeach()
+  endforeach()
+  list(REMOVE_DUPLICATES words)
+  list(JOIN words " " ${result})
+  set(${result} "${${result}}" PARENT_SCOPE)
+endfunction()
+
+# Sets <result> to the compiler's flags for the users of flare::flare, but for flare's own folders.
+function(flare_compile_flags result)
+  set(words "")
+  foreach(library fmt::fmt glog::glog gflags)
+    get_property(folders TARGET ${library} PROPERTY INTERFACE_INCLUDE_DIRECTORIES)
+    list(REMOVE_ITEM folders ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
+    list(TRANSFORM folders PREPEND -I)
+    list(APPEND words ${folders})
+  endforeach()
+  if(FLARE_HAVE_STACK_PROBES)
+    list(APPEND words -fstack-clash-protection)
+  endif()
+  list(REMOVE_DUPLICATES words)
+  list(JOIN words " " words)
+  set(macros "$<REMOVE_DUPLICATES:$<TARGET_PROPERTY:flare_init,INTERFACE_COMPILE_DEFINITIONS>>")
+  set(${result} "${words} $<$<BOOL:${macros}>:-D$<JOIN:${macros}, -D>>" PARENT_SCOPE)
+endfunction()
+
+# Installs <name>.pc, from cmake/<template>, for the remaining arguments of flare_link_flags.
+function(flare_install_pkg_config name template)
+  flare_link_flags(link_flags ${ARGN})
+  flare_compile_flags(compile_flags)
+  # Folders are named from the file's own, so that a prefix can be moved.
+  foreach(kind BINDIR INCLUDEDIR LIBDIR)
+    cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_${kind} OUTPUT_VARIABLE way_to_${kind}
+               BASE_DIRECTORY "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig")
+  endforeach()
+  set(file "${PROJECT_BINARY_DIR}/package/${name}.pc")
+  configure_file(cmake/${template} "${file}.in" @ONLY)
+  file(GENERATE OUTPUT "${file}" INPUT "${file}.in")
+  install(FILES "${file}" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+endfunction()
