@@ -5,6 +5,10 @@ include(GoogleTest)
 # The slowest test takes a few seconds. The rest is room for a sanitizer on a loaded machine.
 set(test_timeout_s 120)
 
+# gRPC's own .proto files, for grpcio. Debian 13 has them only within its package for Go.
+find_path(GRPC_PROTOS grpc/testing/test.proto PATHS /usr/share/grpc-proto
+          /usr/share/gocode/src/google.golang.org/grpc/debian/missing-sources/grpc/grpc-proto/master)
+
 # Code shared by tests. It links no layer, so each test program supplies the ones that it uses.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS support/*.cc)
 add_library(test_support STATIC ${sources})

@@ -8,5 +8,6 @@ foreach(suite GrpcioClient FlareClient Tls StandardServices Stopping Http2)
   add_test(NAME Grpc.${suite}
            COMMAND /usr/bin/python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/grpc_test.py" ${suite})
   set_tests_properties(Grpc.${suite} PROPERTIES TIMEOUT ${test_timeout_s}
-                       ENVIRONMENT "GRPC_INTEROP=$<TARGET_FILE:grpc_interop>")
+                       ENVIRONMENT
+                       "GRPC_INTEROP=$<TARGET_FILE:grpc_interop>;GRPC_PROTOS=${GRPC_PROTOS}")
 endforeach()

@@ -29,9 +29,9 @@ DATA = 0  # The type of frame.
 
 
 def _compile_types() -> dict[str, Any]:
-    """From Debian's grpc-proto, and rich_status.proto."""
+    """From gRPC's own files, and rich_status.proto."""
     names = ["testing/test", "health/v1/health", "reflection/v1alpha/reflection"]
-    flags = ["-I/usr/share/grpc-proto", "--include_imports", "-o/dev/stdout"]
+    flags = [f"-I{os.environ['GRPC_PROTOS']}", "--include_imports", "-o/dev/stdout"]
     flags += [f"-I{Path(__file__).parent}", "rich_status.proto"]
     output = subprocess.check_output(["protoc", *flags, *(f"grpc/{n}.proto" for n in names)])
     files = descriptor_pb2.FileDescriptorSet.FromString(output).file

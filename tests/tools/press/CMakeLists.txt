@@ -9,7 +9,7 @@ add_dependencies(press_test press server)
 add_test(NAME Press.UsesTheReflectionOfGrpcio
          COMMAND /usr/bin/python3 -B "${CMAKE_CURRENT_SOURCE_DIR}/grpcio_test.py")
 set_tests_properties(Press.UsesTheReflectionOfGrpcio PROPERTIES TIMEOUT ${test_timeout_s}
-                     ENVIRONMENT "PRESS=$<TARGET_FILE:press>")
+                     ENVIRONMENT "PRESS=$<TARGET_FILE:press>;GRPC_PROTOS=${GRPC_PROTOS}")
 
 add_test(NAME Histogram.AgreesWithHdrHistogram
          COMMAND "${PROJECT_SOURCE_DIR}/tests/support/python_with"

@@ -18,7 +18,7 @@ grpc: Any = importlib.import_module("grpc")
 descriptor_pb2: Any = importlib.import_module("google.protobuf.descriptor_pb2")
 message_factory: Any = importlib.import_module("google.protobuf.message_factory")
 
-PROTOC = ["protoc", "-I/usr/share/grpc-proto", "--include_imports", "-o/dev/stdout"]
+PROTOC = ["protoc", f"-I{os.environ['GRPC_PROTOS']}", "--include_imports", "-o/dev/stdout"]
 PROTOS = ["grpc/testing/test.proto", "grpc/reflection/v1alpha/reflection.proto"]
 FILES = descriptor_pb2.FileDescriptorSet.FromString(subprocess.check_output(PROTOC + PROTOS)).file
 TYPES = message_factory.GetMessages(FILES)
