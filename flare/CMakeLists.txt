@@ -46,6 +46,11 @@ target_include_directories(flare_base SYSTEM PUBLIC
 target_link_options(flare_base INTERFACE
                     "$<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>>:LINKER:-z,nodelete>")
 
+# A plugin is searched after the C library, so only in this way do its own locks reach the functions
+# that count them. Other shared libraries may rely on sharing functions with their program.
+target_link_options(flare_base INTERFACE
+  "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY>:LINKER:-Bsymbolic-functions>")
+
 # From this release on, <fmt/core.h> declares fmt::format only on request.
 if(fmt_VERSION VERSION_GREATER_EQUAL 12.2)
   target_compile_definitions(flare_base PUBLIC FMT_DEPRECATED_HEAVY_CORE)

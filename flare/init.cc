@@ -67,9 +67,9 @@ Runtime::Runtime(const Options& options) {
   FLARE_LOG_INFO("{}", placement.ToString());
   if (!internal::AllLocksAreCounted()) {
     FLARE_LOG_WARNING(
-        "flare sees only the locks of the shared library that it is linked into. If another "
-        "library holds a lock while a fiber waits, that may deadlock: wait in a PinnedRegion, or "
-        "link flare into the executable.");
+        "flare is in a shared library, so it cannot see all of this program's locks, and one that "
+        "is held across a wait may deadlock. Wait in a PinnedRegion, or link flare into the "
+        "executable.");
   }
   internal::migrate_at_every_wait = options.debug_migrate_fibers;
   internal::KeepSmallArenasOnSmallPages();

@@ -53,13 +53,18 @@ endforeach()
 target_link_libraries(rpc_test PRIVATE echo_proto)  # The service of the captured vectors.
 target_link_libraries(rpc_test PRIVATE nghttp2::nghttp2)  # For its HPACK decoder.
 
-# A library that knows nothing of flare, and that fiber_test loads while it runs.
-add_library(locking_library MODULE fiber/locking_library.cc)
-flare_enable_warnings(locking_library)
-add_dependencies(fiber_test locking_library)
+# Libraries that fiber_test loads while it runs. One knows nothing of flare. The other links it, and
+# so gets a copy of the functions that count locks.
+foreach(library locking_library locking_library_with_flare)
+  add_library(${library} SHARED fiber/locking_library.cc)
+  flare_enable_warnings(${library})
+  add_dependencies(fiber_test ${library})
+  string(TOUPPER ${library} macro)
+  set_property(SOURCE fiber/thread_ties_test.cc APPEND PROPERTY COMPILE_DEFINITIONS
+               ${macro}="$<TARGET_FILE:${library}>")
+endforeach()
+target_link_libraries(locking_library_with_flare PRIVATE flare_fiber)
 target_link_libraries(fiber_test PRIVATE ${CMAKE_DL_LIBS})
-set_property(SOURCE fiber/thread_ties_test.cc APPEND PROPERTY COMPILE_DEFINITIONS
-             LOCKING_LIBRARY="$<TARGET_FILE:locking_library>")
 
 add_test(NAME RepositoryChecks
          COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/tools/checks/checks_test.py")

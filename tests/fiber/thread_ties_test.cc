@@ -230,18 +230,20 @@ TEST_P(AcrossAWait, CallOnceThatThrowsLetsTheNextCallerTry) {
 }
 
 TEST_P(AcrossAWait, MutexOfALoadedLibraryHasOneHolder) {
-  void* const library = dlopen(LOCKING_LIBRARY, RTLD_NOW);
-  ASSERT_NE(library, nullptr) << LOCKING_LIBRARY;
-  const auto call_under_lock =
-      reinterpret_cast<void (*)(void (*)(void*), void*)>(dlsym(library, "CallUnderLock"));
-  ASSERT_NE(call_under_lock, nullptr);
-  auto body = [this] { WaitAlone(); };
-  OnFibers(kFibers, [&](int) {
-    call_under_lock([](void* argument) { (*static_cast<decltype(body)*>(argument))(); }, &body);
-    EXPECT_FALSE(TiesOfThisThread().any());
-  });
-  EXPECT_EQ(sections_, kFibers);
-  dlclose(library);
+  for (const char* path : {LOCKING_LIBRARY, LOCKING_LIBRARY_WITH_FLARE}) {
+    void* const library = dlopen(path, RTLD_NOW);
+    ASSERT_NE(library, nullptr) << path;
+    const auto call_under_lock =
+        reinterpret_cast<void (*)(void (*)(void*), void*)>(dlsym(library, "CallUnderLock"));
+    ASSERT_NE(call_under_lock, nullptr);
+    auto body = [this] { WaitAlone(); };
+    OnFibers(kFibers, [&](int) {
+      call_under_lock([](void* argument) { (*static_cast<decltype(body)*>(argument))(); }, &body);
+      EXPECT_FALSE(TiesOfThisThread().any());
+    });
+    dlclose(library);
+  }
+  EXPECT_EQ(sections_, 2 * kFibers);
 }
 
 TEST_P(AcrossAWait, PinnedRegionKeepsTheThreadAndItsLocals) {

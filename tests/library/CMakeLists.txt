@@ -3,9 +3,12 @@
 add_library(flare_in_a_library MODULE flare_in_a_library.cc)
 flare_enable_warnings(flare_in_a_library)
 target_link_libraries(flare_in_a_library PRIVATE flare::flare)
+# Unoptimised, as the host is, it calls the same inline functions of std::mutex that the host exports.
+target_compile_options(flare_in_a_library PRIVATE -O0)
 set(library $<TARGET_FILE:flare_in_a_library>)
 
 flare_add_test(host_test host_test.cc)
+set_target_properties(host_test PROPERTIES ENABLE_EXPORTS ON)
 add_dependencies(host_test flare_in_a_library)
 target_link_libraries(host_test PRIVATE ${CMAKE_DL_LIBS})
 set_property(SOURCE host_test.cc APPEND PROPERTY COMPILE_DEFINITIONS LIBRARY="${library}")

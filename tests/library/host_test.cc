@@ -29,7 +29,7 @@ TEST_F(SharedLibrary, SeesTheLocksOfItsHostOnlyIfItIsSearchedFirst) {
   const char* const preload = getenv("LD_PRELOAD");  // NOLINT(concurrency-mt-unsafe)
   const int is_first = preload && std::string_view(preload) == LIBRARY;
   EXPECT_EQ(Call("SeesAllLocks"), is_first);
-  std::mutex mutex;
+  std::recursive_mutex mutex;
   const std::lock_guard lock(mutex);
   EXPECT_EQ(Call("CountLocksHeld"), is_first);
 }

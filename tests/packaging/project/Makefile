@@ -18,7 +18,7 @@ greet: greet.o $(GENERATED)
 	$(CXX) -o $@ $^ $(LDLIBS)
 
 libgreeter_library.so: greeter_library.o $(GENERATED)
-	$(CXX) -shared -Wl,--no-undefined -o $@ $^ $(LDLIBS)
+	$(CXX) -shared -Wl,--no-undefined,-Bsymbolic-functions -o $@ $^ $(LDLIBS)
 
 stores: stores.o
 	$(CXX) -o $@ $^ $(shell pkg-config --libs flare-postgres flare-redis)

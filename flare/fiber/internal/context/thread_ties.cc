@@ -33,13 +33,16 @@ namespace {
 // Not initial-exec: dlopen could then refuse a library for the size of its other thread_locals.
 constinit thread_local ThreadTies ties;
 
+// Not RTLD_DEFAULT, which may begin its search in the caller's own library.
+FLARE_BARE void* AsOthersFind(const char* name) { return dlsym(dlopen(nullptr, RTLD_LAZY), name); }
+
 // The function that `name` would be without ours. `sanitizers` is theirs, or null.
 FLARE_BARE void* Next(void** cache, void* sanitizers, const char* name) {
   void* function = __atomic_load_n(cache, __ATOMIC_RELAXED);
   if (function) [[likely]]
     return function;
   function = sanitizers ? sanitizers : dlsym(RTLD_NEXT, name);
-  if (!function) function = dlsym(RTLD_DEFAULT, name);  // Our library is searched after libc.
+  if (!function) function = AsOthersFind(name);  // Our library is searched after libc.
   __atomic_store_n(cache, function, __ATOMIC_RELAXED);
   return function;
 }
@@ -71,7 +74,7 @@ FLARE_INTERNAL_OPAQUE ThreadTies& TiesOfThisThread() {
 
 bool AllLocksAreCounted() {
   const auto call_as_others_do = [](const char* name, pthread_mutex_t* mutex) {
-    reinterpret_cast<int (*)(pthread_mutex_t*)>(dlsym(RTLD_DEFAULT, name))(mutex);
+    reinterpret_cast<int (*)(pthread_mutex_t*)>(AsOthersFind(name))(mutex);
     return TiesOfThisThread().locks;
   };
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -84,11 +87,8 @@ bool AllLocksAreCounted() {
 #define FLARE_NEXT(name) \
   reinterpret_cast<decltype(&name)>(Next(&next_##name, (void*)&__interceptor_##name, #name))
 
-// Defines `name`, in whose body FLARE_NEXT(name) is the function that it replaces. The symbol is
-// protected, so the shared library that holds it calls it even if the C library is searched first.
-// An attribute cannot say that, as the system's headers have declared the name already.
+// Defines `name`, in whose body FLARE_NEXT(name) is the function that it replaces.
 #define FLARE_WRAP(Result, name)             \
-  asm(".protected " #name);                  \
   [[gnu::weak]] void __interceptor_##name(); \
   static void* next_##name;                  \
   FLARE_WRAPPER Result name

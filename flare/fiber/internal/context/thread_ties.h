@@ -4,7 +4,7 @@
 // Locks are counted by functions that take the place of the C library's, and then call them. The
 // dynamic linker looks in the executable first, so they also see the locks of every shared library,
 // loaded early or late. If flare is in a library that is searched after the C library, as one from
-// dlopen is, they see only the locks that this library's own code takes.
+// dlopen is, they see at most that library's own locks: if it is linked with -Bsymbolic-functions.
 #pragma once
 
 namespace flare::internal {
