@@ -195,7 +195,8 @@ Status ReadHttpCalls(Options& options) {
     if (!status.ok()) return status;
   }
   return RefuseAnyOf({"method", "proto", "proto_path", "descriptor_set", "request"},
-                     "to plain HTTP; for a protobuf service use http+pb://");
+                     "to plain HTTP, which takes --http_method and --body; for a protobuf service "
+                     "use http+pb://");
 }
 
 Status ReadMethodMix(Options& options) {

@@ -267,6 +267,17 @@ TEST(Search, NamesTheLimitThatBreaksFirst) {
   EXPECT_TRUE(Says(TextReport(result), "First to break: p99 <= 1.00 ms (1.0"));
 }
 
+TEST(Search, DoesNotBlameKeepingUpThatHadAllItsRoom) {
+  const Result result = SearchFrom(100, "p99<=2ms", [](Settings settings) {
+    const double rate = settings.rate();
+    if (rate > 1000) settings.set_rate(10'000);  // A cliff, at which both limits break.
+    Result run = Simulate(settings);
+    run.mutable_settings()->set_rate(rate);
+    return run;
+  });
+  EXPECT_EQ(result.search().limit(), "p99 <= 2.00 ms");
+}
+
 TEST(Search, WithoutLimitsStopsWhereTheServerFallsBehind) {
   const Result result = SearchFrom(100, "");
   EXPECT_EQ(result.search().capacity(), 2000);

@@ -220,6 +220,14 @@ std::optional<double> Measure(const Limit& limit, const Result& run) {
   return std::nullopt;
 }
 
+// Two amounts, of which the first must not exceed the second. What a limit on keeping up allows is
+// a share of calls that fall behind.
+std::pair<double, double> InOrder(const Limit& limit, double value) {
+  if (limit.IsUpper()) return {value, limit.bound};
+  if (limit.figure == Figure::kKeptUp) return {100 - value, 100 - limit.bound};
+  return {limit.bound, value};
+}
+
 Check Hold(const Limit& limit, const Result& run) {
   constexpr double kTiny = 1e-9;  // Stands in for a divisor of 0: JSON has no infinity.
   const std::optional<double> value = Measure(limit, run);
@@ -228,8 +236,7 @@ Check Hold(const Limit& limit, const Result& run) {
   check.set_measured(value ? FormatFigure(limit, *value) : WhyNotMeasured(limit, run));
   check.set_passed(false);
   if (value) {
-    const auto [lower, upper] =
-        limit.IsUpper() ? std::pair(*value, limit.bound) : std::pair(limit.bound, *value);
+    const auto [lower, upper] = InOrder(limit, *value);
     check.set_passed(lower <= upper);
     check.set_used(lower / std::max(upper, kTiny));
   }
