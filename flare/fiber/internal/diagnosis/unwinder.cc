@@ -1,6 +1,7 @@
 #include "flare/fiber/internal/diagnosis/unwinder.h"
 
 #include <libunwind.h>
+#include <link.h>
 
 #include <cstring>
 #include <optional>
@@ -142,7 +143,12 @@ Unwinder::Unwinder() : parts_(std::make_unique<Parts>()) {
   // libunwind sets itself up on first use. Doing that here, once, orders it before all other uses.
   static unw_accessors_t accessors = MakeAccessors();
   parts_->space = unw_create_addr_space(&accessors, 0);
-  if (parts_->space) unw_set_caching_policy(parts_->space, UNW_CACHE_GLOBAL);
+  if (!parts_->space) return;
+  unw_set_caching_policy(parts_->space, UNW_CACHE_GLOBAL);
+#ifdef unw_set_iterate_phdr_function
+  // Since libunwind 1.8, its way of finding tables calls this, and a new space has none.
+  unw_set_iterate_phdr_function(parts_->space, dl_iterate_phdr);
+#endif
 }
 
 Unwinder::~Unwinder() {
