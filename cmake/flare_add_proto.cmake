@@ -45,7 +45,7 @@ endfunction()
 # Compiles <target> so that it can go into a shared library, and is no slower in a program.
 #
 # The compiler may still inline, and a program's linker makes the indirect accesses direct again.
-# What remains is a few instructions for each thread_local, and calls without a PLT save more.
+# A few more instructions for each thread_local remain, and calls without a PLT save about as many.
 function(_flare_suit_shared_libraries target)
   target_compile_options(${target} PRIVATE -fPIC -fno-semantic-interposition -fno-plt)
 endfunction()

@@ -25,9 +25,10 @@ class ThreadCache {
   }
 
   FLARE_INTERNAL_OPAQUE static void Free(void* memory) {
-    if (list_.room == 0 && !Open()) return ::operator delete(memory);
-    list_.top = new (memory) Chunk{list_.top};
-    --list_.room;
+    List& list = list_;
+    if (list.room == 0) return FreeWithoutRoom(memory);
+    list.top = new (memory) Chunk{list.top};
+    --list.room;
   }
 
  private:
@@ -51,12 +52,14 @@ class ThreadCache {
     }
   };
 
-  static bool Open() {
-    if (list_.opened || FLARE_INTERNAL_ASAN) return false;  // ASan must see every free.
+  // A list has no room until it is opened.
+  FLARE_INTERNAL_OPAQUE static void FreeWithoutRoom(void* memory) {
+    // ASan must see every free.
+    if (list_.opened || FLARE_INTERNAL_ASAN) return ::operator delete(memory);
     thread_local const Closer closer;
     list_.opened = true;
-    list_.room = kMaxChunks;
-    return true;
+    list_.top = new (memory) Chunk{nullptr};
+    list_.room = kMaxChunks - 1;
   }
 
   static inline thread_local List list_{};

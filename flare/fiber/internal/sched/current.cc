@@ -1,5 +1,6 @@
 #include "flare/fiber/internal/sched/current.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <atomic>
@@ -7,6 +8,7 @@
 
 #include "flare/base/internal/forked.h"
 #include "flare/base/internal/thread_local.h"
+#include "flare/base/logging.h"
 #include "flare/fiber/internal/context/migration.h"
 #include "flare/fiber/internal/context/tied_wait.h"
 #include "flare/fiber/internal/sched/group.h"
@@ -16,6 +18,23 @@
 
 namespace flare::internal {
 namespace {
+
+thread_local Worker* current_worker = nullptr;
+
+// For the opaque functions of this file, none of which waits. It saves each of them a call.
+[[gnu::always_inline]] inline Worker* ReadCurrentWorker() {
+  NotPure();
+  return current_worker;
+}
+
+pthread_key_t KeyOfCurrent() {
+  static const pthread_key_t key = [] {
+    pthread_key_t made = 0;
+    FLARE_CHECK(pthread_key_create(&made, nullptr) == 0, "the process has no pthread key left");
+    return made;
+  }();
+  return key;
+}
 
 // In a forked child, the fiber that called fork.
 thread_local FiberContext* fiber_without_worker = nullptr;
@@ -31,34 +50,43 @@ FLARE_INTERNAL_OPAQUE Group& GroupOfPlainThread() {
 
 }  // namespace
 
-FiberContext* CurrentFiber() {
-  const Worker* worker = Worker::Current();
+FLARE_INTERNAL_OPAQUE Worker* Worker::Current() { return ReadCurrentWorker(); }
+
+Worker* Worker::Interrupted() { return static_cast<Worker*>(pthread_getspecific(KeyOfCurrent())); }
+
+FLARE_INTERNAL_OPAQUE void Worker::SetCurrent(Worker* worker) {
+  current_worker = worker;
+  pthread_setspecific(KeyOfCurrent(), worker);
+}
+
+FLARE_INTERNAL_OPAQUE FiberContext* CurrentFiber() {
+  const Worker* worker = ReadCurrentWorker();
   if (!worker) return FiberOfPlainThread();
   return worker->fiber() ? worker->fiber()->context() : nullptr;
 }
 
 void BecomePlainThread() {
   fiber_without_worker = CurrentFiber();
-  Worker::Forget();
+  Worker::SetCurrent(nullptr);
 }
 
-const Task* CurrentTask() {
-  const Worker* worker = Worker::Current();
+FLARE_INTERNAL_OPAQUE const Task* CurrentTask() {
+  const Worker* worker = ReadCurrentWorker();
   return worker ? worker->fiber() : nullptr;
 }
 
-Group& CurrentGroup() {
-  const Worker* worker = Worker::Current();
+FLARE_INTERNAL_OPAQUE Group& CurrentGroup() {
+  const Worker* worker = ReadCurrentWorker();
   return worker ? worker->group() : GroupOfPlainThread();
 }
 
-void Post(Task* task) {
-  Worker* worker = Worker::Current();
+FLARE_INTERNAL_OPAQUE void Post(Task* task) {
+  Worker* worker = ReadCurrentWorker();
   worker ? worker->Post(task) : Post(task, GroupOfPlainThread());
 }
 
-void Post(Task* task, Group& group) {
-  Worker* worker = Worker::Current();
+FLARE_INTERNAL_OPAQUE void Post(Task* task, Group& group) {
+  Worker* worker = ReadCurrentWorker();
   if (worker && &worker->group() == &group) return worker->Post(task);
   if (InForkedChild()) return;  // It is the parent's to run.
   const SteadyTime now = ReadSteadyClock();
@@ -66,13 +94,13 @@ void Post(Task* task, Group& group) {
   group.CallForHelp(now);
 }
 
-bool PostAfterBatch(Task* task) {
-  Worker* worker = Worker::Current();
+FLARE_INTERNAL_OPAQUE bool PostAfterBatch(Task* task) {
+  Worker* worker = ReadCurrentWorker();
   return worker && worker->PostAfterBatch(task);
 }
 
-void WindDown() {
-  if (Worker* worker = Worker::Current()) worker->WindDown();
+FLARE_INTERNAL_OPAQUE void WindDown() {
+  if (Worker* worker = ReadCurrentWorker()) worker->WindDown();
 }
 
 void Yield() {
@@ -91,16 +119,16 @@ void Yield() {
     LeaveWorker(worker);
 }
 
-SteadyTime TaskStartTime() {
-  const Worker* worker = Worker::Current();
+FLARE_INTERNAL_OPAQUE SteadyTime TaskStartTime() {
+  const Worker* worker = ReadCurrentWorker();
   return worker ? worker->now() : ReadSteadyClock();
 }
 
 void Timer::Arm(SteadyTime deadline) { Arm(deadline, CurrentGroup()); }
 
-void Timer::Arm(SteadyTime deadline, Group& group) {
+FLARE_INTERNAL_OPAQUE void Timer::Arm(SteadyTime deadline, Group& group) {
   Cancel();
-  const Worker* worker = Worker::Current();
+  const Worker* worker = ReadCurrentWorker();
   group.timers().HeapFor(worker ? worker->index() : 0).Push(this, deadline);
   group.timers().WakeNoLaterThan(deadline);
 }

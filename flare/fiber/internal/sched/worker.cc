@@ -1,13 +1,11 @@
 #include "flare/fiber/internal/sched/worker.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <thread>
 
-#include "flare/base/internal/thread_local.h"
 #include "flare/base/logging.h"
 #include "flare/fiber/internal/context/fiber_switch.h"
 #include "flare/fiber/internal/sched/group.h"
@@ -28,22 +26,6 @@ constexpr microseconds kTimeToWake{20};  // The kernel adds 50 of slack.
 constexpr Duration kLongStint = 100 * kTimeToWake;
 constexpr size_t kMaxSpareFibers = 16;
 
-thread_local Worker* current_worker = nullptr;
-
-pthread_key_t KeyOfCurrent() {
-  static const pthread_key_t key = [] {
-    pthread_key_t made = 0;
-    FLARE_CHECK(pthread_key_create(&made, nullptr) == 0, "the process has no pthread key left");
-    return made;
-  }();
-  return key;
-}
-
-FLARE_INTERNAL_OPAQUE void SetCurrent(Worker* worker) {
-  current_worker = worker;
-  pthread_setspecific(KeyOfCurrent(), worker);
-}
-
 // How long input may stay unread, and output corked. Behind a backlog, reads and writes are what
 // the next calls wait for, so fewer of them shorten every call.
 Duration Patience(Group& group, SteadyTime now) {
@@ -52,15 +34,6 @@ Duration Patience(Group& group, SteadyTime now) {
 }
 
 }  // namespace
-
-FLARE_INTERNAL_OPAQUE Worker* Worker::Current() {
-  NotPure();
-  return current_worker;
-}
-
-Worker* Worker::Interrupted() { return static_cast<Worker*>(pthread_getspecific(KeyOfCurrent())); }
-
-void Worker::Forget() { SetCurrent(nullptr); }
 
 void Worker::TakeThread() {
   SetCurrent(this);

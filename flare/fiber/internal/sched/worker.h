@@ -57,8 +57,8 @@ class alignas(kCacheLineBytes) Worker {
   // The same for a signal handler, which must read no thread_local: in a library from dlopen, that
   // may call malloc.
   static Worker* Interrupted();
-  // Has both return null from now on.
-  static void Forget();
+  // What both return from now on.
+  static void SetCurrent(Worker* worker);
 
   // For the worker's own thread.
 
