@@ -216,7 +216,9 @@ TEST_F(Propagation, CancelThatRacesWithTheReplyTouchesNoOtherCall) {
     RpcClientController controller;
     controller.SetTimeout(kPatience);
     auto reply = fiber::Async([&] { return stub_->Echo(Saying(std::to_string(i)), &controller); });
-    for (int spins = i % 50; spins != 0; --spins) std::this_thread::yield();
+    // Without yielding, which takes a whole time slice on a busy machine.
+    const SteadyTime cancel_at = ReadSteadyClock() + std::chrono::microseconds(i % 50);
+    while (ReadSteadyClock() < cancel_at) continue;
     controller.StartCancel();
     const auto result = fiber::BlockingGet(&reply);
     ASSERT_TRUE(result ? result->body() == std::to_string(i)
