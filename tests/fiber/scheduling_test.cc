@@ -30,6 +30,19 @@ struct Dummy final : Task {
   void Run() override {}
 };
 
+// Such a wake-up may be the one that tells the worker to stop.
+TEST(Steward, PassesOnAWakeUpThatWasMeantForAnIdleWorker) {
+  const SchedulerOptions options;
+  GroupPlan plan;
+  plan.workers = 1;
+  Group group(0, plan, 0, options);
+  group.idle().Enter();  // As a worker does that is about to sleep.
+  ASSERT_TRUE(group.idle().WakeOne());
+  Worker(group, group.crew().max_size()).RunEssentials();
+  TaskQueue ready;
+  EXPECT_TRUE(group.poller().Poll(/*wait=*/false, ready).woken);
+}
+
 // Three groups, two on node 0 and one on node 1. They have workers but no threads, so the test says
 // what time it is.
 class Stealing : public testing::Test {

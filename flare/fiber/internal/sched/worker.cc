@@ -67,7 +67,8 @@ void Worker::Run() {
 
 bool Worker::RunEssentials() {
   TakeThread();
-  Poll(/*wait=*/false);
+  // A wake-up may be an order to stop or to park, which only the worker that it was for can obey.
+  if (Poll(/*wait=*/false)) group_.idle().WakeOne();
   group_.fast_lane().MoveAllTo(ready_);
   const size_t count = ready_.size();
   for (size_t i = 0; i < count; ++i) {
@@ -142,12 +143,13 @@ bool Worker::Flush(TaskQueue& corked) {
   return true;
 }
 
-void Worker::Poll(bool wait) {
+bool Worker::Poll(bool wait) {
   const auto [now, woken, more] = group_.poller().Poll(wait, ready_);
   now_ = now;
   if (more) group_.ReturnPollTurn();
   if (wait) group_.idle().Leave();
   if (woken) group_.idle().OnWoken();
+  return woken;
 }
 
 void Worker::WaitForEvents() {

@@ -120,7 +120,7 @@ class alignas(kCacheLineBytes) Worker {
   void DoChores();
   bool Overdue(const TaskQueue& corked) const;
   bool Flush(TaskQueue& corked);
-  void Poll(bool wait);
+  bool Poll(bool wait);  // Returns whether it took a wake-up.
   void WaitForEvents();
   bool Rest();
 
