@@ -72,6 +72,7 @@ Runtime::Runtime(const Options& options) {
         "executable.");
   }
   internal::migrate_at_every_wait = options.debug_migrate_fibers;
+  internal::FitArenasIntoAddressSpace();
   internal::KeepSmallArenasOnSmallPages();
   const auto on_worker_start = [programs_own = options.on_worker_start] {
     internal::KeepSmallArenasOnSmallPages();

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <deque>
 #include <fstream>
+#include <latch>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -386,6 +387,14 @@ TEST(LimitedAddressSpace, IsNotFilledByTheStacksOfOneSlowMethod) {
       return Fetch(probe.address, HttpGet("/metrics")).body.find("flare_server_method_limit{") !=
              std::string::npos;
     }));
+    // As spare workers do on a busy host. glibc would reserve 64 MiB for each.
+    std::latch all_have_allocated(8);
+    for (std::vector<std::jthread> threads(8); std::jthread & thread : threads) {
+      thread = std::jthread([&] {
+        const std::string allocated(1000, 'x');
+        all_have_allocated.arrive_and_wait();
+      });
+    }
     std::string frames;
     for (int id = 2; id < 2500; ++id) frames += RawCall(id, kFirstMethod, "");
     EXPECT_TRUE(IsRefusal(ReadMeta(peer.Send(frames)), rpc::STATUS_OVERLOADED, "share"));
