@@ -391,7 +391,7 @@ TEST(LimitedAddressSpace, IsNotFilledByTheStacksOfOneSlowMethod) {
     std::latch all_have_allocated(8);
     for (std::vector<std::jthread> threads(8); std::jthread & thread : threads) {
       thread = std::jthread([&] {
-        const std::string allocated(1000, 'x');
+        [[maybe_unused]] const std::string allocated(1000, 'x');
         all_have_allocated.arrive_and_wait();
       });
     }
