@@ -23,6 +23,7 @@ foreach(component IN LISTS flare_components)
 endforeach()
 
 list(REVERSE flare_layers)
+flare_compile_flags(compile_flags)  # For its template.
 flare_install_pkg_config(flare flare.pc.in ${flare_layers})
 
 set_target_properties(flare_init PROPERTIES EXPORT_NAME flare)

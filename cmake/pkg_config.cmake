@@ -59,7 +59,6 @@ endfunction()
 # Installs <name>.pc, from cmake/<template>, for the remaining arguments of flare_link_flags.
 function(flare_install_pkg_config name template)
   flare_link_flags(link_flags ${ARGN})
-  flare_compile_flags(compile_flags)
   # Folders are named from the file's own, so that a prefix can be moved.
   foreach(kind BINDIR INCLUDEDIR LIBDIR)
     cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_${kind} OUTPUT_VARIABLE way_to_${kind}

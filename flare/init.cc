@@ -15,6 +15,7 @@
 #include "flare/fiber/internal/sched/scheduler.h"
 #include "flare/init/internal/allocator.h"
 #include "flare/init/internal/flags.h"
+#include "flare/init/internal/glibc_arenas.h"
 #include "flare/init/internal/logging.h"
 #include "flare/init/internal/otlp/exporter.h"
 #include "flare/init/internal/small_arenas.h"

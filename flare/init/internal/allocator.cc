@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "flare/init/internal/mallctl.h"
+#include "flare/fiber/internal/placement/mallctl.h"
 
 extern "C" {
 

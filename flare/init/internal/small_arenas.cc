@@ -1,25 +1,20 @@
 #include "flare/init/internal/small_arenas.h"
 
 #include <fmt/core.h>
-#include <malloc.h>
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 
 #include "flare/fiber/internal/placement/address_space.h"
 #include "flare/fiber/internal/placement/huge_pages.h"
-#include "flare/init/internal/mallctl.h"
+#include "flare/fiber/internal/placement/mallctl.h"
 
 namespace flare::internal {
 namespace {
@@ -107,18 +102,6 @@ bool DeriveSparingHooks() {
 }
 
 }  // namespace
-
-// NOLINTBEGIN(concurrency-mt-unsafe): before threads.
-void FitArenasIntoAddressSpace() {
-  constexpr size_t kArenaBytes = size_t{64} << 20;
-  constexpr size_t kUsualArenasPerCpu = 8;
-  const std::optional<AddressSpace> space = ReadAddressSpace();
-  const char* const tunables = getenv("GLIBC_TUNABLES");
-  if (!space || getenv("MALLOC_ARENA_MAX") || (tunables && strstr(tunables, "arena_max"))) return;
-  const size_t arenas = std::max<size_t>(space->bytes_left / 8 / kArenaBytes, 1);
-  if (arenas < kUsualArenasPerCpu * get_nprocs()) mallopt(M_ARENA_MAX, static_cast<int>(arenas));
-}
-// NOLINTEND(concurrency-mt-unsafe)
 
 void KeepSmallArenasOnSmallPages() {
   if (!mallctl || !HugePagesAreAlwaysOn()) return;

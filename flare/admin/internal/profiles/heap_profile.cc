@@ -12,7 +12,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -23,9 +22,7 @@
 
 #include "flare/base/internal/text.h"
 #include "flare/base/internal/unique_fd.h"
-
-// NOLINTNEXTLINE(readability-identifier-naming): jemalloc's, and null without it.
-extern "C" [[gnu::weak]] int mallctl(const char*, void*, size_t*, void*, size_t);
+#include "flare/fiber/internal/placement/mallctl.h"
 
 namespace flare::internal {
 namespace {
@@ -36,30 +33,16 @@ constexpr uint64_t kSamplesPerSecond = 2000;  // Each unwinds, and takes a lock 
 constexpr uint64_t kMinPeriodBytes = uint64_t{16} << 10;
 constexpr size_t kMaxDumpMib = 256;
 
-template <class T>
-std::optional<T> Get(const std::string& name) {
-  T value{};
-  size_t bytes = sizeof value;
-  if (mallctl(name.c_str(), &value, &bytes, nullptr, 0) != 0) return std::nullopt;
-  return value;
-}
-
-// Returns an errno.
-template <class T>
-int Set(const char* name, T value) {
-  return mallctl(name, nullptr, nullptr, static_cast<void*>(&value), sizeof value);
-}
-
 Status CheckAllocator() {
   if (!mallctl) {
     return Status(ENOTSUP,
                   "a heap profile needs jemalloc: link the program with -ljemalloc, or start it "
                   "with LD_PRELOAD=libjemalloc.so.2 MALLOC_CONF=prof:true,prof_active:false");
   }
-  if (Get<bool>("config.prof") != true) {
+  if (ReadMallctl<bool>("config.prof") != true) {
     return Status(ENOTSUP, "this jemalloc was built without --enable-prof, which Debian's has");
   }
-  if (Get<bool>("opt.prof") != true) {
+  if (ReadMallctl<bool>("opt.prof") != true) {
     return Status(ENOTSUP,
                   "jemalloc was started without profiling: start the program with "
                   "MALLOC_CONF=prof:true,prof_active:false");
@@ -69,14 +52,14 @@ Status CheckAllocator() {
 
 // Since the start. Threads report theirs in batches, and without statistics it is zero.
 uint64_t BytesEverAllocated() {
-  Set("epoch", uint64_t{1});
+  WriteMallctl("epoch", uint64_t{1});
   constexpr int kAllArenas = 4096;
   uint64_t bytes = 0;
   for (const std::string_view kind : {"bin", "lextent"}) {
-    for (unsigned i = 0; i < Get<unsigned>(fmt::format("arenas.n{}s", kind)); ++i) {
-      const auto size = Get<size_t>(fmt::format("arenas.{}.{}.size", kind, i));
-      const auto requests =
-          Get<uint64_t>(fmt::format("stats.arenas.{}.{}s.{}.nrequests", kAllArenas, kind, i));
+    for (unsigned i = 0; i < ReadMallctl<unsigned>(fmt::format("arenas.n{}s", kind).c_str()); ++i) {
+      const auto size = ReadMallctl<size_t>(fmt::format("arenas.{}.{}.size", kind, i).c_str());
+      const auto requests = ReadMallctl<uint64_t>(
+          fmt::format("stats.arenas.{}.{}s.{}.nrequests", kAllArenas, kind, i).c_str());
       bytes += size.value_or(0) * requests.value_or(0);
     }
   }
@@ -140,7 +123,7 @@ Profile ParseDump(std::string_view dump) {
 Expected<Profile> Dump() {
   const UniqueFd file(memfd_create("flare-heap", MFD_CLOEXEC));
   const std::string path = fmt::format("/proc/self/fd/{}", file.get());
-  if (const int error = file ? Set("prof.dump", path.c_str()) : errno) {
+  if (const int error = file ? WriteMallctl("prof.dump", path.c_str()) : errno) {
     return Status(error, fmt::format("jemalloc cannot write its profile to {}: {}", path,
                                      std::generic_category().message(error)));
   }
@@ -154,24 +137,24 @@ Expected<Profile> Dump() {
 
 Expected<Profile> TakeHeapProfile(const ProfileWindow& window) {
   if (Status status = CheckAllocator(); !status.ok()) return status;
-  if (Get<bool>("prof.active") == true) return Dump();
+  if (ReadMallctl<bool>("prof.active") == true) return Dump();
 
-  const size_t usual_period_log = Get<size_t>("prof.lg_sample").value_or(0);
-  Set("prof.reset", static_cast<size_t>(std::bit_width(ChoosePeriod() - 1)));
+  const size_t usual_period_log = ReadMallctl<size_t>("prof.lg_sample").value_or(0);
+  WriteMallctl("prof.reset", static_cast<size_t>(std::bit_width(ChoosePeriod() - 1)));
   const Duration began = window.elapsed();
-  Set("prof.active", true);
+  WriteMallctl("prof.active", true);
   window.Pause(Duration::max());
-  Set("prof.active", false);
+  WriteMallctl("prof.active", false);
   const Duration length = window.elapsed() - began;
   std::this_thread::sleep_for(kTimeToFree);
   Expected<Profile> profile = Dump();
-  Set("prof.reset", usual_period_log);
+  WriteMallctl("prof.reset", usual_period_log);
   if (profile) profile->length = length;
   return profile;
 }
 
 void HideFromHeapProfiles() {
-  if (mallctl) Set("thread.prof.active", false);
+  if (mallctl) WriteMallctl("thread.prof.active", false);
 }
 
 }  // namespace flare::internal

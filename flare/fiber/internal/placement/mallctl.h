@@ -9,9 +9,10 @@ extern "C" [[gnu::weak]] int mallctl(const char*, void*, size_t*, void*, size_t)
 
 namespace flare::internal {
 
+// Returns an errno.
 template <class T>
-void WriteMallctl(const char* name, T value) {
-  mallctl(name, nullptr, nullptr, static_cast<void*>(&value), sizeof(T));
+int WriteMallctl(const char* name, T value) {
+  return mallctl(name, nullptr, nullptr, static_cast<void*>(&value), sizeof(T));
 }
 
 template <class T>
