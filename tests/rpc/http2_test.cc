@@ -131,23 +131,23 @@ TEST_F(Http2, ARequestThatTheServerStopsReadingIsSafeToRetry) {
 TEST_F(Http2, UploadsThatDoNotAllFitGiveWayToTheOldest) {
   Server::Options options;
   options.maximum_packet_size = kMiB;
-  options.max_buffered_bytes = 4'400'000;  // Half of it is for bytes in transit.
+  options.max_buffered_bytes = 4'400'000;  // Half of it, and one request more, may be arriving.
   StreamServer host(options);
   host.Start();
   const std::string record = Record(std::string(900'000, 'x'));
   Http2Peer peer = Http2Peer::Client(host.address);
   peer.Send(Frame(kSettings, kAck, 0));
-  for (const uint32_t stream : {1, 3, 5}) peer.Send(Call(stream, "Echo"));
-  for (size_t at = 0; at < 800'000; at += 100'000) {
-    for (const uint32_t stream : {1, 3, 5}) {
+  for (const uint32_t stream : {1, 3, 5, 7}) peer.Send(Call(stream, "Echo"));
+  for (size_t at = 0; at < 900'000; at += 100'000) {
+    for (const uint32_t stream : {1, 3, 5, 7}) {
       peer.Send(Frame(kData, 0, stream, record.substr(at, 100'000)));
     }
   }
   const Http2Peer::Received reset = peer.Await(kReset);
-  EXPECT_EQ(reset.stream, 5);
+  EXPECT_EQ(reset.stream, 7);
   EXPECT_EQ(reset.body, BigEndian(kRefusedStream, 4));
-  for (const uint32_t stream : {1, 3}) {
-    peer.Send(Frame(kData, kEndStream, stream, record.substr(800'000)));
+  for (const uint32_t stream : {1, 3, 5}) {
+    peer.Send(Frame(kData, kEndStream, stream, record.substr(900'000)));
     EXPECT_EQ(peer.Await(kHeaders).stream, stream);
   }
 }

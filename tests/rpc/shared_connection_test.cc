@@ -71,6 +71,19 @@ class SharedConnection : public ::testing::Test {
     return peer;
   }
 
+  // Fills the budget from connections that each hold too little to be slowed.
+  std::vector<Http2Peer> HalfSend(size_t bytes) {
+    constexpr size_t kEach = 60'000;
+    const std::string half = Record(std::string(2 * kEach, 'x')).substr(0, kEach);
+    std::vector<Http2Peer> peers;
+    while (peers.size() * kEach < bytes) {
+      Http2Peer& peer = peers.emplace_back(Http2Peer::Client(host_->address));
+      peer.Send(Call(1, "Echo") + Frame(kData, 0, 1, half));
+      EXPECT_TRUE(peer.Ping());
+    }
+    return peers;
+  }
+
   Runtime runtime_{WithWorkers(2)};
   Server::Options options_;
   WaitingRoom room_;
@@ -89,6 +102,53 @@ TEST_F(SharedConnection, StreamsBeyondTheOverdraftFailAlone) {
   EXPECT_GE(statuses["0"], 6);
   EXPECT_GE(statuses["8"], 4);
   EXPECT_EQ(statuses["0"] + statuses["8"], 14);
+}
+
+TEST_F(SharedConnection, OnlyTheOldestUploadGoesOnWhenOtherConnectionsHaveTakenTheOverdraft) {
+  Http2Peer peer = Http2Peer::Client(Start(kMiB).address);
+  const std::vector<Http2Peer> others = HalfSend(3 * kMiB);
+  const std::string record = Record(std::string(kPieceBytes, 'x'));
+  for (const uint32_t id : {1, 3, 5}) {
+    peer.Send(Call(id, "Echo") + Frame(kData, 0, id, record.substr(0, kPieceBytes)));
+    if (id == 1) continue;
+    const Http2Peer::Received reset = peer.Await(kReset);
+    ASSERT_EQ(reset.stream, id);
+    EXPECT_EQ(reset.body, BigEndian(kRefusedStream, 4));
+  }
+  peer.Send(Frame(kData, kEndStream, 1, record.substr(kPieceBytes)));
+  EXPECT_EQ(CountStatuses(peer, 1)["0"], 1);
+}
+
+TEST_F(SharedConnection, OneUploadOfEitherKindGoesOnHoweverMuchOtherConnectionsHold) {
+  Http2Peer peer = Http2Peer::Client(Start(kMiB).address);
+  room_.Open();
+  const std::vector<Http2Peer> others = HalfSend(8 * kMiB);
+  const std::string record = Record(std::string(kPieceBytes, 'x'));
+  const auto begin = [&](uint32_t id, const char* method) {
+    peer.Send(Call(id, method) + Frame(kData, 0, id, record.substr(0, kPieceBytes)));
+    EXPECT_TRUE(peer.Ping());
+  };
+  const auto end = [&](uint32_t id) {
+    peer.Send(Frame(kData, kEndStream, id, record.substr(kPieceBytes)));
+  };
+  begin(1, "Echo");
+  end(1);
+  ASSERT_EQ(CountStatuses(peer, 1)["0"], 1);
+
+  begin(3, "EchoStreamRequest");
+  peer.Send(Call(5, "EchoStreamRequest") + Frame(kData, 0, 5, record.substr(0, kPieceBytes)));
+  Http2Peer::Received failure = peer.Await(kHeaders, kEndStream);
+  EXPECT_EQ(failure.stream, 5);
+  EXPECT_EQ(failure.fields["grpc-status"], "8");
+  end(3);
+  EXPECT_EQ(CountStatuses(peer, 1)["0"], 1);
+}
+
+TEST_F(SharedConnection, RequestsThatHaveOnlyAHeadCountToo) {
+  Http2Peer peer = Http2Peer::Client(Start(kMiB).address);
+  const std::vector<Http2Peer> others = HalfSend(8 * kMiB);
+  for (uint32_t id = 1; id < 400; id += 2) peer.Send(Call(id, "Echo"));
+  EXPECT_EQ(peer.Await(kReset).body, BigEndian(kRefusedStream, 4));
 }
 
 TEST_F(SharedConnection, UnreadMessagesOverdrawTheBudgetOnlySoFarAndThenFailAlone) {

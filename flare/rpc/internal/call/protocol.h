@@ -46,6 +46,9 @@ class ServerCodec {
   virtual void DropPartialRequest() {}
   // Memory is short. Refuses one unfinished request, if the connection can go on without it.
   virtual bool RefusePartialRequest() { return false; }
+  // The same, but the connection always keeps one. Unless `any`, it refuses only what can be
+  // retried and holds some of its body.
+  virtual bool RefuseSurplusRequest(bool /*any*/) { return false; }
 
   // The bytes of replies that it has yet to give to the connection, which charges for them. It has
   // the strand run when they have grown large, and resumes reading when they fall.

@@ -236,26 +236,33 @@ void ServerConnection::ApplyBackPressure(const NoncontiguousBuffer& input) {
   }
 }
 
-// The head of the line may overdraw the budget, and on HTTP/2 may have many requests half sent.
-// Unary ones are refused early, as they can be retried. Streams cannot, and get all the overdraft.
+// The line keeps the overdraft to one request, but not on HTTP/2: there a connection may end one
+// request, and so leave the line, with many more half sent. So one that grows beyond that
+// overdraft, whoever else holds it, keeps a single request. Streams cannot be retried, and are
+// spared for longer.
 void ServerConnection::BoundArriving(const NoncontiguousBuffer& input) {
-  while (true) {
-    const size_t partial = PartialBytes(input);
-    TransitBudget::Bytes bytes = account_.bytes();
-    size_t& arriving = bytes[TransitBudget::kArriving];
-    const size_t before =
-        std::exchange(arriving, partial > BufferBlock::kSmallBytes ? InUnits(partial) : 0);
-    if (arriving < before && std::exchange(waits_in_line_, false)) Poke();  // It loses its place.
-    budget().Set(account_, bytes);
+  const size_t partial = PartialBytes(input);
+  TransitBudget::Bytes bytes = account_.bytes();
+  size_t& arriving = bytes[TransitBudget::kArriving];
+  const size_t before =
+      std::exchange(arriving, partial > BufferBlock::kSmallBytes ? InUnits(partial) : 0);
+  if (arriving < before && std::exchange(waits_in_line_, false)) Poke();  // It loses its place.
+  budget().Set(account_, bytes);
+  if (arriving <= std::max(before, kFreelyReadBytes) || !codec_) return;
 
-    if (partial <= std::max(kFreelyReadBytes, server_->options().maximum_packet_size)) return;
-    const bool too_much = (partial > budget().limit() && !has_had_streams_) ||
-                          budget().Reaches(TransitBudget::kArriving, TransitBudget::kOverdrawn);
-    if (!too_much || !codec_ || !codec_->RefusePartialRequest()) return;
+  while (arriving > kFreelyReadBytes) {
+    const bool any = budget().Reaches(TransitBudget::kArriving, TransitBudget::kOverdrawn);
+    const bool too_much =
+        any || budget().ArrivingOverdraft() > server_->options().maximum_packet_size;
+    if (!too_much || !codec_->RefuseSurplusRequest(any)) return;
     FLARE_LOG_WARNING_EVERY_SECOND(
-        "Refusing a request from {}: {} bytes of unfinished ones do not fit in max_buffered_bytes",
-        peer(), partial);
+        "Refusing a request from {}: the unfinished ones do not fit in max_buffered_bytes", peer());
+    arriving = InUnits(PartialBytes(input));
+    budget().LowerArriving(account_, arriving);
   }
+  // What is left is read freely, so it needs no place in the line.
+  budget().StepAside(account_);
+  if (std::exchange(waits_in_line_, false)) Poke();
 }
 
 void ServerConnection::BoundUnread(size_t unread) {

@@ -1,5 +1,6 @@
 #include "flare/rpc/internal/server/admission/transit_budget.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -30,6 +31,12 @@ void TransitBudget::Set(Account& account, const Bytes& bytes) {
   if (fell) WakeLine();
 }
 
+void TransitBudget::LowerArriving(Account& account, size_t bytes) {
+  groups_[account.group_].held[kArriving] -=
+      std::exchange(account.bytes_[kArriving], bytes) - bytes;
+  WakeLine();
+}
+
 void TransitBudget::Repay(size_t group, size_t bytes) {
   groups_[group].held[kUnsent] -= bytes;
   WakeLine();
@@ -46,6 +53,10 @@ TransitBudget::Bytes TransitBudget::Held() const {
 bool TransitBudget::Reaches(Kind kind, Level level) const {
   const Bytes held = Held();
   return Sum(held) / level >= limit_ / 2 && held[kind] / level >= limit_ / 8;
+}
+
+size_t TransitBudget::ArrivingOverdraft() const {
+  return std::max(Held()[kArriving], limit_) - limit_;
 }
 
 // How many of the line may be read.

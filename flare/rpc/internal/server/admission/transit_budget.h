@@ -65,6 +65,8 @@ class TransitBudget {
 
   // If fewer bytes are arriving than before, a request is over, and the account leaves the line.
   void Set(Account& account, const Bytes& bytes);
+  // After a refusal. The account keeps its place, or all in the line would take turns to grow.
+  void LowerArriving(Account& account, size_t bytes);
   // For unsent bytes that their account does not have yet.
   void Advance(size_t group, size_t bytes) { groups_[group].held[kUnsent] += bytes; }
   void Repay(size_t group, size_t bytes);
@@ -72,6 +74,8 @@ class TransitBudget {
   // Whether all kinds together are at `level`, and `kind` has at least a quarter of that. So no
   // kind can stop another.
   bool Reaches(Kind kind, Level level) const;
+  // By how much the arriving bytes alone exceed the limit.
+  size_t ArrivingOverdraft() const;
 
   // Whether to read more of a large request. After a false, the connection is poked when to ask
   // again.

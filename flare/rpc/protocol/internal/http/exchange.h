@@ -148,8 +148,11 @@ class HttpExchange {
   bool WantsBody();
   // Whether it has a call that is not dispatched.
   bool awaits_body() const { return state_ == State::kCollecting; }
+  // Whether that call has some of its body.
+  bool holds_half_a_body() const { return awaits_body() && !call_->request().Empty(); }
   // Whether its stream has begun a message, and the peer could send the rest.
   bool holds_half_a_message() const { return state_ == State::kStreaming && held_bytes_ != 0; }
+  bool is_partial() const { return awaits_body() || holds_half_a_message(); }
 
  protected:
   explicit HttpExchange(HttpConnectionState& shared) : shared_(shared) {}

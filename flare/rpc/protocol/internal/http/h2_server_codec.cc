@@ -26,6 +26,8 @@ namespace {
 constexpr std::chrono::milliseconds kTimeToHeedDeadline{10};
 // When the server leaves: how long it waits for the answer to its ping, and for more of an upload.
 constexpr std::chrono::seconds kTimeToHear{1};
+// About what an exchange and its call take, before any byte of the request.
+constexpr size_t kExchangeBytes = 1024;
 
 constexpr HttpHeaders::Field kOk[] = {{":status", "200"}};
 
@@ -114,7 +116,7 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
   Http2Exchange(Http2ConnectionState& shared, Http2Session& session)
       : HttpExchange(shared), session_(session) {
     shared.reader.Clear();
-    Hold(1);
+    Hold(kExchangeBytes);
   }
 
   void Ref() const override { Http2Stream::Ref(); }
@@ -156,7 +158,7 @@ class Http2Exchange final : public Http2Stream, public HttpExchange {
 
   void OnFieldsEnd(bool too_large) override {
     if (!std::exchange(reads_head_, false)) return;
-    Hold(1 + state().reader.Complete());
+    Hold(kExchangeBytes + state().reader.Complete());
     if (too_large) {
       shared_.head.fault = {
           HttpStatus::RequestHeaderFieldsTooLarge,
@@ -266,14 +268,20 @@ class Http2ServerCodec final : public ServerCodec, private Http2Session {
   // that have not started go before streams that have.
   bool RefusePartialRequest() override {
     if (Http2Exchange* unstarted = FindNewest(&Http2Exchange::awaits_body)) {
-      unstarted->Truncate();
-      Refuse(*unstarted);
-      Wake();
+      RefuseUnstarted(*unstarted);
       return true;
     }
     Http2Exchange* started = FindNewest(&Http2Exchange::holds_half_a_message);
     if (started) started->DropHalfAMessage();
     return started != nullptr;
+  }
+
+  bool RefuseSurplusRequest(bool any) override {
+    if (HasSeveral(&Http2Exchange::holds_half_a_body)) {
+      RefuseUnstarted(*FindNewest(&Http2Exchange::holds_half_a_body));
+      return true;
+    }
+    return any && HasSeveral(&Http2Exchange::is_partial) && RefusePartialRequest();
   }
 
   size_t parked_bytes() const override { return unsent_bytes(); }
@@ -316,7 +324,21 @@ class Http2ServerCodec final : public ServerCodec, private Http2Session {
     return RefPtr<Http2Stream>::Adopt(new Http2Exchange(shared_, *this));
   }
 
-  Http2Exchange* FindNewest(bool (HttpExchange::*is_wanted)() const) {
+  void RefuseUnstarted(Http2Exchange& exchange) {
+    exchange.Truncate();
+    Refuse(exchange);
+    Wake();
+  }
+
+  using Predicate = bool (HttpExchange::*)() const;
+
+  bool HasSeveral(Predicate is_wanted) {
+    return std::ranges::count_if(streams(), [&](const RefPtr<Http2Stream>& stream) {
+             return (static_cast<Http2Exchange&>(*stream).*is_wanted)();
+           }) > 1;
+  }
+
+  Http2Exchange* FindNewest(Predicate is_wanted) {
     Http2Exchange* newest = nullptr;
     for (const RefPtr<Http2Stream>& stream : streams()) {
       auto& exchange = static_cast<Http2Exchange&>(*stream);
