@@ -560,6 +560,28 @@ TEST_F(Measuring, AnInterruptionEndsAnEndlessRun) {
   EXPECT_EQ(result.unfinished(), 10);
 }
 
+TEST_F(Measuring, TheWindowHasAllCallsThatLeftBeforeTheInterruption) {
+  settings_.set_duration_s(0);
+  fiber::Latch asked(1);
+  fiber::Latch all_left(110);
+  // The run is held up just as it asks.
+  rig_.interrupted = [&] {
+    if (!asked.try_wait()) asked.count_down();
+    all_left.wait();
+    return true;
+  };
+  std::atomic<int> left = 0;
+  const Result result = Measure([&] {
+    asked.wait();
+    const int number = ++left;
+    all_left.count_down();
+    if (number > 100) released_.wait();
+    return std::nullopt;
+  });
+  EXPECT_EQ(result.ok(), 100);
+  EXPECT_EQ(result.unfinished(), 10);
+}
+
 TEST_F(Measuring, CausesAreBoundedAndStillAddUp) {
   settings_.set_rate(5000);
   std::atomic<int> cause = 0;

@@ -113,7 +113,7 @@ bool Run::SleepUntil(SteadyTime time) {
        now = ReadSteadyClock()) {
     if (rig_.interrupted()) {
       result_.set_interrupted(true);
-      books_.EndEarly(now);
+      books_.EndEarly(ReadSteadyClock());  // `now` may be from before the interruption.
     } else {
       std::this_thread::sleep_until(std::min(time, now + kInterruptCheck));
     }
