@@ -211,6 +211,30 @@ TEST(SampleThread, NeverCutsASleepShort) {
   }
 }
 
+// Taking a sample makes the thread read its stack, and so wait for whoever changes the mappings.
+TEST(SampleThread, DoesNotTakeItsOwnDisturbanceForABlock) {
+  std::atomic<pid_t> id{0};
+  std::atomic<bool> stop{false};
+  const std::jthread subject([&] {
+    id = gettid();
+    Crunch(stop);
+  });
+  const std::jthread mapper([](const std::stop_token& done) {
+    constexpr size_t kBytes = 1 << 20;
+    constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE;
+    void* pages = mmap(nullptr, kBytes, PROT_WRITE, kFlags, -1, 0);
+    for (bool writable = false; !done.stop_requested(); writable = !writable)
+      mprotect(pages, kBytes, writable ? PROT_WRITE : PROT_READ);
+    munmap(pages, kBytes);
+  });
+  while (id == 0) std::this_thread::yield();
+  for (int i = 0; i < 300; ++i) {
+    const auto sample = SampleThread(id, TimeAfter(30s));
+    EXPECT_TRUE(sample && !sample->in_system_call);
+  }
+  stop = true;
+}
+
 std::string Describe(const FiberCohort& cohort) {
   std::string text = std::to_string(cohort.count) + " " + cohort.name;
   for (const std::string& function : cohort.stack) text += " " + function;

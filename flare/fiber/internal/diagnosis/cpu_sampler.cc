@@ -108,8 +108,10 @@ CpuSampler::~CpuSampler() {
   for (std::atomic<CpuSampler*>& place : samplers) {
     if (place == this) place = nullptr;
   }
-  while (handlers_under_way != 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  while (AnyUnderWay()) std::this_thread::sleep_for(std::chrono::microseconds(100));
 }
+
+bool CpuSampler::AnyUnderWay() { return handlers_under_way != 0; }
 
 void CpuSampler::Watch(const std::vector<pid_t>& threads) {
   if (!status_.ok()) return;

@@ -57,6 +57,9 @@ class CpuSampler {
   // Those that have come since the last time.
   std::vector<CpuSample> Take();
 
+  // Whether some thread is taking a sample just now, for any sampler.
+  static bool AnyUnderWay();
+
  private:
   struct Slot;
 

@@ -48,6 +48,7 @@ std::optional<StackSample> SampleSleeper(pid_t thread) {
   sample.pc = entry->pc - (entry->system_call ? 1 : 0);
   sample.sp = entry->sp;
   sample.asleep = true;
+  sample.in_system_call = entry->system_call;
   sample.bytes.resize(StackSample::kMaxBytes);
   sample.bytes.resize(CopyMemory(sample.sp, sample.bytes));
   if (CpuTimeOf(thread) != cpu) return std::nullopt;
@@ -61,10 +62,14 @@ std::optional<StackSample> SampleThread(pid_t thread, SteadyTime deadline) {
   sampler.Watch({thread});
   while (ReadSteadyClock() < deadline) {
     std::this_thread::sleep_for(kRetryPeriod);
+    // The signal itself may put the thread to sleep: in a page fault as it is delivered, or in the
+    // handler. If that handler is no longer under way, its sample is there to be taken.
+    std::optional<StackSample> sleeper = SampleSleeper(thread);
+    const bool sleeps_by_itself = sleeper && sleeper->in_system_call && !CpuSampler::AnyUnderWay();
     for (CpuSample& sample : sampler.Take()) {
       if (sample.thread == thread) return std::move(sample.stack);
     }
-    if (auto sample = SampleSleeper(thread)) return sample;
+    if (sleeps_by_itself) return sleeper;
   }
   return std::nullopt;
 }

@@ -57,7 +57,8 @@ struct StackSample {
   uintptr_t sp = 0;
   std::optional<uintptr_t> frame_pointer;
   std::vector<std::byte> bytes;  // From `sp` up: the innermost frames, if not all.
-  bool asleep = false;           // In the kernel.
+  bool asleep = false;           // In the kernel: in a system call, or else in a page fault.
+  bool in_system_call = false;
 };
 
 // Where a thread of this process is. No system call of its fails or is cut short. Blocks the
