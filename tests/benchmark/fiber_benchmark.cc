@@ -42,7 +42,7 @@ void Switch(benchmark::State& state) {
   if (!stack) return state.SkipWithError("no stack");
   Bouncer bouncer(internal::TaskProfile::Named("bouncer"));
   bouncer.fiber = internal::FiberState::Create(*stack, nullptr);
-  bouncer.fiber->Assign(&bouncer, ReadSteadyClock());
+  bouncer.fiber->Assign(&bouncer);
   internal::ExceptionState* exceptions = internal::ExceptionState::OfThisThread();
   while (state.KeepRunningBatch(2)) Enter(*bouncer.fiber, nullptr, exceptions);
 }

@@ -266,10 +266,13 @@ class Pool : public Isolation {
   Pool() { Start(2, -1); }
 
   template <class F>
-  void Use(F wait) {
-    connections_.Take();
-    wait();
-    connections_.Give();
+  void Use(F wait, int times = 1) {
+    for (int i = 0; i < times; ++i) {
+      connections_.Take();
+      wait();
+      connections_.Give();
+      if (i + 1 < times) std::this_thread::sleep_for(100us);  // Another takes the connection.
+    }
     done_.count_down();
   }
   // The first holders wait until the limit is reached.
@@ -338,6 +341,67 @@ TEST_F(Pool, IsNotDeadlockedByHoldersThatTookAShorterPath) {
     Spawn(1, [this, i] {
       if (i >= 10) this_fiber::SleepFor(5ms);
       Use([this] { Query(); });
+    });
+  }
+}
+
+// Like hits and misses of a cache, in a service that is behind.
+TEST_F(Pool, IsNotDeadlockedByAMixtureOfShortAndLongPaths) {
+  for (int i = 0; i < kUsers; ++i) {
+    Spawn(1, [this, i] {
+      if (i % 2) this_fiber::SleepFor(1ms + 100us * (i * 7919 % kUsers));
+      Use([this] { Query(); });
+    });
+  }
+}
+
+TEST_F(Pool, IsNotDeadlockedByCallsThatWaitAnyNumberOfTimesBeforeIt) {
+  for (int i = 0; i < kUsers; ++i) {
+    Spawn(1, [this, i] {
+      for (int waits = i * 7919 % 100; waits > 0; --waits) this_fiber::SleepFor(10ms);
+      Use([this] { Query(); });
+    });
+  }
+}
+
+TEST_F(Pool, IsNotDeadlockedByHoldersThatComeBackForMore) {
+  for (int i = 0; i < kUsers; ++i) {
+    Spawn(1, [this, i] {
+      if (i % 2) this_fiber::SleepFor(5ms);
+      Use([this] { Query(); }, /*times=*/2);
+    });
+  }
+}
+
+TEST_F(Pool, IsNotDeadlockedByHoldersThatAllComeBackForMore) {
+  Spawn(kUsers, [this] { Use([this] { Query(); }, /*times=*/3); });
+}
+
+// Neither their age nor their number of waits tells the holders from the rest.
+TEST_F(Pool, IsNotDeadlockedByHoldersThatBeganLast) {
+  const auto others_begun = std::make_shared<fiber::Latch>(kUsers - 2);
+  const auto pool_empty = std::make_shared<fiber::Latch>(2);
+  for (int i = 0; i < kUsers; ++i) {
+    const bool holder = i >= kUsers - 2;
+    if (holder) others_begun->wait();
+    Spawn(1, [=, this] {
+      if (!holder) {
+        others_begun->count_down();
+        pool_empty->wait();
+      }
+      Use([&] {
+        if (holder) pool_empty->count_down();
+        Query();
+      });
+    });
+  }
+}
+
+TEST_F(Pool, IsNotDeadlockedByTheChildrenOfHoldersThatTookAShorterPath) {
+  for (int i = 0; i < kUsers; ++i) {
+    Spawn(1, [this, i] {
+      if (i % 2) this_fiber::SleepFor(5ms);
+      Use([this] { Fiber([this] { Query(); }).join(); });
     });
   }
 }

@@ -3,7 +3,9 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <cstdint>
 #include <deque>
+#include <set>
 #include <vector>
 
 namespace flare::internal {
@@ -11,11 +13,15 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr uintptr_t kBeforePool = 100;  // Places.
+constexpr uintptr_t kInPool = 200;
+
 struct Job final : Task {
-  Job(TaskProfile* method, int step, SteadyTime began) : Task(method) {
+  Job(TaskProfile* method, int step, uintptr_t place) : Task(method, Kind::kResume) {
     while (step-- > 0) Advance();
-    StandFor(*this, began);
+    set_place(place);
   }
+  using Task::asked_for_place;
   void Run() override {}
   bool Expired(SteadyTime /*now*/) override { return expired; }
 
@@ -24,16 +30,16 @@ struct Job final : Task {
 
 class Lane : public testing::Test {
  protected:
-  Job* Push(TaskProfile& method, int step = 0, SteadyTime began = kNever) {
-    Job* job = &jobs_.emplace_back(&method, step, began);
+  Job* Push(TaskProfile& method, int step = 0, uintptr_t place = Task::kUnknownPlace) {
+    Job* job = &jobs_.emplace_back(&method, step, place);
     lane_.Push(job, now_ += 1ns);
     return job;
   }
-  Task* Pop() { return lane_.Pop(now_, &account_); }
+  Task* Pop() { return lane_.Pop(now_, &ticket_); }
   void Limit(SlowLane::Limit limit) { lane_.SetLimits({&limit, 1}); }
 
   SlowLane lane_;
-  SlowLane::Account* account_ = nullptr;
+  const LaneTicket* ticket_ = nullptr;
   SteadyTime now_{1h};
   TaskProfile first_;
   TaskProfile second_;
@@ -56,7 +62,7 @@ TEST_F(Lane, KeepsBackAMethodAtItsLimitUntilAThreadIsGivenBack) {
   Push(first_);
   Job* kept = Push(first_);
   ASSERT_NE(Pop(), nullptr);
-  SlowLane::Account* held = account_;
+  const LaneTicket* held = ticket_;
   EXPECT_TRUE(lane_.empty());
   EXPECT_TRUE(lane_.keeps_back());
   EXPECT_EQ(Pop(), nullptr);
@@ -100,10 +106,10 @@ TEST_F(Lane, FindsLeadersThatWereQueuedBeforeTheLimit) {
 }
 
 TEST_F(Lane, KeepsBackFormerLeadersOnceTheCrowdHasCaughtUp) {
-  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 9, .crowd_step = 0});
+  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 3, .crowd_step = 0});
   Push(first_, 1);
   Job* leader = Push(first_, 2);
-  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 9, .crowd_step = 1});
+  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 3, .crowd_step = 1});
   for (int sweep = 0; sweep < 2; ++sweep) lane_.Sweep(now_);
   EXPECT_EQ(Pop(), leader);
   EXPECT_EQ(Pop(), nullptr);
@@ -112,20 +118,52 @@ TEST_F(Lane, KeepsBackFormerLeadersOnceTheCrowdHasCaughtUp) {
 TEST_F(Lane, LetsTheClaimantOfALockPassEvenLeadersThatHaveNoRoom) {
   Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 0, .crowd_step = 0, .near = true});
   Push(first_, 1);
-  Job claimant(&first_, 0, now_);
+  Job claimant(&first_, 0, Task::kUnknownPlace);
   claimant.AddLockClaim();
   lane_.Push(&claimant, now_);
   EXPECT_EQ(Pop(), &claimant);
-  EXPECT_TRUE(SlowLane::IsForClaimants(*account_));
+  EXPECT_TRUE(SlowLane::IsForClaimants(*ticket_));
   EXPECT_EQ(Pop(), nullptr);
 }
 
-TEST_F(Lane, LetsTheEldestOutOfAQueueThatStandsStillButLeavesRoomForLeaders) {
-  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 4, .crowd_step = 1});
-  const std::vector<Job*> jobs = {Push(first_), Push(first_, 1, now_ - 1s),
-                                  Push(first_, 1, now_ - 3s), Push(first_, 1, now_ - 2s)};
+TEST_F(Lane, GivesEachPlaceOneThreadBeyondTheLimit) {
+  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 8, .crowd_step = 1});
+  Push(first_);
+  Job* waiter = Push(first_, 1, kBeforePool);
+  Push(first_, 1, kBeforePool);
+  const std::vector<Job*> holders = {Push(first_, 1, kInPool), Push(first_, 1, kInPool)};
+  EXPECT_EQ(Pop(), waiter);
+  for (Job* holder : holders) {
+    ASSERT_EQ(Pop(), holder);
+    EXPECT_TRUE(lane_.empty());
+    lane_.Release(ticket_);
+  }
+  EXPECT_EQ(Pop(), nullptr);
+}
+
+TEST_F(Lane, LetsAPlaceGoOnWhenASleeperHasPaidForItsThread) {
+  Limit({.owner = &first_, .threads = 1, .threads_for_leaders = 9, .crowd_step = 1});
+  Push(first_);
+  ASSERT_NE(Pop(), nullptr);
+  const LaneTicket* sleeper = ticket_;
+  Push(first_);
+  const std::vector<Job*> holders = {Push(first_, 1, kInPool), Push(first_, 1, kInPool)};
+  EXPECT_EQ(Pop(), holders[0]);
+  EXPECT_EQ(Pop(), nullptr);
+  lane_.Release(sleeper);
+  EXPECT_EQ(Pop(), holders[1]);
+  EXPECT_EQ(Pop(), nullptr);
+}
+
+TEST_F(Lane, RetriesShortQueuesEverMoreSeldomAndLeavesRoomForLeaders) {
+  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 8, .crowd_step = 1});
+  for (int i = 0; i < 20; ++i) Push(first_, 1, kBeforePool);
+  for (int i = 0; i < 4; ++i) Push(first_, 1, kInPool);
+  ASSERT_EQ(Pop(), &jobs_[0]);
+  ASSERT_EQ(Pop(), &jobs_[20]);
+  lane_.Sweep(now_);
   int sweeps = 1;
-  for (Job* expected : {jobs[2], jobs[3], static_cast<Job*>(nullptr)}) {
+  for (Job* expected : {&jobs_[21], &jobs_[22], static_cast<Job*>(nullptr)}) {
     for (int sweep = 0; sweep < sweeps; ++sweep) lane_.Sweep(now_);
     EXPECT_EQ(Pop(), nullptr);
     lane_.Sweep(now_);
@@ -134,9 +172,56 @@ TEST_F(Lane, LetsTheEldestOutOfAQueueThatStandsStillButLeavesRoomForLeaders) {
   }
   Job* leader = Push(first_, 2);
   EXPECT_EQ(Pop(), leader);
+}
+
+TEST_F(Lane, LetsALeaderThatHasNoRoomPassAtItsPlace) {
+  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 4, .crowd_step = 1});
+  for (int i = 0; i < 4; ++i) Push(first_, 2, kInPool);
+  for (int i = 0; i < 3; ++i) ASSERT_EQ(Pop(), &jobs_[i]);
+  EXPECT_EQ(Pop(), nullptr);
+  lane_.Sweep(now_);
+  lane_.Sweep(now_);
+  EXPECT_EQ(Pop(), &jobs_[3]);
+}
+
+TEST_F(Lane, AsksAFiberForItsPlaceOnlyIfItIsKeptBack) {
+  Limit({.owner = &first_, .threads = 1, .threads_for_leaders = 9, .crowd_step = 1});
+  Job* admitted = Push(first_, 1);
+  Job* kept = Push(first_, 1);
+  ASSERT_EQ(Pop(), admitted);
+  EXPECT_FALSE(admitted->asked_for_place());
+  EXPECT_EQ(Pop(), nullptr);
+  lane_.Sweep(now_);
+  lane_.Sweep(now_);
+  EXPECT_EQ(Pop(), kept);
+  EXPECT_TRUE(kept->asked_for_place());
+}
+
+TEST_F(Lane, ServesAllItsQueuesByAgeOnceItIsWithinTheLimit) {
+  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 8, .crowd_step = 1});
+  for (int i = 0; i < 10; ++i) {
+    Push(first_);
+    Push(first_, 1, kInPool + i % 3);
+    Push(first_, 2);
+  }
+  std::set<Task*> running;
+  while (Task* task = Pop()) running.insert(task);
+  EXPECT_EQ(running.size(), 6);  // Leaders leave a quarter of the allowance to places.
   lane_.SetLimits({});
-  EXPECT_EQ(Pop(), jobs[0]);
-  EXPECT_EQ(Pop(), jobs[1]);
+  for (Job& job : jobs_) {
+    if (running.contains(&job)) continue;
+    EXPECT_EQ(Pop(), &job);
+  }
+  EXPECT_TRUE(lane_.empty());
+}
+
+TEST_F(Lane, SweepsAQueueThatOnlyLeadersPass) {
+  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 1, .crowd_step = 1});
+  Push(first_)->expired = true;
+  lane_.Sweep(now_);
+  Job* leader = Push(first_, 2);
+  ASSERT_EQ(Pop(), leader);
+  EXPECT_EQ(lane_.Sweep(now_).size(), 1);
 }
 
 TEST_F(Lane, SweepsOutEveryExpiredTaskOfALongQueueAndKeepsTheOrderOfTheRest) {

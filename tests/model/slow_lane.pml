@@ -22,7 +22,7 @@
 #define OTHER 1
 #define METHOD(task) ((task) == 4 -> OTHER : LIMITED)
 #define ALL_TASKS 7
-#define LEADER 2 /* Under a limit, this task is a leader, by its step or by a guess. */
+#define LEADER 2 /* Under a limit, this task is a leader, or alone at its place. */
 
 #define OLDEST(queue) ((queue) & (256 - (queue)))
 #define NO_LIMIT 9

@@ -3,10 +3,12 @@
 #include <cxxabi.h>
 #include <fmt/format.h>
 #include <unistd.h>
+#include <unwind.h>
 
 #include <algorithm>
 #include <boost/context/detail/fcontext.hpp>
 #include <cerrno>
+#include <cstdint>
 #include <cstdlib>
 #include <new>
 #include <utility>
@@ -26,6 +28,27 @@
 namespace flare::internal {
 
 namespace fcontext = boost::context::detail;
+
+namespace {
+
+// Of the return addresses on this stack, up to `outer_frame`. The top bit is set.
+uintptr_t HashOfCallers(const void* outer_frame) {
+  struct Walk {
+    uintptr_t end;
+    uintptr_t hash = 0;
+    int frames_left = 32;
+  } walk{reinterpret_cast<uintptr_t>(outer_frame)};
+  const auto visit = [](_Unwind_Context* frame, void* data) {
+    Walk& walk = *static_cast<Walk*>(data);
+    walk.hash = (walk.hash ^ _Unwind_GetIP(frame)) * 0x9e3779b97f4a7c15;
+    const bool more = --walk.frames_left > 0 && _Unwind_GetCFA(frame) <= walk.end;
+    return more ? _URC_NO_REASON : _URC_END_OF_STACK;
+  };
+  _Unwind_Backtrace(visit, &walk);
+  return walk.hash | ~(UINTPTR_MAX >> 1);
+}
+
+}  // namespace
 
 struct FiberEntry {
   static void Main(fcontext::transfer_t from) noexcept {
@@ -83,6 +106,8 @@ void FiberState::Suspend(Handoff handoff) {
   Advance();
   const int error = errno;
   Leave(handoff);
+  if (has_place()) [[unlikely]]
+    TellPlaceIfAsked();
   errno = error;
 }
 
@@ -101,6 +126,16 @@ void FiberState::Suspend(Handoff handoff) {
 #endif
   Arrive(fcontext::jump_fcontext(worker_registers, nullptr).fctx);
   label.paused_frame = nullptr;
+}
+
+// It unwinds its own stack, as that may take locks which neither a lane nor the monitor may wait
+// for.
+[[gnu::cold, gnu::noinline]] void FiberState::TellPlaceIfAsked() {
+  if (asked_for_place()) {
+    set_place(HashOfCallers(StackLabel::Below(stack_.top())->outer_frame));
+    Leave({[](FiberState* fiber, void*) { Post(fiber); }, nullptr});
+  }
+  set_place(kUnknownPlace);
 }
 
 void FiberState::Arrive(void* worker_registers) {

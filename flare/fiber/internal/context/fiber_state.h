@@ -40,10 +40,10 @@ class FiberState final : public Task {
   Stack Destroy();
 
   // Gives an idle fiber its next task.
-  void Assign(Task* task, SteadyTime now) {
+  void Assign(Task* task) {
     task_ = task;
     context_ = {};
-    StandFor(*task, now);
+    StandFor(*task);
   }
 
   // Before it is resumed. Among many that wait, its frames have left the cache, and each return
@@ -85,6 +85,7 @@ class FiberState final : public Task {
   [[noreturn]] void Run() override;
   void Leave(Handoff handoff);
   void Arrive(void* worker_registers);
+  void TellPlaceIfAsked();
   void ConsiderTrimming(Duration held);
 
   void* registers_;                   // Valid while the fiber is not running.

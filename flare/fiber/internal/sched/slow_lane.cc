@@ -11,69 +11,79 @@ namespace {
 // Turns are measured in time, or a method of short tasks would get less of it than one of long.
 constexpr std::chrono::microseconds kTurn{200};
 constexpr int kRoomPerClaimant = 8;  // They keep a thread only if they block under their lock.
-constexpr int kSweptAtOnce = 1024;   // Of one method: about 0.1 ms.
-
-// Takes out the task that began first, if any has begun.
-TaskList CutEldest(TaskList* tasks) {
-  SteadyTime first = kNever;
-  TaskList before;
-  TaskList eldest;
-  TaskList after;
-  while (Task* task = tasks->Pop()) {
-    if (task->began() < first) {
-      first = task->began();
-      before.Append(std::exchange(eldest, {task, task->queued_at()}));
-      before.Append(after.CutAll());
-    } else {
-      after.Append({task, task->queued_at()});
-    }
-  }
-  tasks->Append(before);
-  tasks->Append(after);
-  return eldest;
-}
+constexpr int kRoomPerPlace = 4;
+constexpr int kSweptAtOnce = 1024;  // Of one method: about 0.1 ms.
 
 }  // namespace
 
-struct alignas(kCacheLineBytes) SlowLane::Account {
+// One method's part of the lane.
+struct alignas(kCacheLineBytes) LaneAccount {
+  bool at_limit() const { return held >= limit.threads; }
+  bool has_room_for_leaders() const { return held < limit.threads_for_leaders - max_places; }
+  // Whether the tasks that it keeps back wait at their places, if they have begun.
+  bool sorts() const { return at_limit() && max_places > 0; }
+  bool empty() const {
+    return leaders.empty() && swept.empty() && unswept.empty() &&
+           !(places.in_use() && places.HasTasks());
+  }
+
   // The queue that a thief takes from, which may be empty.
   TaskList& Oldest() {
     TaskList& younger = swept.empty() ? unswept : swept;
-    return !leaders.empty() && leaders.oldest() < younger.oldest() ? leaders : younger;
+    TaskList& oldest = !leaders.empty() && leaders.oldest() < younger.oldest() ? leaders : younger;
+    TaskList* placed = places.in_use() ? places.Oldest(&oldest) : nullptr;
+    return placed ? *placed : oldest;
   }
 
   // The queue whose first task may have a thread, or null.
   TaskList* Admitted() {
-    TaskList& queue = held < limit.threads ? Oldest() : leaders;
-    return !queue.empty() && held < limit.threads_for_leaders ? &queue : nullptr;
+    if (at_limit()) [[unlikely]] {
+      if (held >= limit.threads_for_leaders) return nullptr;
+      return places.OldestAdmitted(has_room_for_leaders() ? &leaders : nullptr, held);
+    }
+    TaskList& queue = Oldest();
+    return queue.empty() ? nullptr : &queue;
   }
 
-  // For a sweep that finds it still. The nth guess comes n sweeps after the one before, and guesses
-  // use only half of the leaders' room, so that a long wait does not spend it all on wrong ones.
-  bool TakeGuess() {
-    if (held < limit.threads || held >= std::midpoint(limit.threads_for_leaders, limit.threads) ||
-        ++still_sweeps <= guesses) {
-      return false;
+  // For a task that has just come, or one that a sweep has taken out.
+  TaskList& QueueFor(const Task& task, TaskList& ordinary) {
+    const bool leads = task.step() > limit.crowd_step;
+    if (!sorts() || task.step() == 0 || (leads && has_room_for_leaders()))
+      return leads ? leaders : ordinary;
+    TaskList* placed = places.QueueAt(task.place(), max_places);
+    return placed ? *placed : ordinary;
+  }
+
+  // For each sweep. The nth retry comes n still sweeps after the one before, and they use only half
+  // of the allowance, so that a long wait does not spend it all.
+  void RetryIfStill() {
+    if (std::exchange(passed, false)) still_sweeps = -1;
+    if (!sorts() || held >= std::midpoint(limit.threads_for_leaders, limit.threads) ||
+        ++still_sweeps <= retries) {
+      return;
     }
     still_sweeps = 0;
-    ++guesses;
-    return true;
+    ++retries;
+    places.Retry(held);
   }
 
-  bool empty() const { return leaders.empty() && swept.empty() && unswept.empty(); }
-
-  Limit limit;
+  LaneTicket ticket{this};
+  SlowLane::Limit limit;
   uint64_t bit = 0;
   int held = 0;
-  int guesses = 0;  // Since its threads last fell below the limit.
+  int max_places = 0;
+  int retries = 0;  // Since its threads last fell below the limit.
   int still_sweeps = 0;
   bool for_claimants = false;
   bool listed = false;  // In waiting_.
-  bool moved = true;    // Since the last sweep.
+  // Whether a task has left since the last sweep: within the limit, and beyond it.
+  bool moved = true;
+  bool passed = false;
   TaskList leaders;
   TaskList swept;  // These two are one queue, parted where the next sweep begins.
   TaskList unswept;
-  std::unique_ptr<Account> claimants;  // From its first limit on. They are counted apart.
+  Places places{this};
+  std::unique_ptr<LaneAccount> claimants;  // From its first limit on. They are counted apart.
 };
 
 // Lists that grew from one entry would lie side by side with other groups' in one cache line.
@@ -90,25 +100,38 @@ void SlowLane::Push(Task* task, SteadyTime queued_at) {
   const SpinGuard guard(lock_);
   Account& own = AccountOf(task->owner());
   Account& account = task->claims_lock() && own.limit.near ? *own.claimants : own;
-  const bool leads = task->step() > account.limit.crowd_step;
-  (leads ? account.leaders : account.unswept).Append({task, queued_at});
+  account.QueueFor(*task, account.unswept).Append({task, queued_at});
   // Behind a task that is admitted, one more changes nothing.
-  if (account.listed && account.held < account.limit.threads && !empty()) return;
+  if (account.listed && !account.at_limit() && !empty()) return;
   Enlist(account);
   Publish();
 }
 
-Task* SlowLane::Pop(SteadyTime now, Account** account) {
+Task* SlowLane::Pop(SteadyTime now, const LaneTicket** ticket) {
   const SpinGuard guard(lock_);
   if (now >= turn_ends_at_) [[unlikely]]
     PassTurnTo(1);
   TaskList* queue = waiting_.empty() ? nullptr : waiting_.front()->Admitted();
   if (!queue && !(queue = SkipKeptBack())) [[unlikely]]
     return nullptr;
-  *account = waiting_.front();
-  ++(*account)->held;
+  Account& account = *waiting_.front();
+  *ticket = &account.ticket;
   if (turn_ends_at_ == kNever) turn_ends_at_ = now + kTurn;
+  if (account.held++ >= account.limit.threads) [[unlikely]]
+    return PopBeyondLimit(*queue, ticket);
+  account.moved = true;
   return Take(0, *queue);
+}
+
+[[gnu::noinline]] Task* SlowLane::PopBeyondLimit(TaskList& queue, const LaneTicket** ticket) {
+  Account& account = *waiting_.front();
+  account.passed = true;
+  const Place* place = account.places.Charge(queue, account.held);
+  Task* task = Take(0, queue);
+  if (!place) return task;
+  *ticket = &place->ticket;
+  if (place->id == Task::kUnknownPlace) task->AskForPlace();
+  return task;
 }
 
 // Methods that are kept back lose their turns.
@@ -128,14 +151,16 @@ Task* SlowLane::Pop(SteadyTime now, Account** account) {
   turn_ends_at_ = kNever;
 }
 
-void SlowLane::Release(Account* account) {
+void SlowLane::Release(const LaneTicket* ticket) {
   const SpinGuard guard(lock_);
-  if (account->held-- < account->limit.threads) return;
-  if (account->held < account->limit.threads) account->guesses = 0;
+  Account& account = *ticket->account;
+  if (ticket->place && --ticket->place->held == 0) account.places.DropIdle();
+  if (account.held-- < account.limit.threads) return;
+  if (!account.at_limit()) account.retries = 0;
   Publish();
 }
 
-bool SlowLane::IsForClaimants(const Account& account) { return account.for_claimants; }
+bool SlowLane::IsForClaimants(const LaneTicket& ticket) { return ticket.account->for_claimants; }
 
 Task* SlowLane::Surrender(SteadyTime queued_before, const SlowLane& thief) {
   if (oldest() > queued_before && !KeepsWorkFor(thief)) return nullptr;
@@ -161,6 +186,8 @@ bool SlowLane::SetLimits(std::span<const Limit> limits) {
   uint64_t restricted = 0;
   for (const Limit& limit : limits) {
     Account& account = *limited_.emplace_back(&AccountOf(limit.owner));
+    const int allowance = limit.threads_for_leaders - limit.threads;
+    account.max_places = allowance / kRoomPerPlace;
     account.limit = limit;
     if (limit.near) restricted |= account.bit;
 
@@ -168,7 +195,7 @@ bool SlowLane::SetLimits(std::span<const Limit> limits) {
       account.claimants = std::make_unique<Account>();
       account.claimants->for_claimants = true;
     }
-    const int few = std::max((limit.threads_for_leaders - limit.threads) / kRoomPerClaimant, 1);
+    const int few = std::max(allowance / kRoomPerClaimant, 1);
     account.claimants->limit = {.threads = few, .threads_for_leaders = few};
     limited_.push_back(account.claimants.get());
   }
@@ -194,33 +221,26 @@ TaskList SlowLane::Sweep(SteadyTime now) {
 // Tasks are asked without the lock. Should the queue move meanwhile, a newer task may pass them.
 void SlowLane::SweepAccount(Account& account, SteadyTime now, TaskList* expired) {
   lock_.lock();
+  account.RetryIfStill();
   TaskList unswept = account.unswept.CutAll();
-  const Limit limit = account.limit;
-  const bool guess = account.TakeGuess();
-  Account* const apart = limit.near ? account.claimants.get() : nullptr;
+  // Leaders that have no room may still find some at their places.
+  if (account.sorts() && !account.has_room_for_leaders()) unswept.Prepend(account.leaders.CutAll());
   Publish();
   lock_.unlock();
 
-  TaskList claimants;
-  TaskList leaders;
-  TaskList swept;
+  TaskList alive;
   for (int i = 0; i < kSweptAtOnce && !unswept.empty(); ++i) {
     Task* task = unswept.Pop();
-    TaskList& place = task->Expired(now)                ? *expired
-                      : task->claims_lock() && apart    ? claimants
-                      : task->step() > limit.crowd_step ? leaders
-                                                        : swept;
-    place.Append({task, task->queued_at()});
+    (task->Expired(now) ? *expired : alive).Append({task, task->queued_at()});
   }
-  if (guess && leaders.empty()) leaders = CutEldest(&swept);
 
   const SpinGuard guard(lock_);
-  if (!claimants.empty()) {
-    apart->unswept.Append(claimants);
-    Enlist(*apart);
+  while (Task* task = alive.Pop()) {
+    const bool apart = task->claims_lock() && account.limit.near;
+    TaskList& queue = apart ? account.claimants->unswept : account.QueueFor(*task, account.swept);
+    queue.Append({task, task->queued_at()});
+    if (apart) Enlist(*account.claimants);
   }
-  account.leaders.Append(leaders);
-  account.swept.Append(swept);
   account.unswept.Prepend(unswept.empty() ? account.swept.CutAll() : unswept);
   if (!account.empty()) {
     Enlist(account);
@@ -251,7 +271,8 @@ inline void SlowLane::Enlist(Account& account) {
 [[gnu::always_inline]] inline Task* SlowLane::Take(size_t position, TaskList& queue) {
   Account& account = *waiting_[position];
   Task* task = queue.Pop();
-  account.moved = true;
+  if (account.places.in_use()) [[unlikely]]
+    account.places.DropIdle();
   if (account.empty()) {
     account.listed = false;
     waiting_.erase(waiting_.begin() + static_cast<ptrdiff_t>(position));
@@ -277,7 +298,7 @@ void SlowLane::PublishUnderLimits() {
     }
   }
   for (const Account* account : limited_) {
-    if (account->listed && account->held >= account->limit.threads) kept_back |= account->bit;
+    if (account->listed && account->at_limit()) kept_back |= account->bit;
   }
   oldest_.store(oldest, std::memory_order_relaxed);
   kept_back_.store(kept_back, std::memory_order_relaxed);

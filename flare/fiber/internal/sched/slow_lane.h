@@ -9,9 +9,9 @@
 // A task that is kept back may be what the method's threads are waiting for: it holds their pool's
 // last connection, or is the child that a lock's holder joins. Such a task has passed the place
 // where they sleep, so it is at a later Task::step. These *leaders* have a queue of their own, and
-// a higher limit. Calls may take different paths, so when a queue stands still, the fibers that
-// began first are made leaders too, ever more seldom. A fiber that claims one of our locks is known
-// to be waited for, perhaps by other methods, and is counted apart.
+// a higher limit. If it took a shorter path than the sleepers, it is no leader, and is found by its
+// place: see places.h. A fiber that claims one of our locks is known to be waited for, perhaps by
+// other methods, and is counted apart.
 //
 // All of it is under one lock. What is read without it is published before the lock is released.
 #pragma once
@@ -24,6 +24,7 @@
 #include <vector>
 
 #include "flare/base/internal/spin_lock.h"
+#include "flare/fiber/internal/sched/places.h"
 #include "flare/fiber/internal/sched/task_queue.h"
 
 namespace flare::internal {
@@ -31,13 +32,10 @@ namespace flare::internal {
 // Thread-safe.
 class SlowLane {
  public:
-  // One method's part of the lane.
-  struct Account;
-
   struct Limit {
     TaskProfile* owner = nullptr;
-    int threads = INT_MAX;  // That it may hold through the lane.
-    int threads_for_leaders = INT_MAX;
+    int threads = INT_MAX;              // That it may hold through the lane.
+    int threads_for_leaders = INT_MAX;  // Places get some of the difference.
     // Nine in ten of its sleepers are at no later step. Leaders that only fall asleep raise it.
     uint32_t crowd_step = UINT32_MAX;
     bool near = false;  // Whether its fast tasks must come through the lane too.
@@ -65,12 +63,12 @@ class SlowLane {
 
   void Push(Task* task, SteadyTime queued_at);
 
-  // The next task of the method whose turn it is, or null. It counts as a thread of `*account`
-  // until Release.
-  Task* Pop(SteadyTime now, Account** account);
-  void Release(Account* account);
-  // Whether it is the one in which a method's claimants of locks are counted.
-  static bool IsForClaimants(const Account& account);
+  // The next task of the method whose turn it is, or null. It counts as a thread of its method
+  // until `*ticket` is released.
+  Task* Pop(SteadyTime now, const LaneTicket** ticket);
+  void Release(const LaneTicket* ticket);
+  // Whether it is counted among its method's claimants of locks.
+  static bool IsForClaimants(const LaneTicket& ticket);
 
   // For a worker of another group: a task that was queued no later than `queued_before`, kept back
   // or not, of a method that `thief` does not restrict. Or null.
@@ -86,12 +84,15 @@ class SlowLane {
   TaskList Sweep(SteadyTime now);
 
  private:
+  using Account = LaneAccount;
+
   static uint64_t BitOf(const TaskProfile& owner) { return uint64_t{1} << owner.number() % 64; }
 
   Account& AccountOf(TaskProfile* owner);
   Account& OpenAccount(TaskProfile* owner);
   TaskList* SkipKeptBack();
   void PassTurnTo(size_t position);
+  Task* PopBeyondLimit(TaskList& queue, const LaneTicket** ticket);
   void SweepAccount(Account& account, SteadyTime now, TaskList* expired);
   void Enlist(Account& account);
   Task* Take(size_t position, TaskList& queue);

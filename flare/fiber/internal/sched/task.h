@@ -97,9 +97,16 @@ class Task {
   TaskProfile* owner() const { return owner_; }
   // How far on its call is: the waits that lie behind it, and the starts of fibers or timers.
   uint32_t step() const { return step_; }
-  // When it first ran; kNever until then.
-  SteadyTime began() const { return began_; }
   SteadyTime queued_at() const { return queued_at_; }
+
+  // Stands for the code that it will go on with: the type of its callable, or the calls that led to
+  // its wait. A fiber works that out only when asked, and has kUnknownPlace until then.
+  static constexpr uintptr_t kUnknownPlace = 0;
+  uintptr_t place() const {
+    return kind_ == Kind::kResume ? place_ : reinterpret_cast<uintptr_t>(profile_);
+  }
+  // When the fiber is next resumed, it only works out its place, and posts itself again.
+  void AskForPlace() { place_ = kAskedForPlace; }
 
   // For a fiber: see lock_claim.h.
   bool claims_lock() const { return lock_claims_ > 0; }
@@ -133,11 +140,10 @@ class Task {
     step_ = parent.step_ + 1;
   }
   // For the fiber that runs `task`.
-  void StandFor(const Task& task, SteadyTime now) {
+  void StandFor(const Task& task) {
     profile_ = task.profile_;
     owner_ = task.owner_;
     step_ = task.step_;
-    began_ = now;
     lock_claims_ = 0;
     waited_with_claim_ = false;
   }
@@ -145,13 +151,18 @@ class Task {
     ++step_;
     waited_with_claim_ = claims_lock();
   }
+  bool has_place() const { return place_ != kUnknownPlace; }  // Or is asked for it.
+  bool asked_for_place() const { return place_ == kAskedForPlace; }
+  void set_place(uintptr_t place) { place_ = place; }
 
  private:
   friend class TaskList;
 
+  static constexpr uintptr_t kAskedForPlace = 1;
+
   Task* next_ = nullptr;
   SteadyTime queued_at_;
-  SteadyTime began_ = kNever;
+  uintptr_t place_ = kUnknownPlace;
   TaskProfile* profile_ = nullptr;
   TaskProfile* owner_ = nullptr;
   uint32_t step_ = 0;

@@ -107,9 +107,9 @@ inline Task* Worker::FindWork() {
 
 inline Task* Worker::PopSlow() {
   if (group_.slow_lane().empty()) return nullptr;
-  SlowLane::Account* account = nullptr;
-  Task* task = group_.slow_lane().Pop(now_, &account);
-  account_.store(account, std::memory_order_release);
+  const LaneTicket* ticket = nullptr;
+  Task* task = group_.slow_lane().Pop(now_, &ticket);
+  ticket_.store(ticket, std::memory_order_release);
   return task;
 }
 
@@ -185,16 +185,16 @@ void Worker::RunInline(Task* task) {
 [[gnu::always_inline]] inline void Worker::Execute(Task* task) {
   if (task->kind() == Task::Kind::kInline) return RunInline(task);
   SlowLane& lane = group_.slow_lane();
-  SlowLane::Account* const account = account_.load(std::memory_order_relaxed);
+  const LaneTicket* const ticket = ticket_.load(std::memory_order_relaxed);
   if (!Discard(task)) {
-    owner_outside_lane_.store(account ? nullptr : task->owner(), std::memory_order_relaxed);
-    const bool kept_back = !account && lane.Restricts(*task);
+    owner_outside_lane_.store(ticket ? nullptr : task->owner(), std::memory_order_relaxed);
+    const bool kept_back = !ticket && lane.Restricts(*task);
     kept_back ? lane.Push(task, task->queued_at()) : RunOnFiber(task);
     owner_outside_lane_.store(nullptr, std::memory_order_relaxed);
   }
-  if (account) {
-    account_.store(nullptr, std::memory_order_release);
-    lane.Release(account);
+  if (ticket) {
+    ticket_.store(nullptr, std::memory_order_release);
+    lane.Release(ticket);
   }
 }
 
@@ -237,7 +237,7 @@ inline FiberState* Worker::FiberFor(Task* task) {
   FiberState* fiber = TakeFiber();
   if (!fiber) [[unlikely]]
     fiber = TakeFiberInShortage(task);
-  if (fiber) fiber->Assign(task, now_);
+  if (fiber) fiber->Assign(task);
   return fiber;
 }
 

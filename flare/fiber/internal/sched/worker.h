@@ -82,8 +82,8 @@ class alignas(kCacheLineBytes) Worker {
   bool tied() const { return ties_->any(); }
   // Whether it has passed its method's limit for the sake of a lock.
   bool runs_claimant() const {
-    const SlowLane::Account* account = account_.load(std::memory_order_relaxed);
-    return account && SlowLane::IsForClaimants(*account);
+    const LaneTicket* ticket = ticket_.load(std::memory_order_relaxed);
+    return ticket && SlowLane::IsForClaimants(*ticket);
   }
   FiberState* fiber() const { return fiber_; }
   SteadyTime now() const { return now_; }
@@ -101,7 +101,7 @@ class alignas(kCacheLineBytes) Worker {
   TaskProfile* profile() const { return profile_.load(std::memory_order_acquire); }
   TaskProfile* owner() const { return owner_.load(std::memory_order_acquire); }
   uint32_t step() const { return step_.load(std::memory_order_acquire); }
-  bool counted_by_lane() const { return account_.load(std::memory_order_acquire) != nullptr; }
+  bool counted_by_lane() const { return ticket_.load(std::memory_order_acquire) != nullptr; }
   // The owner of a task that the slow lane does not count, from before it is let past. Or null.
   const TaskProfile* owner_outside_lane() const { return owner_outside_lane_.load(); }
   // Zero while it has no thread.
@@ -168,7 +168,7 @@ class alignas(kCacheLineBytes) Worker {
   std::atomic<TaskProfile*> profile_{nullptr};
   std::atomic<TaskProfile*> owner_{nullptr};
   std::atomic<uint32_t> step_{0};
-  std::atomic<SlowLane::Account*> account_{nullptr};  // If the task came through the slow lane.
+  std::atomic<const LaneTicket*> ticket_{nullptr};  // If the task came through the slow lane.
   std::atomic<const TaskProfile*> owner_outside_lane_{nullptr};
   std::atomic<pid_t> thread_id_{0};
   Counters counters_;
