@@ -236,31 +236,36 @@ void ServerConnection::ApplyBackPressure(const NoncontiguousBuffer& input) {
   }
 }
 
+void ServerConnection::BoundArriving(const NoncontiguousBuffer& input) {
+  const size_t before = account_.bytes()[TransitBudget::kArriving];
+  const size_t arriving = ChargeArriving(input);
+  if (arriving < before) LeaveLine();  // A request is over.
+  if (arriving > std::max(before, kFreelyReadBytes) && codec_) RefuseSurplus(input);
+}
+
+size_t ServerConnection::ChargeArriving(const NoncontiguousBuffer& input) {
+  const size_t partial = PartialBytes(input);
+  const size_t arriving = partial > BufferBlock::kSmallBytes ? InUnits(partial) : 0;
+  budget().Set(account_, TransitBudget::kArriving, arriving);
+  return arriving;
+}
+
 // The line keeps the overdraft to one request, but not on HTTP/2: there a connection may end one
 // request, and so leave the line, with many more half sent. So one that grows beyond that
 // overdraft, whoever else holds it, keeps a single request. Streams cannot be retried, and are
-// spared for longer.
-void ServerConnection::BoundArriving(const NoncontiguousBuffer& input) {
-  const size_t partial = PartialBytes(input);
-  TransitBudget::Bytes bytes = account_.bytes();
-  size_t& arriving = bytes[TransitBudget::kArriving];
-  const size_t before =
-      std::exchange(arriving, partial > BufferBlock::kSmallBytes ? InUnits(partial) : 0);
-  if (arriving < before && std::exchange(waits_in_line_, false)) Poke();  // It loses its place.
-  budget().Set(account_, bytes);
-  if (arriving <= std::max(before, kFreelyReadBytes) || !codec_) return;
-
-  while (arriving > kFreelyReadBytes) {
-    const bool any = budget().Reaches(TransitBudget::kArriving, TransitBudget::kOverdrawn);
-    const bool too_much =
-        any || budget().ArrivingOverdraft() > server_->options().maximum_packet_size;
-    if (!too_much || !codec_->RefuseSurplusRequest(any)) return;
+// spared for longer. It keeps its place too, or all in the line would take turns to grow.
+void ServerConnection::RefuseSurplus(const NoncontiguousBuffer& input) {
+  using enum TransitBudget::Excess;
+  do {
+    const auto excess = budget().ArrivingExcess(server_->options().maximum_packet_size);
+    if (excess == kNone || !codec_->RefuseSurplusRequest(/*any=*/excess == kGreat)) return;
     FLARE_LOG_WARNING_EVERY_SECOND(
         "Refusing a request from {}: the unfinished ones do not fit in max_buffered_bytes", peer());
-    arriving = InUnits(PartialBytes(input));
-    budget().LowerArriving(account_, arriving);
-  }
-  // What is left is read freely, so it needs no place in the line.
+  } while (ChargeArriving(input) > kFreelyReadBytes);
+  LeaveLine();  // What is left is read freely.
+}
+
+void ServerConnection::LeaveLine() {
   budget().StepAside(account_);
   if (std::exchange(waits_in_line_, false)) Poke();
 }
@@ -435,6 +440,7 @@ void ServerConnection::OnClosed(const Status& reason) {
     codec_->DropPartialRequest();
     codec_->DropParkedReplies();
   }
+  budget().StepAside(account_);
   budget().Set(account_, {});
   RepayAdvances();
   server_->OnConnectionClosed(group_index_);

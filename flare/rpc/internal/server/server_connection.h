@@ -115,6 +115,9 @@ class ServerConnection final : public Connection {
   void KeepMemoryInBounds(const NoncontiguousBuffer& input);
   void ApplyBackPressure(const NoncontiguousBuffer& input);
   void BoundArriving(const NoncontiguousBuffer& input);
+  size_t ChargeArriving(const NoncontiguousBuffer& input);  // Returns the charge.
+  void RefuseSurplus(const NoncontiguousBuffer& input);
+  void LeaveLine();
   void BoundUnread(size_t unread);
   void RepayAdvances();
   void CheckProgress(SteadyTime now);

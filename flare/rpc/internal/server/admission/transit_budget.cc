@@ -27,14 +27,13 @@ void TransitBudget::Set(Account& account, const Bytes& bytes) {
     fell |= bytes[kind] < before[kind];
   }
   if (account.stalled_bytes_ > Sum(bytes)) NoteStalled(account, 0);
-  if (bytes[kArriving] < before[kArriving]) LeaveLine(account);
   if (fell) WakeLine();
 }
 
-void TransitBudget::LowerArriving(Account& account, size_t bytes) {
-  groups_[account.group_].held[kArriving] -=
-      std::exchange(account.bytes_[kArriving], bytes) - bytes;
-  WakeLine();
+void TransitBudget::Set(Account& account, Kind kind, size_t bytes) {
+  Bytes all = account.bytes_;
+  all[kind] = bytes;
+  Set(account, all);
 }
 
 void TransitBudget::Repay(size_t group, size_t bytes) {
@@ -50,19 +49,22 @@ TransitBudget::Bytes TransitBudget::Held() const {
   return held;
 }
 
-bool TransitBudget::Reaches(Kind kind, Level level) const {
-  const Bytes held = Held();
+bool TransitBudget::Reaches(const Bytes& held, Kind kind, Level level) const {
   return Sum(held) / level >= limit_ / 2 && held[kind] / level >= limit_ / 8;
 }
 
-size_t TransitBudget::ArrivingOverdraft() const {
-  return std::max(Held()[kArriving], limit_) - limit_;
+TransitBudget::Excess TransitBudget::ArrivingExcess(size_t one_request) const {
+  const Bytes held = Held();
+  if (Reaches(held, kArriving, kOverdrawn)) return Excess::kGreat;
+  const size_t overdraft = std::max(held[kArriving], limit_) - limit_;
+  return overdraft > one_request ? Excess::kSome : Excess::kNone;
 }
 
 // How many of the line may be read.
 size_t TransitBudget::CountReceivers() const {
-  if (!Reaches(kArriving, kTight)) return SIZE_MAX;
-  return Reaches(kArriving, kFull) ? 1 : kReceiversWhenTight;
+  const Bytes held = Held();
+  if (!Reaches(held, kArriving, kTight)) return SIZE_MAX;
+  return Reaches(held, kArriving, kFull) ? 1 : kReceiversWhenTight;
 }
 
 bool TransitBudget::MayReceive(Account& account) {
@@ -81,16 +83,13 @@ bool TransitBudget::MayReceive(Account& account) {
 
 void TransitBudget::StepAside(Account& account) {
   if (!account.place_) return;
-  LeaveLine(account);
+  {
+    const SpinGuard guard(lock_);
+    line_.erase(*account.place_);
+    account.place_.reset();
+    has_line_ = !line_.empty();
+  }
   WakeLine();
-}
-
-void TransitBudget::LeaveLine(Account& account) {
-  if (!account.place_) return;
-  const SpinGuard guard(lock_);
-  line_.erase(*account.place_);
-  account.place_.reset();
-  has_line_ = !line_.empty();
 }
 
 void TransitBudget::WakeLine() {

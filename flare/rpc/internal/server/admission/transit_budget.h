@@ -44,7 +44,7 @@ class TransitBudget {
   };
 
  public:
-  // One connection's part. It must be set to nothing before the connection goes.
+  // One connection's part. It must be set to nothing, and step aside, before the connection goes.
   class Account {
    public:
     Account(Connection& connection, size_t group) : connection_(connection), group_(group) {}
@@ -63,24 +63,25 @@ class TransitBudget {
 
   TransitBudget(size_t limit, size_t groups) : limit_(limit), groups_(groups) {}
 
-  // If fewer bytes are arriving than before, a request is over, and the account leaves the line.
   void Set(Account& account, const Bytes& bytes);
-  // After a refusal. The account keeps its place, or all in the line would take turns to grow.
-  void LowerArriving(Account& account, size_t bytes);
+  void Set(Account& account, Kind kind, size_t bytes);
   // For unsent bytes that their account does not have yet.
   void Advance(size_t group, size_t bytes) { groups_[group].held[kUnsent] += bytes; }
   void Repay(size_t group, size_t bytes);
 
   // Whether all kinds together are at `level`, and `kind` has at least a quarter of that. So no
   // kind can stop another.
-  bool Reaches(Kind kind, Level level) const;
-  // By how much the arriving bytes alone exceed the limit.
-  size_t ArrivingOverdraft() const;
+  bool Reaches(Kind kind, Level level) const { return Reaches(Held(), kind, level); }
+
+  // Whether the arriving bytes alone exceed the limit by more than `one_request`, or even reach
+  // kOverdrawn.
+  enum class Excess : uint8_t { kNone, kSome, kGreat };
+  Excess ArrivingExcess(size_t one_request) const;
 
   // Whether to read more of a large request. After a false, the connection is poked when to ask
   // again.
   bool MayReceive(Account& account);
-  // For a connection that is not read for some other reason, and must not hold the line up.
+  // Leaves the line: when a request is over, or the connection is not read for some other reason.
   void StepAside(Account& account);
 
   // Says how many of the account's bytes wait for a peer that makes no progress. Returns whether to
@@ -95,8 +96,8 @@ class TransitBudget {
   };
 
   Bytes Held() const;
+  bool Reaches(const Bytes& held, Kind kind, Level level) const;
   size_t CountReceivers() const;
-  void LeaveLine(Account& account);
   void WakeLine();
 
   const size_t limit_;
