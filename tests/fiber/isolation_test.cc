@@ -77,6 +77,25 @@ TEST_F(Isolation, FromWorkThatComputes) {
   EXPECT_TRUE(OthersAreServed());
 }
 
+TEST_F(Isolation, OfANewCallFromEndlessOnesOfItsMethodThatWaitAndBlockInTurn) {
+  Start(2, kSpares);
+  fiber::Latch all_begun(kMoreThanThreads);
+  std::atomic<int> rounds{0};
+  const auto call = [&] {
+    if (rounds > 0) stop_ = true;
+    if (!stop_) all_begun.arrive_and_wait();
+    for (; !stop_; ++rounds) {
+      this_fiber::SleepFor(1ms);
+      std::this_thread::sleep_for(50ms);
+    }
+  };
+  Spawn(kMoreThanThreads, call);
+  EXPECT_TRUE(Eventually([&] { return rounds > 2 * kMoreThanThreads; }));
+  Spawn(1, call);
+  EXPECT_TRUE(Eventually([this] { return stop_.load(); }));
+  TearDown();
+}
+
 // All have begun, and proved fast, before the first blocks.
 TEST_F(Isolation, FromWorkThatWaitsAndThenBlocks) {
   Start(2, kSpares);
@@ -266,13 +285,15 @@ class Pool : public Isolation {
   Pool() { Start(2, -1); }
 
   template <class F>
-  void Use(F wait, int times = 1) {
-    for (int i = 0; i < times; ++i) {
-      connections_.Take();
-      wait();
-      connections_.Give();
-      if (i + 1 < times) std::this_thread::sleep_for(100us);  // Another takes the connection.
-    }
+  void Borrow(F wait) {
+    connections_.Take();
+    wait();
+    connections_.Give();
+  }
+  // The last thing that each user does.
+  template <class F>
+  void Use(F wait) {
+    Borrow(wait);
     done_.count_down();
   }
   // The first holders wait until the limit is reached.
@@ -367,14 +388,24 @@ TEST_F(Pool, IsNotDeadlockedByCallsThatWaitAnyNumberOfTimesBeforeIt) {
 TEST_F(Pool, IsNotDeadlockedByHoldersThatComeBackForMore) {
   for (int i = 0; i < kUsers; ++i) {
     Spawn(1, [this, i] {
-      if (i % 2) this_fiber::SleepFor(5ms);
-      Use([this] { Query(); }, /*times=*/2);
+      for (int round = 0; round < 2; ++round) {
+        if ((i >> round) % 2) this_fiber::SleepFor(5ms);
+        Borrow([this] { Query(); });
+      }
+      Use([this] { Query(); });
     });
   }
 }
 
-TEST_F(Pool, IsNotDeadlockedByHoldersThatAllComeBackForMore) {
-  Spawn(kUsers, [this] { Use([this] { Query(); }, /*times=*/3); });
+TEST_F(Pool, IsNotDeadlockedByHoldersThatLoseTheirConnectionAndComeBackForMore) {
+  Spawn(kUsers, [this] {
+    const volatile int rounds = 2;  // Not unrolled, so that they wait at one place.
+    for (int round = 0; round < rounds; ++round) {
+      Borrow([this] { Query(); });
+      std::this_thread::sleep_for(100us);
+    }
+    Use([this] { Query(); });
+  });
 }
 
 // Neither their age nor their number of waits tells the holders from the rest.

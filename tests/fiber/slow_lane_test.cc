@@ -141,47 +141,72 @@ TEST_F(Lane, GivesEachPlaceOneThreadBeyondTheLimit) {
   EXPECT_EQ(Pop(), nullptr);
 }
 
-TEST_F(Lane, LetsAPlaceGoOnWhenASleeperHasPaidForItsThread) {
-  Limit({.owner = &first_, .threads = 1, .threads_for_leaders = 9, .crowd_step = 1});
-  Push(first_);
-  ASSERT_NE(Pop(), nullptr);
-  const LaneTicket* sleeper = ticket_;
-  Push(first_);
-  const std::vector<Job*> holders = {Push(first_, 1, kInPool), Push(first_, 1, kInPool)};
-  EXPECT_EQ(Pop(), holders[0]);
-  EXPECT_EQ(Pop(), nullptr);
-  lane_.Release(sleeper);
-  EXPECT_EQ(Pop(), holders[1]);
-  EXPECT_EQ(Pop(), nullptr);
+// Its four threads are asleep, and a task from each of two places has fallen asleep too.
+class StillLane : public Lane {
+ protected:
+  StillLane() {
+    Limit({.owner = &first_, .threads = 4, .threads_for_leaders = 20, .crowd_step = 1});
+    for (int i = 0; i < 4; ++i) {
+      Push(first_);
+      Pop();
+    }
+    sleeper_ = ticket_;
+    new_call_ = Push(first_);
+    for (int i = 0; i < 20; ++i) Push(first_, 1, kBeforePool);
+    Push(first_, 1, kInPool);
+    while (Pop()) continue;
+    lane_.Sweep(now_);
+  }
+
+  Task* PopAfterSweep() {
+    lane_.Sweep(now_ += 10ms);
+    return Pop();
+  }
+
+  const LaneTicket* sleeper_;
+  Job* new_call_;
+};
+
+TEST_F(StillLane, RetriesTheShortestQueueFirstAndALongOneOnlyOnce) {
+  Job* holder = Push(first_, 1, kInPool);
+  EXPECT_EQ(PopAfterSweep(), holder);
+  EXPECT_NE(PopAfterSweep(), nullptr);
+  EXPECT_EQ(PopAfterSweep(), nullptr);
+  holder = Push(first_, 1, kInPool);
+  EXPECT_EQ(PopAfterSweep(), holder);
 }
 
-TEST_F(Lane, RetriesShortQueuesEverMoreSeldomAndLeavesRoomForLeaders) {
-  Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 8, .crowd_step = 1});
-  for (int i = 0; i < 20; ++i) Push(first_, 1, kBeforePool);
-  for (int i = 0; i < 4; ++i) Push(first_, 1, kInPool);
-  ASSERT_EQ(Pop(), &jobs_[0]);
-  ASSERT_EQ(Pop(), &jobs_[20]);
-  lane_.Sweep(now_);
-  int sweeps = 1;
-  for (Job* expected : {&jobs_[21], &jobs_[22], static_cast<Job*>(nullptr)}) {
-    for (int sweep = 0; sweep < sweeps; ++sweep) lane_.Sweep(now_);
-    EXPECT_EQ(Pop(), nullptr);
-    lane_.Sweep(now_);
-    EXPECT_EQ(Pop(), expected);
-    ++sweeps;
-  }
-  Job* leader = Push(first_, 2);
-  EXPECT_EQ(Pop(), leader);
+TEST_F(StillLane, SpendsOnlyAPartOfItsRoomOnRetriesThatDoNotHelp) {
+  for (int i = 0; i < 8; ++i) Push(first_, 1, kInPool);
+  int retries = 0;
+  for (int sweep = 0; sweep < 10; ++sweep) retries += PopAfterSweep() != nullptr;
+  EXPECT_EQ(retries, 7);  // Half of the 14 threads that were left.
+}
+
+TEST_F(StillLane, KeepsAThreadForTheCallThatHadItUntilHalfHaveWoken) {
+  ASSERT_NE(PopAfterSweep(), nullptr);
+  lane_.Release(ticket_);
+  lane_.Release(sleeper_);
+  lane_.Release(sleeper_);
+  Limit({.owner = &first_, .threads = 5, .threads_for_leaders = 21, .crowd_step = 1});
+  EXPECT_EQ(Pop(), nullptr);
+
+  Job woken(&first_, 1, kInPool);
+  woken.set_ran_at(lane_.last_drain_at());
+  lane_.Push(&woken, now_);
+  EXPECT_EQ(Pop(), &woken);
+  lane_.Release(ticket_);
+  EXPECT_EQ(Pop(), new_call_);
 }
 
 TEST_F(Lane, LetsALeaderThatHasNoRoomPassAtItsPlace) {
   Limit({.owner = &first_, .threads = 0, .threads_for_leaders = 4, .crowd_step = 1});
-  for (int i = 0; i < 4; ++i) Push(first_, 2, kInPool);
-  for (int i = 0; i < 3; ++i) ASSERT_EQ(Pop(), &jobs_[i]);
+  for (int i = 0; i < 3; ++i) Push(first_, 2, kInPool);
+  for (int i = 0; i < 2; ++i) ASSERT_EQ(Pop(), &jobs_[i]);
   EXPECT_EQ(Pop(), nullptr);
   lane_.Sweep(now_);
   lane_.Sweep(now_);
-  EXPECT_EQ(Pop(), &jobs_[3]);
+  EXPECT_EQ(Pop(), &jobs_[2]);
 }
 
 TEST_F(Lane, AsksAFiberForItsPlaceOnlyIfItIsKeptBack) {
@@ -206,7 +231,7 @@ TEST_F(Lane, ServesAllItsQueuesByAgeOnceItIsWithinTheLimit) {
   }
   std::set<Task*> running;
   while (Task* task = Pop()) running.insert(task);
-  EXPECT_EQ(running.size(), 6);  // Leaders leave a quarter of the allowance to places.
+  EXPECT_EQ(running.size(), 5);  // Two leaders, and one from each place.
   lane_.SetLimits({});
   for (Job& job : jobs_) {
     if (running.contains(&job)) continue;

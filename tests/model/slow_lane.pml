@@ -11,7 +11,7 @@
  *   - no task is lost, and none runs twice.
  *
  * A queue is a set of bits, the oldest task lowest. What happens under the lane's lock is one step.
- * Other groups, and so Surrender, are left out. The workers' own queues are in run_queue.pml. */
+ * Drains and other groups are left out. The workers' own queues are in run_queue.pml. */
 
 #include "idle_set.pml"
 

@@ -31,12 +31,13 @@ namespace fcontext = boost::context::detail;
 
 namespace {
 
-// Of the return addresses on this stack, up to `outer_frame`. The top bit is set.
+// Hashes the innermost return addresses on this stack, up to `outer_frame`. The top bit is set, so
+// the result is none of the other values that a place can have.
 uintptr_t HashOfCallers(const void* outer_frame) {
   struct Walk {
     uintptr_t end;
     uintptr_t hash = 0;
-    int frames_left = 32;
+    int frames_left = 128;
   } walk{reinterpret_cast<uintptr_t>(outer_frame)};
   const auto visit = [](_Unwind_Context* frame, void* data) {
     Walk& walk = *static_cast<Walk*>(data);
@@ -128,8 +129,7 @@ void FiberState::Suspend(Handoff handoff) {
   label.paused_frame = nullptr;
 }
 
-// It unwinds its own stack, as that may take locks which neither a lane nor the monitor may wait
-// for.
+// The fiber does this itself because unwinding may wait for a lock, which the monitor must not.
 [[gnu::cold, gnu::noinline]] void FiberState::TellPlaceIfAsked() {
   if (asked_for_place()) {
     set_place(HashOfCallers(StackLabel::Below(stack_.top())->outer_frame));

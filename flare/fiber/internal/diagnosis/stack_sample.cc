@@ -63,7 +63,7 @@ std::optional<StackSample> SampleThread(pid_t thread, SteadyTime deadline) {
   while (ReadSteadyClock() < deadline) {
     std::this_thread::sleep_for(kRetryPeriod);
     // The signal itself may put the thread to sleep: in a page fault as it is delivered, or in the
-    // handler. If that handler is no longer under way, its sample is there to be taken.
+    // handler. A handler that has ended since then has left a sample, which is preferred.
     std::optional<StackSample> sleeper = SampleSleeper(thread);
     const bool sleeps_by_itself = sleeper && sleeper->in_system_call && !CpuSampler::AnyUnderWay();
     for (CpuSample& sample : sampler.Take()) {

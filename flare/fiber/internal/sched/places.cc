@@ -1,9 +1,12 @@
 #include "flare/fiber/internal/sched/places.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace flare::internal {
 namespace {
+
+constexpr size_t kFewTasks = 8;
 
 // Null stands for an empty queue.
 TaskList* Older(TaskList* first, TaskList* second) {
@@ -32,19 +35,18 @@ TaskList* Places::Oldest(TaskList* rival) {
   return oldest;
 }
 
-TaskList* Places::OldestAdmitted(TaskList* rival, int held) {
+TaskList* Places::OldestAdmitted(TaskList* rival) {
   TaskList* oldest = Older(nullptr, rival);
   for (const auto& place : places_) {
-    if (place->held == 0 || held < place->ceiling) oldest = Older(oldest, &place->tasks);
+    if (place->held == 0 || place->has_pass) oldest = Older(oldest, &place->tasks);
   }
   return oldest;
 }
 
-Place* Places::Charge(const TaskList& queue, int held) {
+Place* Places::Charge(const TaskList& queue) {
   for (const auto& place : places_) {
     if (&place->tasks != &queue) continue;
     ++place->held;
-    place->ceiling = std::max(place->ceiling, held);
     return place.get();
   }
   return nullptr;
@@ -55,15 +57,29 @@ void Places::DropIdle() {
                 [](const auto& place) { return place->held == 0 && place->tasks.empty(); });
 }
 
-void Places::Retry(int held) {
-  const auto cost = [](const Place& place) { return place.tasks.size() * (place.retries + 1); };
-  Place* best = nullptr;
+bool Places::Retry() {
+  Place* shortest = nullptr;
   for (const auto& place : places_) {
-    if (!place->tasks.empty() && (!best || cost(*place) < cost(*best))) best = place.get();
+    const size_t waiting = place->tasks.size();
+    const bool may = waiting != 0 && place->id != Task::kUnknownPlace &&
+                     (!place->retried || waiting <= kFewTasks);
+    if (may && (!shortest || waiting < shortest->tasks.size())) shortest = place.get();
   }
-  if (!best) return;
-  best->ceiling = held + 1;
-  ++best->retries;
+  if (!shortest) return false;
+  shortest->has_pass = shortest->retried = true;
+  last_retried_ = shortest->id;
+  return true;
+}
+
+void Places::JudgeLastRetry(bool helped) {
+  const uintptr_t id = std::exchange(last_retried_, Task::kUnknownPlace);
+  for (const auto& place : places_) {
+    if (helped && place->id == id) place->retried = false;
+  }
+}
+
+void Places::ForgetRetries() {
+  for (const auto& place : places_) place->has_pass = place->retried = false;
 }
 
 }  // namespace flare::internal

@@ -2,12 +2,8 @@
 //
 // Most of them would only join the method's sleepers. A few may hold what those are waiting for,
 // and such a task waits at a different place in the code. Nobody knows which place that is, so each
-// may take the method one thread beyond its limit. A wrong place spends its thread and is then
-// quiet. The right one gets its thread back, again and again.
-//
-// A holder may give back a connection, and then fall asleep itself waiting for another. So a place
-// may also go on whenever the method holds fewer threads than it did with that task: the sleeper
-// that was woken has paid for it.
+// may have one thread beyond the limit. A wrong place spends its thread and is then quiet. The
+// right one gets its thread back, again and again.
 #pragma once
 
 #include <cstdint>
@@ -31,12 +27,12 @@ struct Place {
   const uintptr_t id;
   LaneTicket ticket;
   TaskList tasks;
-  int held = 0;     // Of the method's threads.
-  int ceiling = 0;  // The most that the method has held when a task from here began.
-  int retries = 0;
+  int held = 0;           // Threads that it got beyond the limit.
+  bool has_pass = false;  // Whether its next task may go although it holds some.
+  bool retried = false;
 };
 
-// For one thread at a time. `held` is how many threads the whole method holds.
+// For one thread at a time.
 class Places {
  public:
   explicit Places(LaneAccount* account) : account_(account) {}
@@ -51,18 +47,24 @@ class Places {
   // These give the queue whose first task is oldest, or null if all are empty. `rival` takes part
   // too, unless it is null.
   TaskList* Oldest(TaskList* rival);
-  TaskList* OldestAdmitted(TaskList* rival, int held);
+  TaskList* OldestAdmitted(TaskList* rival);
 
-  // Counts a thread for the first task of `queue`, which `held` includes. Null if it is no place's.
-  Place* Charge(const TaskList& queue, int held);
+  // Counts a thread against the place that has `queue`. Returns that place, or null.
+  Place* Charge(const TaskList& queue);
   void DropIdle();
 
-  // For when nothing moves: admits one more task. Holders are few, so short queues come first.
-  void Retry(int held);
+  // Gives a pass to one place, in case its thread is asleep and holders wait behind it. Holders are
+  // few, so it takes the shortest queue. A long one gets no second pass unless the first has
+  // helped. Returns whether it gave one.
+  bool Retry();
+  // `helped` says whether the method has moved since then.
+  void JudgeLastRetry(bool helped);
+  void ForgetRetries();
 
  private:
   LaneAccount* const account_;
   std::vector<std::unique_ptr<Place>> places_;
+  uintptr_t last_retried_ = Task::kUnknownPlace;
 };
 
 }  // namespace flare::internal

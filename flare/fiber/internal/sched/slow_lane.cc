@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <numeric>
 #include <utility>
 
 namespace flare::internal {
@@ -11,80 +10,9 @@ namespace {
 // Turns are measured in time, or a method of short tasks would get less of it than one of long.
 constexpr std::chrono::microseconds kTurn{200};
 constexpr int kRoomPerClaimant = 8;  // They keep a thread only if they block under their lock.
-constexpr int kRoomPerPlace = 4;
-constexpr int kSweptAtOnce = 1024;  // Of one method: about 0.1 ms.
+constexpr int kSweptAtOnce = 1024;   // Of one method: about 0.1 ms.
 
 }  // namespace
-
-// One method's part of the lane.
-struct alignas(kCacheLineBytes) LaneAccount {
-  bool at_limit() const { return held >= limit.threads; }
-  bool has_room_for_leaders() const { return held < limit.threads_for_leaders - max_places; }
-  // Whether the tasks that it keeps back wait at their places, if they have begun.
-  bool sorts() const { return at_limit() && max_places > 0; }
-  bool empty() const {
-    return leaders.empty() && swept.empty() && unswept.empty() &&
-           !(places.in_use() && places.HasTasks());
-  }
-
-  // The queue that a thief takes from, which may be empty.
-  TaskList& Oldest() {
-    TaskList& younger = swept.empty() ? unswept : swept;
-    TaskList& oldest = !leaders.empty() && leaders.oldest() < younger.oldest() ? leaders : younger;
-    TaskList* placed = places.in_use() ? places.Oldest(&oldest) : nullptr;
-    return placed ? *placed : oldest;
-  }
-
-  // The queue whose first task may have a thread, or null.
-  TaskList* Admitted() {
-    if (at_limit()) [[unlikely]] {
-      if (held >= limit.threads_for_leaders) return nullptr;
-      return places.OldestAdmitted(has_room_for_leaders() ? &leaders : nullptr, held);
-    }
-    TaskList& queue = Oldest();
-    return queue.empty() ? nullptr : &queue;
-  }
-
-  // For a task that has just come, or one that a sweep has taken out.
-  TaskList& QueueFor(const Task& task, TaskList& ordinary) {
-    const bool leads = task.step() > limit.crowd_step;
-    if (!sorts() || task.step() == 0 || (leads && has_room_for_leaders()))
-      return leads ? leaders : ordinary;
-    TaskList* placed = places.QueueAt(task.place(), max_places);
-    return placed ? *placed : ordinary;
-  }
-
-  // For each sweep. The nth retry comes n still sweeps after the one before, and they use only half
-  // of the allowance, so that a long wait does not spend it all.
-  void RetryIfStill() {
-    if (std::exchange(passed, false)) still_sweeps = -1;
-    if (!sorts() || held >= std::midpoint(limit.threads_for_leaders, limit.threads) ||
-        ++still_sweeps <= retries) {
-      return;
-    }
-    still_sweeps = 0;
-    ++retries;
-    places.Retry(held);
-  }
-
-  LaneTicket ticket{this};
-  SlowLane::Limit limit;
-  uint64_t bit = 0;
-  int held = 0;
-  int max_places = 0;
-  int retries = 0;  // Since its threads last fell below the limit.
-  int still_sweeps = 0;
-  bool for_claimants = false;
-  bool listed = false;  // In waiting_.
-  // Whether a task has left since the last sweep: within the limit, and beyond it.
-  bool moved = true;
-  bool passed = false;
-  TaskList leaders;
-  TaskList swept;  // These two are one queue, parted where the next sweep begins.
-  TaskList unswept;
-  Places places{this};
-  std::unique_ptr<LaneAccount> claimants;  // From its first limit on. They are counted apart.
-};
 
 // Lists that grew from one entry would lie side by side with other groups' in one cache line.
 SlowLane::SlowLane() {
@@ -102,7 +30,7 @@ void SlowLane::Push(Task* task, SteadyTime queued_at) {
   Account& account = task->claims_lock() && own.limit.near ? *own.claimants : own;
   account.QueueFor(*task, account.unswept).Append({task, queued_at});
   // Behind a task that is admitted, one more changes nothing.
-  if (account.listed && !account.at_limit() && !empty()) return;
+  if (account.listed && !account.closed() && !empty()) return;
   Enlist(account);
   Publish();
 }
@@ -117,7 +45,7 @@ Task* SlowLane::Pop(SteadyTime now, const LaneTicket** ticket) {
   Account& account = *waiting_.front();
   *ticket = &account.ticket;
   if (turn_ends_at_ == kNever) turn_ends_at_ = now + kTurn;
-  if (account.held++ >= account.limit.threads) [[unlikely]]
+  if (account.held++ >= account.open_below) [[unlikely]]
     return PopBeyondLimit(*queue, ticket);
   account.moved = true;
   return Take(0, *queue);
@@ -125,12 +53,16 @@ Task* SlowLane::Pop(SteadyTime now, const LaneTicket** ticket) {
 
 [[gnu::noinline]] Task* SlowLane::PopBeyondLimit(TaskList& queue, const LaneTicket** ticket) {
   Account& account = *waiting_.front();
-  account.passed = true;
-  const Place* place = account.places.Charge(queue, account.held);
+  Place* const place = account.places.Charge(queue);
+  account.led |= !place;
   Task* task = Take(0, queue);
   if (!place) return task;
   *ticket = &place->ticket;
-  if (place->id == Task::kUnknownPlace) task->AskForPlace();
+  if (place->id == Task::kUnknownPlace) {
+    task->AskForPlace();
+  } else if (std::exchange(place->has_pass, false)) {
+    task->set_ran_at(account.drain_began_at);
+  }
   return task;
 }
 
@@ -155,8 +87,8 @@ void SlowLane::Release(const LaneTicket* ticket) {
   const SpinGuard guard(lock_);
   Account& account = *ticket->account;
   if (ticket->place && --ticket->place->held == 0) account.places.DropIdle();
-  if (account.held-- < account.limit.threads) return;
-  if (!account.at_limit()) account.retries = 0;
+  if (account.held-- < account.open_below) return;
+  if (!ticket->place) account.NoteRelease();
   Publish();
 }
 
@@ -178,25 +110,27 @@ bool SlowLane::SetLimits(std::span<const Limit> limits) {
   for (const Limit& limit : limits) {
     // The crowd has caught up with its leaders. A sweep will find those that still lead.
     Account& account = AccountOf(limit.owner);
-    if (limit.crowd_step > account.limit.crowd_step)
+    if (limit.crowd_step > account.limit.crowd_step && !account.draining())
       account.unswept.Prepend(account.leaders.CutAll());
   }
-  for (Account* account : limited_) account->limit = {};
+  for (Account* account : limited_) {
+    const bool named =
+        std::ranges::find(limits, account->limit.owner, &Limit::owner) != limits.end();
+    if (!named) account->SetLimit({});
+  }
   limited_.clear();
   uint64_t restricted = 0;
   for (const Limit& limit : limits) {
     Account& account = *limited_.emplace_back(&AccountOf(limit.owner));
-    const int allowance = limit.threads_for_leaders - limit.threads;
-    account.max_places = allowance / kRoomPerPlace;
-    account.limit = limit;
+    account.SetLimit(limit);
     if (limit.near) restricted |= account.bit;
 
     if (!account.claimants) {
       account.claimants = std::make_unique<Account>();
       account.claimants->for_claimants = true;
     }
-    const int few = std::max(allowance / kRoomPerClaimant, 1);
-    account.claimants->limit = {.threads = few, .threads_for_leaders = few};
+    const int few = std::max(limit.allowance() / kRoomPerClaimant, 1);
+    account.claimants->SetLimit({.threads = few, .threads_for_leaders = few});
     limited_.push_back(account.claimants.get());
   }
   const uint64_t before = restricted_.load(std::memory_order_relaxed);
@@ -221,10 +155,9 @@ TaskList SlowLane::Sweep(SteadyTime now) {
 // Tasks are asked without the lock. Should the queue move meanwhile, a newer task may pass them.
 void SlowLane::SweepAccount(Account& account, SteadyTime now, TaskList* expired) {
   lock_.lock();
-  account.RetryIfStill();
+  account.NoteStill(now);
+  if (account.drain_began_at == now) last_drain_at_.store(now, std::memory_order_relaxed);
   TaskList unswept = account.unswept.CutAll();
-  // Leaders that have no room may still find some at their places.
-  if (account.sorts() && !account.has_room_for_leaders()) unswept.Prepend(account.leaders.CutAll());
   Publish();
   lock_.unlock();
 
@@ -298,7 +231,7 @@ void SlowLane::PublishUnderLimits() {
     }
   }
   for (const Account* account : limited_) {
-    if (account->listed && account->at_limit()) kept_back |= account->bit;
+    if (account->listed && account->closed()) kept_back |= account->bit;
   }
   oldest_.store(oldest, std::memory_order_relaxed);
   kept_back_.store(kept_back, std::memory_order_relaxed);

@@ -3,28 +3,24 @@
 //
 // Methods take turns, so a backlog of one delays no other. A method that holds as many threads as
 // it may has no turn. Its tasks stay queued in their order, with no thread, and without a stack if
-// they have not begun. Nothing has to pass a place on: the worker that leaves one looks for work
-// next, and finds the method's turn restored.
+// they have not begun. Nothing has to pass a thread on: the worker that gives one back looks for
+// work next, and finds the method's turn restored.
 //
-// A task that is kept back may be what the method's threads are waiting for: it holds their pool's
-// last connection, or is the child that a lock's holder joins. Such a task has passed the place
-// where they sleep, so it is at a later Task::step. These *leaders* have a queue of their own, and
-// a higher limit. If it took a shorter path than the sleepers, it is no leader, and is found by its
-// place: see places.h. A fiber that claims one of our locks is known to be waited for, perhaps by
+// A task that is kept back may be what the method's threads are waiting for: lane_account.h says
+// how it gets through. A fiber that claims one of our locks is known to be waited for, perhaps by
 // other methods, and is counted apart.
 //
 // All of it is under one lock. What is read without it is published before the lock is released.
 #pragma once
 
 #include <atomic>
-#include <climits>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "flare/base/internal/spin_lock.h"
-#include "flare/fiber/internal/sched/places.h"
+#include "flare/fiber/internal/sched/lane_account.h"
 #include "flare/fiber/internal/sched/task_queue.h"
 
 namespace flare::internal {
@@ -32,14 +28,7 @@ namespace flare::internal {
 // Thread-safe.
 class SlowLane {
  public:
-  struct Limit {
-    TaskProfile* owner = nullptr;
-    int threads = INT_MAX;              // That it may hold through the lane.
-    int threads_for_leaders = INT_MAX;  // Places get some of the difference.
-    // Nine in ten of its sleepers are at no later step. Leaders that only fall asleep raise it.
-    uint32_t crowd_step = UINT32_MAX;
-    bool near = false;  // Whether its fast tasks must come through the lane too.
-  };
+  using Limit = LaneLimit;
 
   SlowLane();
   ~SlowLane();
@@ -60,6 +49,9 @@ class SlowLane {
     return kept_back_.load(std::memory_order_relaxed) &
            ~other.restricted_.load(std::memory_order_relaxed);
   }
+
+  // When a method last began to drain. A stint that spans that moment sets Task::ran_at.
+  SteadyTime last_drain_at() const { return last_drain_at_.load(std::memory_order_relaxed); }
 
   void Push(Task* task, SteadyTime queued_at);
 
@@ -106,6 +98,7 @@ class SlowLane {
   std::vector<Account*> limited_;
   std::atomic<SteadyTime> oldest_{kNever};
   std::atomic<uint64_t> kept_back_{0};  // Sets of methods, by BitOf.
+  std::atomic<SteadyTime> last_drain_at_{};
   // Fast calls read it, so it is apart from what slow ones write.
   alignas(kCacheLineBytes) std::atomic<uint64_t> restricted_{0};
 };

@@ -108,6 +108,10 @@ class Task {
   // When the fiber is next resumed, it only works out its place, and posts itself again.
   void AskForPlace() { place_ = kAskedForPlace; }
 
+  // The last moment at which a drain began while it had a thread. See lane_account.h.
+  SteadyTime ran_at() const { return ran_at_; }
+  void set_ran_at(SteadyTime time) { ran_at_ = time; }
+
   // For a fiber: see lock_claim.h.
   bool claims_lock() const { return lock_claims_ > 0; }
   void AddLockClaim() { ++lock_claims_; }
@@ -144,6 +148,7 @@ class Task {
     profile_ = task.profile_;
     owner_ = task.owner_;
     step_ = task.step_;
+    ran_at_ = {};
     lock_claims_ = 0;
     waited_with_claim_ = false;
   }
@@ -162,6 +167,7 @@ class Task {
 
   Task* next_ = nullptr;
   SteadyTime queued_at_;
+  SteadyTime ran_at_;
   uintptr_t place_ = kUnknownPlace;
   TaskProfile* profile_ = nullptr;
   TaskProfile* owner_ = nullptr;

@@ -299,13 +299,20 @@ void Worker::WatchWhatIsHeld() {
   if (!fast) FinishSlowTask(now_ - began, fiber->owner());
   owner_outside_lane_.store(nullptr, std::memory_order_relaxed);  // Before the fiber can run again.
   const bool restricted = group_.slow_lane().Restricts(*fiber);
+  if (restricted) [[unlikely]]
+    NoteDrain(fiber, began);
   handoff.function ? handoff.function(fiber, handoff.argument) : Recycle(fiber);
   if (restricted) [[unlikely]]
-    GiveUpPlace(now_ - began);
+    GiveUpThread(now_ - began);
+}
+
+void Worker::NoteDrain(FiberState* fiber, SteadyTime began) {
+  const SteadyTime drain_at = group_.slow_lane().last_drain_at();
+  if (began <= drain_at) fiber->set_ran_at(drain_at);
 }
 
 // After a stint of a method that is near its limit.
-void Worker::GiveUpPlace(Duration held) {
+void Worker::GiveUpThread(Duration held) {
   if (!counted_by_lane()) {
     group_.watchdog().Bark();  // The limit allowed for this thread, and the monitor must undo that.
   } else if (held >= kLongStint && group_.slow_lane().keeps_back()) {

@@ -133,7 +133,8 @@ class alignas(kCacheLineBytes) Worker {
   void AskForWatch(bool fast);
   void WatchWhatIsHeld();
   void RunOnFiber(Task* task);
-  void GiveUpPlace(Duration held);
+  void NoteDrain(FiberState* fiber, SteadyTime began);
+  void GiveUpThread(Duration held);
   bool Share(SteadyTime now);
   void ShareIfTakenOver();
 
