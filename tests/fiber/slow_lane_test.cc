@@ -176,11 +176,19 @@ TEST_F(StillLane, RetriesTheShortestQueueFirstAndALongOneOnlyOnce) {
   EXPECT_EQ(PopAfterSweep(), holder);
 }
 
-TEST_F(StillLane, SpendsOnlyAPartOfItsRoomOnRetriesThatDoNotHelp) {
-  for (int i = 0; i < 8; ++i) Push(first_, 1, kInPool);
-  int retries = 0;
-  for (int sweep = 0; sweep < 10; ++sweep) retries += PopAfterSweep() != nullptr;
-  EXPECT_EQ(retries, 7);  // Half of the 14 threads that were left.
+TEST_F(StillLane, SlowsRetriesThatDoNotHelpAndLeavesSomeRoom) {
+  const auto count_retries = [this](int sweeps) {
+    int retries = 0;
+    while (sweeps-- > 0) {
+      if (!PopAfterSweep()) continue;
+      ++retries;
+      Push(first_, 1, kInPool);
+    }
+    return retries;
+  };
+  Push(first_, 1, kInPool);
+  EXPECT_EQ(count_retries(17), 8);
+  EXPECT_EQ(count_retries(100), 4);  // Of the 6 threads that were left.
 }
 
 TEST_F(StillLane, KeepsAThreadForTheCallThatHadItUntilHalfHaveWoken) {
@@ -192,11 +200,26 @@ TEST_F(StillLane, KeepsAThreadForTheCallThatHadItUntilHalfHaveWoken) {
   EXPECT_EQ(Pop(), nullptr);
 
   Job woken(&first_, 1, kInPool);
-  woken.set_ran_at(lane_.last_drain_at());
+  woken.LeadInDrain(lane_.last_drain_at());
   lane_.Push(&woken, now_);
   EXPECT_EQ(Pop(), &woken);
   lane_.Release(ticket_);
   EXPECT_EQ(Pop(), new_call_);
+}
+
+TEST_F(StillLane, GivesMoreThreadsToAPlaceThatGivesThemBackUntilTheMethodMovesAgain) {
+  constexpr uintptr_t kAfterPool = 300;
+  for (int i = 0; i < 40; ++i) Push(first_, 1, kAfterPool);
+  const auto run_together = [this](int releases_of_sleepers = 0) {
+    while (releases_of_sleepers-- > 0) lane_.Release(sleeper_);
+    std::vector<const LaneTicket*> tickets;
+    while (Pop()) tickets.push_back(ticket_);
+    for (const LaneTicket* ticket : tickets) lane_.Release(ticket);
+    return tickets.size();
+  };
+  // It ends with the method at half of its allowance.
+  for (const size_t threads : {1, 2, 4, 6, 6}) EXPECT_EQ(run_together(), threads);
+  EXPECT_EQ(run_together(2), 7);  // There is room for 8, but it has lost two of the 8 it earned.
 }
 
 TEST_F(Lane, LetsALeaderThatHasNoRoomPassAtItsPlace) {

@@ -1,33 +1,41 @@
 #include "flare/fiber/internal/sched/lane_account.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 namespace flare::internal {
 namespace {
 
 constexpr int kMinAllowanceForPlaces = 4;
+constexpr int kQuickRetries = 8;
+constexpr std::chrono::milliseconds kSlowRetryPeriod{100};
 
 }  // namespace
 
-// Leaders by their step may only fall asleep, so half of the allowance is kept for places.
+// Of the allowance. Whatever can take many threads at once, and may be wrong, stays within it.
+bool LaneAccount::InLowerHalf() const {
+  return held < limit.threads_for_leaders - limit.allowance() / 2;
+}
+
 bool LaneAccount::HasRoomForLeaders() const {
   const bool all = draining() || limit.allowance() < kMinAllowanceForPlaces;
-  return held < limit.threads_for_leaders - (all ? 0 : limit.allowance() / 2);
+  return all ? held < limit.threads_for_leaders : InLowerHalf();
 }
 
 TaskList* LaneAccount::AdmittedWhileClosed() {
   if (held >= limit.threads_for_leaders) return nullptr;
-  return places.OldestAdmitted(HasRoomForLeaders() ? &leaders : nullptr);
+  return places.OldestAdmitted(HasRoomForLeaders() ? &leaders : nullptr, InLowerHalf());
 }
 
 TaskList& LaneAccount::QueueWhileClosed(const Task& task, TaskList& ordinary) {
   const bool ahead = task.step() > limit.crowd_step;
   if (limit.allowance() < kMinAllowanceForPlaces) return ahead ? leaders : ordinary;
-  if (draining() ? task.ran_at() >= drain_began_at : ahead && HasRoomForLeaders()) return leaders;
+  if (draining() ? task.leads_in_drain() >= drain_began_at : ahead && HasRoomForLeaders())
+    return leaders;
   if (task.step() == 0) return ordinary;  // A call that has yet to begin holds nothing.
 
-  // In a loop, only the step tells holders from the rest.
+  // A loop may wait at one place before it takes a connection and after, so the step counts too.
   const uintptr_t place = task.place() == Task::kUnknownPlace ? task.place() : task.place() ^ ahead;
   TaskList* placed = places.QueueAt(place, limit.allowance());
   return placed ? *placed : ordinary;
@@ -48,21 +56,30 @@ void LaneAccount::NoteStill(SteadyTime now) {
     drain_began_at = now;
     open_below = INT_MIN;
     releases_to_drain = std::max(held / 2, 1);
-    // During a long query no retry helps, and the holders must still find room after it.
-    retries_left = std::max((limit.threads_for_leaders - held) / 2, 1);
+    vain_retries = 0;
   }
   places.JudgeLastRetry(leaders_move);
   if (leaders_move) {
-    retries_left = std::max(retries_left, 1);
-    return;
+    vain_retries = 0;
+  } else if (held < limit.threads) {
+    EndDrain();
+  } else if (MayRetry(now) && places.Retry()) {
+    ++vain_retries;
+    retried_at = now;
   }
-  if (held < limit.threads) return EndDrain();
-  if (retries_left > 0 && places.Retry()) --retries_left;
 }
 
-// Calls that never end would otherwise keep the threads among themselves.
-void LaneAccount::NoteRelease() {
-  if (draining() && --releases_to_drain == 0) EndDrain();
+// While the holders are in a long query, retries only waste threads. Some must be left for them.
+bool LaneAccount::MayRetry(SteadyTime now) const {
+  if (vain_retries == 0) return true;
+  if (held >= limit.threads_for_leaders - limit.allowance() / 8) return false;
+  return vain_retries < kQuickRetries || now >= retried_at + kSlowRetryPeriod;
+}
+
+void LaneAccount::NoteRelease(Place* place) {
+  places.Release(place, limit.allowance() / 2);
+  // A drain must end even if its calls never do, or they would keep the threads for ever.
+  if (!place && draining() && --releases_to_drain == 0) EndDrain();
 }
 
 void LaneAccount::EndDrain() {

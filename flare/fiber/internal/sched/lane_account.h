@@ -2,7 +2,7 @@
 //
 // A task that the limit keeps back may be what the method's threads are waiting for: it holds their
 // pool's last connection, or is the child that a lock's holder joins. So the method has an
-// *allowance* of threads beyond its limit, and there are three ways to get one.
+// *allowance* of threads beyond its limit, and three ways of finding the task that needs one.
 //
 // A holder has passed the point where the others sleep, so it is usually at a later Task::step.
 // These *leaders* have a queue of their own. A holder that took a shorter path is no leader, and is
@@ -27,7 +27,7 @@ struct LaneLimit {
   TaskProfile* owner = nullptr;
   int threads = INT_MAX;              // That it may hold through the lane.
   int threads_for_leaders = INT_MAX;  // With the allowance.
-  // Nine in ten of its sleepers are at no later step. Leaders that only fall asleep raise it.
+  // The step that nine in ten of its sleepers have not passed. It rises if leaders fall asleep.
   uint32_t crowd_step = UINT32_MAX;
   bool near = false;  // Whether its fast tasks must come through the lane too.
 
@@ -70,8 +70,8 @@ struct alignas(kCacheLineBytes) LaneAccount {
   void SetLimit(const LaneLimit& next);
   // For a sweep that finds that no ordinary task has left since the last one.
   void NoteStill(SteadyTime now);
-  // After a thread was given back while it was closed, unless a place had that thread.
-  void NoteRelease();
+  // `place` is the one that had the thread, or null.
+  void NoteRelease(Place* place);
   void EndDrain();
 
   LaneTicket ticket{this};
@@ -89,10 +89,13 @@ struct alignas(kCacheLineBytes) LaneAccount {
   Places places{this};
   SteadyTime drain_began_at = kNever;
   int releases_to_drain = 0;
-  int retries_left = 0;
+  int vain_retries = 0;  // Since a leader last moved.
+  SteadyTime retried_at;
   std::unique_ptr<LaneAccount> claimants;  // From its first limit on. They are counted apart.
 
  private:
+  bool MayRetry(SteadyTime now) const;
+  bool InLowerHalf() const;
   bool HasRoomForLeaders() const;
   TaskList* AdmittedWhileClosed();
   TaskList& QueueWhileClosed(const Task& task, TaskList& ordinary);

@@ -35,10 +35,11 @@ TaskList* Places::Oldest(TaskList* rival) {
   return oldest;
 }
 
-TaskList* Places::OldestAdmitted(TaskList* rival) {
+TaskList* Places::OldestAdmitted(TaskList* rival, bool with_earned) {
   TaskList* oldest = Older(nullptr, rival);
   for (const auto& place : places_) {
-    if (place->held == 0 || place->has_pass) oldest = Older(oldest, &place->tasks);
+    const int threads = 1 + (with_earned ? place->earned : 0);
+    if (place->held < threads || place->has_pass) oldest = Older(oldest, &place->tasks);
   }
   return oldest;
 }
@@ -50,6 +51,15 @@ Place* Places::Charge(const TaskList& queue) {
     return place.get();
   }
   return nullptr;
+}
+
+void Places::Release(Place* place, int max_earned) {
+  if (!place) {
+    for (const auto& other : places_) other->earned = std::max(other->earned - 1, 0);
+    return;
+  }
+  if (place->id != Task::kUnknownPlace) place->earned = std::min(place->earned + 1, max_earned);
+  if (--place->held == 0) DropIdle();
 }
 
 void Places::DropIdle() {

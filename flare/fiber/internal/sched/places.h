@@ -2,8 +2,12 @@
 //
 // Most of them would only join the method's sleepers. A few may hold what those are waiting for,
 // and such a task waits at a different place in the code. Nobody knows which place that is, so each
-// may have one thread beyond the limit. A wrong place spends its thread and is then quiet. The
-// right one gets its thread back, again and again.
+// may have one thread beyond the limit. At a wrong place the first task falls asleep on that
+// thread, and the rest wait. At the right one each task gives the thread back for the next.
+//
+// One thread is too few if the method's own are all hung, and the tasks block for a while. So a
+// place earns another each time that it gives one back, and loses one each time that the method
+// does.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +31,8 @@ struct Place {
   const uintptr_t id;
   LaneTicket ticket;
   TaskList tasks;
-  int held = 0;           // Threads that it got beyond the limit.
+  int held = 0;  // Threads that it got beyond the limit.
+  int earned = 0;
   bool has_pass = false;  // Whether its next task may go although it holds some.
   bool retried = false;
 };
@@ -47,10 +52,12 @@ class Places {
   // These give the queue whose first task is oldest, or null if all are empty. `rival` takes part
   // too, unless it is null.
   TaskList* Oldest(TaskList* rival);
-  TaskList* OldestAdmitted(TaskList* rival);
+  TaskList* OldestAdmitted(TaskList* rival, bool with_earned);
 
   // Counts a thread against the place that has `queue`. Returns that place, or null.
   Place* Charge(const TaskList& queue);
+  // For a thread of `place`, which may then be gone, or for one of the method's own if it is null.
+  void Release(Place* place, int max_earned);
   void DropIdle();
 
   // Gives a pass to one place, in case its thread is asleep and holders wait behind it. Holders are

@@ -61,7 +61,7 @@ Task* SlowLane::Pop(SteadyTime now, const LaneTicket** ticket) {
   if (place->id == Task::kUnknownPlace) {
     task->AskForPlace();
   } else if (std::exchange(place->has_pass, false)) {
-    task->set_ran_at(account.drain_began_at);
+    task->LeadInDrain(account.drain_began_at);
   }
   return task;
 }
@@ -86,9 +86,8 @@ Task* SlowLane::Pop(SteadyTime now, const LaneTicket** ticket) {
 void SlowLane::Release(const LaneTicket* ticket) {
   const SpinGuard guard(lock_);
   Account& account = *ticket->account;
-  if (ticket->place && --ticket->place->held == 0) account.places.DropIdle();
-  if (account.held-- < account.open_below) return;
-  if (!ticket->place) account.NoteRelease();
+  if (account.held-- < account.open_below && !account.places.in_use()) return;
+  account.NoteRelease(ticket->place);  // May free the ticket.
   Publish();
 }
 

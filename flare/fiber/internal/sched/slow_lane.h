@@ -50,7 +50,7 @@ class SlowLane {
            ~other.restricted_.load(std::memory_order_relaxed);
   }
 
-  // When a method last began to drain. A stint that spans that moment sets Task::ran_at.
+  // When a method last began to drain. A stint that spans that moment sets Task::leads_in_drain.
   SteadyTime last_drain_at() const { return last_drain_at_.load(std::memory_order_relaxed); }
 
   void Push(Task* task, SteadyTime queued_at);

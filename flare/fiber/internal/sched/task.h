@@ -99,7 +99,7 @@ class Task {
   uint32_t step() const { return step_; }
   SteadyTime queued_at() const { return queued_at_; }
 
-  // Stands for the code that it will go on with: the type of its callable, or the calls that led to
+  // Identifies the code that it will run next: the type of its callable, or the calls that led to
   // its wait. A fiber works that out only when asked, and has kUnknownPlace until then.
   static constexpr uintptr_t kUnknownPlace = 0;
   uintptr_t place() const {
@@ -108,9 +108,9 @@ class Task {
   // When the fiber is next resumed, it only works out its place, and posts itself again.
   void AskForPlace() { place_ = kAskedForPlace; }
 
-  // The last moment at which a drain began while it had a thread. See lane_account.h.
-  SteadyTime ran_at() const { return ran_at_; }
-  void set_ran_at(SteadyTime time) { ran_at_ = time; }
+  // The start of the last drain in which it is a leader. See lane_account.h.
+  SteadyTime leads_in_drain() const { return leads_in_drain_; }
+  void LeadInDrain(SteadyTime time) { leads_in_drain_ = time; }
 
   // For a fiber: see lock_claim.h.
   bool claims_lock() const { return lock_claims_ > 0; }
@@ -148,7 +148,7 @@ class Task {
     profile_ = task.profile_;
     owner_ = task.owner_;
     step_ = task.step_;
-    ran_at_ = {};
+    leads_in_drain_ = {};
     lock_claims_ = 0;
     waited_with_claim_ = false;
   }
@@ -167,7 +167,7 @@ class Task {
 
   Task* next_ = nullptr;
   SteadyTime queued_at_;
-  SteadyTime ran_at_;
+  SteadyTime leads_in_drain_;
   uintptr_t place_ = kUnknownPlace;
   TaskProfile* profile_ = nullptr;
   TaskProfile* owner_ = nullptr;

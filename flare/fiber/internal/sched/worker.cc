@@ -308,7 +308,7 @@ void Worker::WatchWhatIsHeld() {
 
 void Worker::NoteDrain(FiberState* fiber, SteadyTime began) {
   const SteadyTime drain_at = group_.slow_lane().last_drain_at();
-  if (began <= drain_at) fiber->set_ran_at(drain_at);
+  if (began <= drain_at) fiber->LeadInDrain(drain_at);
 }
 
 // After a stint of a method that is near its limit.

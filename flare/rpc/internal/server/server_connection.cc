@@ -253,7 +253,8 @@ size_t ServerConnection::ChargeArriving(const NoncontiguousBuffer& input) {
 // The line keeps the overdraft to one request, but not on HTTP/2: there a connection may end one
 // request, and so leave the line, with many more half sent. So one that grows beyond that
 // overdraft, whoever else holds it, keeps a single request. Streams cannot be retried, and are
-// spared for longer. It keeps its place too, or all in the line would take turns to grow.
+// spared for longer. A refusal does not cost the connection its place, or all in the line would
+// take turns to grow.
 void ServerConnection::RefuseSurplus(const NoncontiguousBuffer& input) {
   using enum TransitBudget::Excess;
   do {

@@ -73,8 +73,8 @@ class TransitBudget {
   // kind can stop another.
   bool Reaches(Kind kind, Level level) const { return Reaches(Held(), kind, level); }
 
-  // Whether the arriving bytes alone exceed the limit by more than `one_request`, or even reach
-  // kOverdrawn.
+  // kSome if the arriving bytes alone exceed the limit by more than `one_request`. kGreat if they
+  // reach kOverdrawn.
   enum class Excess : uint8_t { kNone, kSome, kGreat };
   Excess ArrivingExcess(size_t one_request) const;
 
