@@ -5,6 +5,7 @@
 #include <chrono>
 #include <mutex>
 
+#include "flare/base/internal/sanitizers.h"
 #include "flare/fiber/async.h"
 #include "flare/fiber/execution_local.h"
 #include "flare/fiber/future.h"
@@ -83,13 +84,18 @@ TEST_F(Propagation, OnwardCallGetsTheEarlierDeadlineUnlessItIsDetached) {
 TEST_F(Propagation, ADetachedFiberAndItsOwnAreFreeOfTheCall) {
   relay_.service.unary = [&](auto&, auto*, auto*) {
     for (int i = 0; i != 100; ++i) {
+      auto detached = std::make_shared<Event>();
       auto done = std::make_shared<Event>();
-      Fiber([this, done] {
+      Fiber([this, detached, done] {
+        // A sanitizer makes the way from the constructor to detach long enough to be preempted on.
+        constexpr bool kSanitized = FLARE_INTERNAL_ASAN || FLARE_INTERNAL_TSAN;
+        EXPECT_TRUE(!kSanitized || detached->Await());
         auto inner = fiber::Async([this] { return AskNext(60min); });
         EXPECT_EQ(AskNext(60min), "60");
         EXPECT_EQ(fiber::BlockingGet(&inner), "60");
         done->Happen();
       }).detach();
+      detached->Happen();
       EXPECT_TRUE(done->Await());
     }
     EXPECT_EQ(AskNext(60min), "10");
