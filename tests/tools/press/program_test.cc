@@ -97,6 +97,8 @@ class PressProgram : public testing::Test {
 
   Child& StartServer(Words flags = {}) {
     flags.push_back(fmt::format("--port={}", address_.Port()));
+    // These tests count calls, which a server would shed if the machine starved it for a moment.
+    flags.emplace_back("--flare_server_shed_after_ms=0");
     server_ = std::make_unique<Child>(SERVER_PROGRAM, flags);
     EXPECT_TRUE(test::Eventually([&] {
       const UniqueFd probe(socket(AF_INET, SOCK_STREAM, 0));
@@ -351,7 +353,7 @@ TEST_F(PressProgram, NoValueOfARepeatedFlagIsLost) {
 }
 
 TEST_F(PressProgram, SweepsReachAThousandConnectionsAndTenMegabytes) {
-  StartServer({"--flare_server_shed_after_ms=0"});  // This may well overload a slow machine.
+  StartServer();
   ASSERT_EQ(Press({"--sweep=connections=1000,payload=1,10MB", "--max_pending=1", "--duration_s=2"}),
             0)
       << output();
