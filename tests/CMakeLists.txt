@@ -28,9 +28,15 @@ function(flare_add_test name)
   if(NOT name STREQUAL "fiber_test")
     target_compile_options(${name} PRIVATE -O0)
   endif()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT ${test_timeout_s}
-                       WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
-                       PROPERTIES TIMEOUT ${test_timeout_s})
+  set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT ${test_timeout_s}
+                WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" PROPERTIES TIMEOUT ${test_timeout_s})
+  if(name STREQUAL "fiber_test")
+    # These have some 500 threads each, which under a sanitizer starve other tests for seconds.
+    gtest_discover_tests(${name} TEST_FILTER "Pool.*" ${discovery} RUN_SERIAL ON)
+    gtest_discover_tests(${name} TEST_FILTER "-Pool.*" ${discovery})
+  else()
+    gtest_discover_tests(${name} ${discovery})
+  endif()
 endfunction()
 
 # Makes <layer>_test from tests/<layer>/. Its .proto files are named from the repository's root.

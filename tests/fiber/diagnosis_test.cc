@@ -213,6 +213,7 @@ TEST(SampleThread, NeverCutsASleepShort) {
 
 // Taking a sample makes the thread read its stack, and so wait for whoever changes the mappings.
 TEST(SampleThread, DoesNotTakeItsOwnDisturbanceForABlock) {
+  if (FLARE_INTERNAL_TSAN) GTEST_SKIP() << "TSan makes system calls of its own on that thread";
   std::atomic<pid_t> id{0};
   std::atomic<bool> stop{false};
   const std::jthread subject([&] {
